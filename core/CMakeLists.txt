@@ -1,1 +1,2 @@
 add_subdirectory(annotation)
+add_subdirectory(ops)
