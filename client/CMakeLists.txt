@@ -1,0 +1,1 @@
+include(${PROJECT_SOURCE_DIR}/core/annotation/json_tensor.cmake)
