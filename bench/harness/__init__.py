@@ -1,0 +1,1 @@
+"""Helpers shared by the demo, the GPU benchmark and the end-to-end tests."""

@@ -1,0 +1,127 @@
+"""Runs the real `lengthwise` server on free loopback ports."""
+
+import http.client
+import os
+import re
+import subprocess
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+from harness.metrics import Metrics
+from harness.paths import program
+
+_STOP_SECONDS = 60
+
+
+class ServerError(RuntimeError):
+    """The server did not start or stop as it should. The message holds its log."""
+
+
+class Server:
+    """`lengthwise serve`, ready for calls inside a `with` block and stopped on leaving it.
+
+    `address` and `metrics_address` are HOST:PORT. `env` adds to this process's environment.
+    After the block, `process.returncode` and `log()` are final.
+    """
+
+    address: str
+    metrics_address: str
+    process: subprocess.Popen[str]
+
+    def __init__(
+        self,
+        model_dir: Path | str,
+        *flags: str,
+        env: Mapping[str, str] | None = None,
+        start_seconds: float = 300,
+    ) -> None:
+        self._command = [str(program("lengthwise")), "serve", str(model_dir)]
+        for listener in ("--grpc", "--metrics"):
+            if listener not in flags:
+                self._command += [listener, "127.0.0.1:0"]
+        self._command += flags
+        self._env = {**os.environ, **(env or {})}
+        self._start_seconds = start_seconds
+        self._log = ""
+        self._log_ended = False
+        self._log_changed = threading.Condition()
+        self._reader = threading.Thread(target=self._read_log, daemon=True)
+
+    def __enter__(self) -> Self:
+        self.process = subprocess.Popen(
+            self._command, env=self._env, stderr=subprocess.PIPE, text=True, errors="replace"
+        )
+        self._reader.start()
+        try:
+            self.wait_for_log(r"(?<!not )\bready$", self._start_seconds)
+            self.address = self.wait_for_log(r"listening for gRPC on (\S+:\d+)")[1]
+            self.metrics_address = self.wait_for_log(r"serving metrics on (\S+:\d+)")[1]
+        except BaseException:
+            self._kill()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def stop(self) -> int:
+        """Sends SIGTERM, unless the server has already exited, and returns its exit status."""
+        self.process.terminate()
+        try:
+            status = self.process.wait(_STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._kill()
+            raise self._error(f"was still running {_STOP_SECONDS} s after SIGTERM") from None
+        self._reader.join()
+        return status
+
+    def log(self) -> str:
+        """Everything that the server has written to stderr so far."""
+        with self._log_changed:
+            return self._log
+
+    def wait_for_log(self, pattern: str, seconds: float = 30) -> re.Match[str]:
+        """Blocks until a line of the log, past or future, matches the regular expression."""
+        wanted = re.compile(pattern, re.MULTILINE)
+        with self._log_changed:
+            self._log_changed.wait_for(lambda: self._log_ended or wanted.search(self._log), seconds)
+            match, ended = wanted.search(self._log), self._log_ended
+        if match:
+            return match
+        if ended:
+            raise self._error(f"exited with status {self.process.wait()}")
+        raise self._error(f"logged no line matching {pattern!r} in {seconds} s")
+
+    def metrics(self) -> Metrics:
+        """A fresh scrape."""
+        # Unlike urllib, http.client ignores proxy settings, which would divert a loopback call.
+        connection = http.client.HTTPConnection(self.metrics_address, timeout=30)
+        try:
+            connection.request("GET", "/metrics")
+            response = connection.getresponse()
+            if response.status != http.client.OK:
+                raise self._error(f"answered {response.status} for /metrics")
+            return Metrics(response.read().decode())
+        finally:
+            connection.close()
+
+    def _read_log(self) -> None:
+        assert self.process.stderr is not None
+        with self.process.stderr as stream:
+            for line in stream:
+                with self._log_changed:
+                    self._log += line
+                    self._log_changed.notify_all()
+        with self._log_changed:
+            self._log_ended = True
+            self._log_changed.notify_all()
+
+    def _kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        self._reader.join()
+
+    def _error(self, problem: str) -> ServerError:
+        return ServerError(f"the server {problem}. Its log:\n{self.log()}")
