@@ -1,28 +1,36 @@
+# Compilers and libraries. `./run` installs them into .cache/env, then adds the Python packages of
+# pyproject.toml with pip. grpcio is among those: conda-forge's does not resolve beside LibTorch.
 name: lengthwise
 channels:
   - conda-forge
   - nodefaults
 dependencies:
+  # LibTorch and gRPC share a process, so they must be built against one protobuf and one abseil.
   - libtorch=2.14.1=cpu_mkl*
   - pytorch=2.14.1=cpu_mkl*
-  - python=3.13
   - libgrpc=1.83.1
   - libprotobuf=7.35.1
-  - libabseil
-  - spdlog=1.17
+  - libabseil=20260526
+
+  - cli11=2.7
+  - nlohmann_json=3.12
   - prometheus-cpp=1.3
-  - yaml-cpp
-  - cli11
-  - nlohmann_json
-  - gtest=1.17
+  - spdlog=1.17
+  - yaml-cpp=0.8
+  - zlib=1.3  # The CMake packages of gRPC and protobuf look for its headers.
+
+  - benchmark=1.9
   - gmock=1.17
-  - benchmark
-  - zlib
-  - gxx=15
-  - cmake
-  - ninja
-  - ccache
-  - clang-tools=22.1
-  - clang-22
-  - shellcheck
+  - gtest=1.17
+
+  - gxx=15.3  # Also compiles the models that AOTInductor exports.
+  - ccache=4.14
+  - cmake=4.4
+  - ninja=1.13
+  - python=3.13
   - pip
+
+  # Each release formats and warns a little differently.
+  - clang-tools=22.1
+  - clang-22=22.1  # The builtin headers that clang-tidy needs.
+  - shellcheck=0.11

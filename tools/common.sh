@@ -1,0 +1,57 @@
+# shellcheck shell=bash
+# What the development scripts share. Source it. Progress goes to stderr, so that stdout belongs
+# to the command that the user asked for.
+
+root=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
+environment=$root/.cache/env
+
+step() {
+  echo "==> $*" >&2
+}
+
+fail() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+# Puts the environment's tools first, and keeps the user's own Python packages out.
+enter_environment() {
+  export PATH=$root/build/bin:$environment/bin:$PATH
+  export CC=$environment/bin/gcc CXX=$environment/bin/g++
+  export CMAKE_PREFIX_PATH=$environment
+  export PYTHONNOUSERSITE=1
+  unset PYTHONHOME
+}
+
+# One job per core, within a container's limits, and 2 GiB for each: a file that includes LibTorch
+# or gRPC can take most of that.
+build_jobs() {
+  local jobs kib limit quota period
+  # nproc would otherwise answer with OpenMP's settings.
+  jobs=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)
+  kib=$(awk '/^MemAvailable:/ {print $2}' /proc/meminfo)
+  if read -r quota period 2>/dev/null </sys/fs/cgroup/cpu.max && [[ $quota != max ]]; then
+    quota=$(((quota + period - 1) / period))
+    jobs=$((quota < jobs ? quota : jobs))
+  fi
+  if read -r limit 2>/dev/null </sys/fs/cgroup/memory.max && [[ $limit != max ]]; then
+    kib=$((limit / 1024 < kib ? limit / 1024 : kib))
+  fi
+  limit=$((kib / (2 * 1024 * 1024)))
+  jobs=$((limit < jobs ? limit : jobs))
+  echo "${CMAKE_BUILD_PARALLEL_LEVEL:-$((jobs > 0 ? jobs : 1))}"
+}
+
+# Builds the named targets, or all of them. Ninja configures again by itself when it has to.
+build() {
+  local options=()
+  if [[ -n ${CI:-} ]] && ! grep -qs '^LENGTHWISE_WERROR:BOOL=ON' "$root/build/CMakeCache.txt"; then
+    options+=(-DLENGTHWISE_WERROR=ON)
+  fi
+  if [[ ! -f $root/build/build.ninja || ${#options[@]} -gt 0 ]]; then
+    step "Configuring"
+    cmake -S "$root" -B "$root/build" -G Ninja --log-level=WARNING "${options[@]}" >&2
+  fi
+  step "Building"
+  ninja -C "$root/build" -j "$(build_jobs)" "$@" >&2
+}
