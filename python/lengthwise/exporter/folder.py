@@ -1,0 +1,60 @@
+"""Writes a model folder without harming what is already there."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from lengthwise.exporter.errors import ExportError
+
+ANNOTATION_FILE = "model.yaml"
+MODULE_FILE = "model.pt2"
+
+_STAGING_PREFIX = ".exporting-"
+
+
+def require_replaceable(destination: Path) -> None:
+    """Fails unless `destination` is new, empty or a model folder."""
+    if not destination.exists() or (destination / ANNOTATION_FILE).is_file():
+        return
+    if not destination.is_dir():
+        raise ExportError(f"{destination} is a file. Name a folder to export into.")
+    # A killed export leaves its staging folder, which must not block the next try.
+    entries = [e for e in destination.iterdir() if not e.name.startswith(_STAGING_PREFIX)]
+    if not entries:
+        return
+    versions = [int(entry.name) for entry in entries if entry.name.isdecimal()]
+    suggestion = destination / (str(max(versions) + 1) if versions else "my-model")
+    raise ExportError(
+        f"{destination} holds other files and no {ANNOTATION_FILE}, so it was left alone. "
+        f"Name a new or empty folder, such as {suggestion}."
+    )
+
+
+@contextmanager
+def staged(destination: Path) -> Iterator[Path]:
+    """Yields an empty folder, whose files move to `destination` only if the block succeeds.
+
+    Files of an existing model folder that have other names are kept.
+    """
+    require_replaceable(destination)
+    destination = destination.resolve()
+    # Renaming needs one file system, and an existing folder may be a mount point.
+    home = destination if destination.exists() else destination.parent
+    home.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=_STAGING_PREFIX, dir=home) as private:
+        # The temporary folder is for its owner alone, and a server may run as another user.
+        staging = Path(private) / "model"
+        staging.mkdir()
+        yield staging
+        require_replaceable(destination)
+        _publish(staging, destination)
+
+
+def _publish(staging: Path, destination: Path) -> None:
+    if not destination.exists():
+        staging.rename(destination)
+        return
+    # The annotation goes last, so that it never names a file that has not arrived.
+    for file in sorted(staging.iterdir(), key=lambda file: file.name == ANNOTATION_FILE):
+        file.replace(destination / file.name)

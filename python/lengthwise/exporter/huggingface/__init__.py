@@ -1,0 +1,1 @@
+"""Models in Hugging Face's format, as a module and its annotation."""

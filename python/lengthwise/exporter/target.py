@@ -1,0 +1,40 @@
+"""The device and precision that a package is compiled for."""
+
+import re
+from dataclasses import dataclass
+
+from lengthwise.exporter.errors import ExportError
+
+# The worst element's error over the largest magnitude of the output. These are the server's too.
+TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
+
+
+@dataclass(frozen=True)
+class Target:
+    device: str = "cpu"
+    dtype: str = "float32"
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]*))?", self.device):
+            raise ExportError(f"the device must be cpu, cuda or cuda:N, got '{self.device}'")
+        if self.dtype not in TOLERANCES:
+            choices = ", ".join(TOLERANCES)
+            raise ExportError(f"the dtype must be one of {choices}, got '{self.dtype}'")
+
+    @property
+    def tolerance(self) -> float:
+        return TOLERANCES[self.dtype]
+
+    def require_device(self) -> None:
+        """Fails unless this machine has the device. Imports PyTorch only to look for a GPU."""
+        if self.device == "cpu":
+            return
+        import torch
+
+        count = torch.cuda.device_count()
+        if (torch.device(self.device).index or 0) >= count:
+            raise ExportError(
+                f"cannot compile for {self.device}: PyTorch {torch.__version__} sees {count} GPUs. "
+                "Export on a machine with the GPU that will serve the model and a CUDA build of "
+                "PyTorch, or pass --device cpu."
+            )
