@@ -24,6 +24,7 @@ def _public(*names: str) -> tuple[str, ...]:
 
 
 _CORE = ("core/", *_public("annotation", "collection", "grouper", "module", "ops", "padder"))
+_POLICY = ("core/annotation/", "core/engine/", "core/grouping/", *_public("annotation", "grouper"))
 _CLIENT = ("client/", *_public("client"))
 
 RULES = (
@@ -33,8 +34,7 @@ RULES = (
         "core uses no gRPC, protobuf, Prometheus or YAML",
     ),
     Rule(
-        ("core/annotation/", "core/engine/", "core/grouping/", *_public("annotation", "grouper"))
-        + _CLIENT,
+        (*_POLICY, *_CLIENT),
         ("ATen/", "c10/", "torch/"),
         "this part builds without LibTorch",
     ),
