@@ -58,6 +58,8 @@ def _system_headers(compiler: str) -> list[str]:
     command = [compiler, "-E", "-v", "-xc++", os.devnull]
     report = subprocess.run(command, capture_output=True, text=True, check=True, env={}).stderr
     folders = report.partition("<...> search starts here:")[2].partition("End of search")[0].split()
+    # GCC's builtin headers go last, or its limits.h would hide the C library's.
+    folders.sort(key=lambda folder: "/lib/gcc/" in os.path.normpath(folder))
     return ["-nostdlibinc"] + [
         ("-isystem" if "/c++" in folder else "-idirafter") + folder for folder in folders
     ]

@@ -86,7 +86,9 @@ def test_tidy_finds_a_new_fault_in_the_header_of_a_clean_file(
     tmp_path: Path, capsys: pytest.CaptureFixture[str]
 ) -> None:
     shutil.copy(ROOT / ".clang-tidy", tmp_path)
-    write(tmp_path, {"environment.yml": "", "a.cc": '#include "a.h"\n', "a.h": "struct Good {};"})
+    # <semaphore> parses only if the system's header folders are searched in the right order.
+    source = '#include <semaphore>\n#include "a.h"\n'
+    write(tmp_path, {"environment.yml": "", "a.cc": source, "a.h": "struct Good {};"})
     units = [tidy.Unit(Path("a.cc"), shutil.which("g++"), ("-std=c++20",))]
     assert tidy.check(tmp_path, units, jobs=1)
     write(tmp_path, {"a.h": "struct bad_name {};"})
