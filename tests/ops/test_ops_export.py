@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable
 
+import ops_library  # noqa: F401  (registers the operators)
 import pytest
 import torch
 from torch import Tensor
