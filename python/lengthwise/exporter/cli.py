@@ -3,6 +3,7 @@
 import argparse
 import importlib.util
 import logging
+import os
 import shlex
 import signal
 import sys
@@ -27,6 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not arguments.debug:
         warnings.simplefilter("ignore")
         logging.disable(logging.WARNING)
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
         _export(arguments.source, arguments.dir, Target(arguments.device, arguments.dtype))
     except (ExportError, OSError) as error:

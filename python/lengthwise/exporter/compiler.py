@@ -38,14 +38,16 @@ def trace(module: torch.nn.Module, annotation: Annotation, target: Target) -> Ex
         return torch.export.export(module, example, dynamic_shapes=dynamic_shapes, strict=False)
 
 
-def compile_package(program: ExportedProgram, target: Target, path: Path) -> None:
+def compile_package(program: ExportedProgram, path: Path) -> None:
     settings = {
         "aot_inductor.metadata": {TORCH_VERSION_KEY: str(torch.__version__)},
         # Otherwise the package's own input checks refuse a batch or a length of 1.
         "aot_inductor.check_lowerbound": False,
         # Otherwise this machine's thread count may be written into the kernels.
         "cpp.dynamic_threads": True,
-        "freezing": target.device == "cpu",
+        # Freezing swaps MKL for oneDNN on the CPU, and a package cannot keep oneDNN's packed
+        # weights. Batches of all-MiniLM-L6-v2 ran 40% longer that way.
+        "freezing": False,
     }
     with torch.no_grad():
         torch._inductor.aoti_compile_and_package(

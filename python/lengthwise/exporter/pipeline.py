@@ -29,10 +29,10 @@ def export_module(
             cases = check.reference_cases(module, annotation, target.device)
             program = compiler.trace(module.to(getattr(torch, target.dtype)), annotation, target)
         with (
-            step("Compiling, which takes a minute or more"),
+            step("Compiling, which can take minutes"),
             explained("compiling failed", "It needs a C++ compiler: put g++ on PATH or set CXX."),
         ):
-            compiler.compile_package(program, target, package)
+            compiler.compile_package(program, package)
         with (
             step("Checking against the original model"),
             explained("the compiled package does not run", _VERSIONS_FIX),

@@ -54,7 +54,6 @@ def load_encoder(files: ModelFiles, subfolder: str) -> Encoder:
 
 def _load_weights(files: ModelFiles, subfolder: str) -> Any:
     files.fetch_weights(subfolder)
-    transformers.logging.disable_progress_bar()
     with explained(f"cannot load {files.source}", "Save or download the model again."):
         model, report = transformers.AutoModel.from_pretrained(
             files.root / subfolder,
