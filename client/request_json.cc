@@ -1,0 +1,96 @@
+#include "client/request_json.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_join.h"
+#include "nlohmann/json.hpp"
+
+#include "core/annotation/json_tensor.h"
+#include "core/annotation/line_reader.h"
+#include "core/annotation/text.h"
+
+namespace lengthwise::client {
+namespace {
+
+std::vector<std::string_view> InputNames(const ModelInfo& model) {
+  std::vector<std::string_view> names;
+  names.reserve(model.inputs.size());
+  for (const TensorInfo& input : model.inputs) names.push_back(input.name);
+  return names;
+}
+
+// Each line stays at its own number, so that the parser's errors point to the right one.
+absl::StatusOr<std::string> ReadAll(LineReader& reader) {
+  std::string text;
+  int64_t last_line = 1;
+  while (true) {
+    ABSL_ASSIGN_OR_RETURN(const std::optional<std::string_view> line, reader.Next());
+    if (!line) return text;
+    const auto breaks = static_cast<size_t>(reader.line_number() - last_line);
+    if (text.size() + breaks + line->size() > LineReader::kMaxLineBytes) {
+      return Invalid("%s: a request in JSON may have at most %d bytes", reader.name(),
+                     LineReader::kMaxLineBytes);
+    }
+    text.append(breaks, '\n').append(*line);
+    last_line = reader.line_number();
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<NamedTensors> ParseInputs(std::string_view text, const ModelInfo& model) {
+  ABSL_ASSIGN_OR_RETURN(const nlohmann::json object, ParseJson(text));
+  if (!object.is_object()) {
+    return Invalid("a request is a JSON object with the model's inputs (%s) as keys; got a JSON %s",
+                   absl::StrJoin(InputNames(model), ", "), object.type_name());
+  }
+  NamedTensors inputs;
+  for (const auto& [name, value] : object.items()) {
+    const auto input = std::ranges::find(model.inputs, name, &TensorInfo::name);
+    if (input == model.inputs.end()) {
+      return Invalid("model %s has no input %s; %s", Quote(model.name), Quote(name),
+                     Suggest(name, InputNames(model)));
+    }
+    absl::StatusOr<HostTensor> tensor = TensorFromJson(value, input->dtype);
+    if (!tensor.ok()) return About("input " + Quote(name), tensor.status());
+    inputs.emplace(name, *std::move(tensor));
+  }
+  return inputs;
+}
+
+absl::StatusOr<NamedTensors> ReadInputs(const std::string& path, const ModelInfo& model) {
+  ABSL_ASSIGN_OR_RETURN(LineReader reader, LineReader::Open(path));
+  ABSL_ASSIGN_OR_RETURN(const std::string text, ReadAll(reader));
+  if (text.empty()) return Invalid("%s is empty; it should hold one JSON object", reader.name());
+  absl::StatusOr<NamedTensors> inputs = ParseInputs(text, model);
+  if (!inputs.ok()) return About(reader.name(), inputs.status());
+  return inputs;
+}
+
+absl::StatusOr<std::vector<NamedTensors>> ReadInputLines(const std::string& path,
+                                                         const ModelInfo& model) {
+  ABSL_ASSIGN_OR_RETURN(LineReader reader, LineReader::Open(path));
+  std::vector<NamedTensors> requests;
+  while (true) {
+    ABSL_ASSIGN_OR_RETURN(const std::optional<std::string_view> line, reader.Next());
+    if (!line) break;
+    absl::StatusOr<NamedTensors> inputs = ParseInputs(*line, model);
+    if (!inputs.ok()) return About(reader.Where(), inputs.status());
+    requests.push_back(*std::move(inputs));
+  }
+  if (!requests.empty()) return requests;
+  return Invalid("%s is empty; it should hold one JSON object per line", reader.name());
+}
+
+std::string FormatTensors(const NamedTensors& tensors) {
+  nlohmann::json object = nlohmann::json::object();
+  for (const auto& [name, tensor] : tensors) object[name] = TensorToJson(tensor);
+  return object.dump();
+}
+
+}  // namespace lengthwise::client

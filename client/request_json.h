@@ -1,0 +1,30 @@
+// Requests and replies as JSON objects of tensors: {"input_ids": [101, 2023, 102]}.
+#ifndef LENGTHWISE_CLIENT_REQUEST_JSON_H_
+#define LENGTHWISE_CLIENT_REQUEST_JSON_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+#include "lengthwise/client.h"
+
+namespace lengthwise::client {
+
+// `model` gives the names and types. Shapes and ranges are left for the server to judge.
+absl::StatusOr<NamedTensors> ParseInputs(std::string_view text, const ModelInfo& model);
+
+// One request, on any number of lines. The path "-" means standard input, here and below.
+absl::StatusOr<NamedTensors> ReadInputs(const std::string& path, const ModelInfo& model);
+
+// One request per line, and at least one.
+absl::StatusOr<std::vector<NamedTensors>> ReadInputLines(const std::string& path,
+                                                         const ModelInfo& model);
+
+// On one line.
+std::string FormatTensors(const NamedTensors& tensors);
+
+}  // namespace lengthwise::client
+
+#endif  // LENGTHWISE_CLIENT_REQUEST_JSON_H_

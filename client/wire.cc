@@ -1,0 +1,147 @@
+#include "client/wire.h"
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+
+#include "core/annotation/dtype.h"
+#include "core/annotation/text.h"
+
+namespace lengthwise::client {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "raw tensors are little-endian");
+
+constexpr size_t kMaxMessageBytes = std::numeric_limits<int32_t>::max();
+constexpr size_t kMaxRank = 64;
+
+absl::Status CheckTensor(const HostTensor& tensor) {
+  if (tensor.dims.size() > kMaxRank) {
+    return Invalid("has %d axes, and the most is %d", tensor.dims.size(), kMaxRank);
+  }
+  const std::optional<int64_t> count = CountElements(tensor.dims);
+  if (!count) return Invalid("shape %s is negative or too large", FormatDims(tensor.dims));
+  const auto size = static_cast<int64_t>(tensor.bytes.size());
+  const int64_t width = DTypeBytes(tensor.dtype);
+  if (size % width == 0 && size / width == *count) return absl::OkStatus();
+  return Invalid("shape %s needs %d elements of %d bytes, got %d bytes", FormatDims(tensor.dims),
+                 *count, width, size);
+}
+
+std::optional<Parameter> DecodeParameter(const inference::InferParameter& parameter) {
+  if (parameter.has_bool_param()) return parameter.bool_param();
+  if (parameter.has_int64_param()) return parameter.int64_param();
+  if (parameter.has_uint64_param()) return parameter.uint64_param();
+  if (parameter.has_double_param()) return parameter.double_param();
+  if (parameter.has_string_param()) return parameter.string_param();
+  return std::nullopt;
+}
+
+absl::Status AddOutput(const inference::ModelInferResponse::InferOutputTensor& output,
+                       std::string bytes, NamedTensors& outputs) {
+  ABSL_ASSIGN_OR_RETURN(const DType dtype, ParseDType(output.datatype()));
+  HostTensor tensor{.dtype = dtype,
+                    .dims = Dims(output.shape().begin(), output.shape().end()),
+                    .bytes = std::move(bytes)};
+  ABSL_RETURN_IF_ERROR(CheckTensor(tensor));
+  if (!outputs.emplace(output.name(), std::move(tensor)).second) return Invalid("comes twice");
+  return absl::OkStatus();
+}
+
+template <typename... Pieces>
+absl::Status Malformed(const Pieces&... pieces) {
+  return absl::InternalError(absl::StrCat("the server's reply is malformed: ", pieces...));
+}
+
+absl::StatusOr<std::vector<TensorInfo>> DecodeTensorInfos(
+    const google::protobuf::RepeatedPtrField<inference::ModelMetadataResponse::TensorMetadata>&
+        tensors) {
+  std::vector<TensorInfo> infos;
+  for (const auto& tensor : tensors) {
+    const absl::StatusOr<DType> dtype = ParseDType(tensor.datatype());
+    if (!dtype.ok()) return About("tensor " + Quote(tensor.name()), dtype.status());
+    infos.push_back({.name = tensor.name(),
+                     .dtype = *dtype,
+                     .dims = Dims(tensor.shape().begin(), tensor.shape().end())});
+  }
+  return infos;
+}
+
+}  // namespace
+
+absl::Status EncodeRequest(const InferRequest& request, inference::ModelInferRequest& message) {
+  if (request.model.empty()) return Invalid("the request names no model; set its 'model'");
+  message.set_model_name(request.model);
+  message.set_model_version(request.version);
+  message.set_id(request.id);
+  for (const auto& [name, tensor] : request.inputs) {
+    const absl::Status status = CheckTensor(tensor);
+    if (!status.ok()) return About("input " + Quote(name), status);
+    inference::ModelInferRequest::InferInputTensor& input = *message.add_inputs();
+    input.set_name(name);
+    input.set_datatype(DTypeWireName(tensor.dtype));
+    input.mutable_shape()->Assign(tensor.dims.begin(), tensor.dims.end());
+    message.add_raw_input_contents(tensor.bytes);
+  }
+  for (const std::string& name : request.outputs) message.add_outputs()->set_name(name);
+  if (message.ByteSizeLong() > kMaxMessageBytes) {
+    return Invalid("the request has %d bytes, and gRPC carries at most %d; send fewer rows",
+                   message.ByteSizeLong(), kMaxMessageBytes);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<InferReply> DecodeReply(const inference::ModelInferRequest& request,
+                                       inference::ModelInferResponse& reply) {
+  if (reply.raw_output_contents_size() != reply.outputs_size()) {
+    return Malformed("it lists ", reply.outputs_size(), " outputs and has raw contents for ",
+                     reply.raw_output_contents_size());
+  }
+  InferReply result{
+      .model = reply.model_name(), .version = reply.model_version(), .id = reply.id()};
+  for (int i = 0; i < reply.outputs_size(); ++i) {
+    const absl::Status status = AddOutput(
+        reply.outputs(i), std::move(*reply.mutable_raw_output_contents(i)), result.outputs);
+    if (!status.ok()) {
+      return Malformed("output ", Quote(reply.outputs(i).name()), ": ", status.message());
+    }
+  }
+  for (const auto& wanted : request.outputs()) {
+    if (!result.outputs.contains(wanted.name())) {
+      return Malformed("output ", Quote(wanted.name()), " is missing");
+    }
+  }
+  for (const auto& [name, parameter] : reply.parameters()) {
+    if (auto value = DecodeParameter(parameter)) result.parameters.emplace(name, *std::move(value));
+  }
+  return result;
+}
+
+absl::StatusOr<ModelInfo> DecodeModelInfo(const inference::ModelMetadataResponse& message) {
+  ModelInfo info{.name = message.name(), .platform = message.platform()};
+  info.versions.assign(message.versions().begin(), message.versions().end());
+  ABSL_ASSIGN_OR_RETURN(info.inputs, DecodeTensorInfos(message.inputs()));
+  ABSL_ASSIGN_OR_RETURN(info.outputs, DecodeTensorInfos(message.outputs()));
+  for (const auto& [key, value] : message.properties()) info.properties.emplace(key, value);
+  return info;
+}
+
+std::vector<ModelState> DecodeModelStates(const inference::RepositoryIndexResponse& message) {
+  std::vector<ModelState> states;
+  for (const auto& model : message.models()) {
+    states.push_back({.name = model.name(),
+                      .version = model.version(),
+                      .state = model.state(),
+                      .reason = model.reason()});
+  }
+  return states;
+}
+
+}  // namespace lengthwise::client

@@ -1,0 +1,137 @@
+// JSON tensors, and the lines of the files that hold them.
+#include <cmath>
+#include <random>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "nlohmann/json.hpp"
+
+#include "core/annotation/dtype.h"
+#include "core/annotation/json_tensor.h"
+#include "core/annotation/line_reader.h"
+#include "tests/client/support.h"
+
+namespace lengthwise {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+absl::StatusOr<HostTensor> Read(std::string_view text, DType dtype) {
+  ABSL_ASSIGN_OR_RETURN(const nlohmann::json value, ParseJson(text));
+  return TensorFromJson(value, dtype);
+}
+
+std::string Rewrite(std::string_view text, DType dtype) {
+  return TensorToJson(Read(text, dtype).value()).dump();
+}
+
+TEST(JsonTensorTest, NestingGivesTheDims) {
+  EXPECT_THAT(Read("7", DType::kInt32).value().dims, IsEmpty());
+  EXPECT_THAT(Read("[[],[]]", DType::kInt32).value().dims, ElementsAre(2, 0));
+  const HostTensor tensor = Read("[[1,2,3],[4,5,6.0]]", DType::kUint8).value();
+  EXPECT_THAT(tensor.dims, ElementsAre(2, 3));
+  EXPECT_EQ(tensor.bytes, "\1\2\3\4\5\6");
+  EXPECT_EQ(TensorToJson(tensor).dump(), "[[1,2,3],[4,5,6]]");
+}
+
+TEST(JsonTensorTest, Keeps64BitIntegersExact) {
+  const std::string edges = "[-9223372036854775808,9223372036854775807,9007199254740993]";
+  EXPECT_EQ(Rewrite(edges, DType::kInt64), edges);
+  EXPECT_EQ(Rewrite("18446744073709551615", DType::kUint64), "18446744073709551615");
+  EXPECT_THAT(Read("9223372036854775808", DType::kInt64), IsInvalid("does not fit int64"));
+  EXPECT_THAT(Read("-9223372036854775809", DType::kInt64), IsInvalid("out of range"));
+  EXPECT_THAT(Read("9007199254740993.0", DType::kInt64), IsInvalid("plain digits"));
+}
+
+TEST(JsonTensorTest, WritesShortFloatsAndNamesTheNonFinite) {
+  const std::string values = R"([0.1,-0.0,3.0,"NaN","Infinity","-Infinity"])";
+  for (const DType dtype : {DType::kFloat16, DType::kBfloat16, DType::kFloat32, DType::kFloat64}) {
+    EXPECT_EQ(Rewrite(values, dtype), values) << DTypeName(dtype);
+  }
+  EXPECT_EQ(Rewrite("[true,false,1]", DType::kBool), "[true,false,true]");
+}
+
+TEST(JsonTensorTest, RandomFloatsReadBackBitForBit) {
+  std::mt19937_64 random(1);
+  for (const DType dtype : {DType::kFloat16, DType::kBfloat16, DType::kFloat32, DType::kFloat64}) {
+    for (int i = 0; i < 5000; ++i) {
+      const uint64_t bits = random();
+      if (std::isnan(Load(dtype, reinterpret_cast<const std::byte*>(&bits)))) continue;
+      const HostTensor tensor{
+          .dtype = dtype,
+          .bytes = std::string(reinterpret_cast<const char*>(&bits), DTypeBytes(dtype))};
+      const std::string text = TensorToJson(tensor).dump();
+      ASSERT_EQ(Read(text, dtype).value().bytes, tensor.bytes) << DTypeName(dtype) << ' ' << text;
+    }
+  }
+}
+
+TEST(JsonTensorTest, NamesTheElementThatIsWrong) {
+  EXPECT_THAT(Read("[[1,2],[3]]", DType::kInt8), IsInvalid("element [1]: expected a list of 2"));
+  EXPECT_THAT(Read("[[1],2]", DType::kInt8), IsInvalid("element [1]: expected a list of 1"));
+  EXPECT_THAT(Read("[1,[2]]", DType::kInt8), IsInvalid("element [1]: expected a value"));
+  EXPECT_THAT(Read("[[1,128]]", DType::kInt8), IsInvalid("element [0, 1]: 128 does not fit int8"));
+  EXPECT_THAT(Read("[1.5]", DType::kInt8), IsInvalid("whole numbers"));
+  EXPECT_THAT(Read("[70000]", DType::kFloat16), IsInvalid("does not fit float16"));
+  EXPECT_THAT(Read(R"("hello")", DType::kInt64), IsInvalid("got the text 'hello'"));
+  EXPECT_THAT(Read("[null]", DType::kFloat32), IsInvalid("got null"));
+  EXPECT_THAT(Read("[1,\n2,,]", DType::kInt8), IsInvalid("not valid JSON: parse error at line 2"));
+  EXPECT_THAT(Read("1e999", DType::kFloat64), IsInvalid("not valid JSON"));
+}
+
+TEST(JsonTensorTest, SurvivesDeepNesting) {
+  const auto nest = [](size_t depth) {
+    return std::string(depth, '[') + "1" + std::string(depth, ']');
+  };
+  EXPECT_THAT(Read(nest(16), DType::kInt8), IsOk());
+  EXPECT_THAT(Read(nest(17), DType::kInt8), IsInvalid("more than 16 deep"));
+  EXPECT_THAT(Read("[1," + nest(200'000) + "]", DType::kFloat32), IsInvalid("got a list of 1"));
+}
+
+// Each as "number=text".
+absl::StatusOr<std::vector<std::string>> Lines(std::string_view content, size_t longest = 100) {
+  const ScratchFile file(content);
+  ABSL_ASSIGN_OR_RETURN(LineReader reader, LineReader::Open(file.path(), longest));
+  std::vector<std::string> lines;
+  while (true) {
+    ABSL_ASSIGN_OR_RETURN(const auto line, reader.Next());
+    if (!line) return lines;
+    lines.push_back(absl::StrCat(reader.line_number(), "=", *line));
+  }
+}
+
+TEST(LineReaderTest, TakesFilesAsPeopleSaveThem) {
+  EXPECT_THAT(Lines("\xEF\xBB\xBFone\r\n\r\n \t\n  t w o \rthree\n\xEF\xBB\xBFsix"),
+              IsOkAndHolds(ElementsAre("1=one", "4=t w o", "5=three", "6=six")));
+  EXPECT_THAT(Lines(""), IsOkAndHolds(IsEmpty()));
+  EXPECT_THAT(Lines("\n\r\n"), IsOkAndHolds(IsEmpty()));
+}
+
+TEST(LineReaderTest, RefusesUtf16) {
+  EXPECT_THAT(Lines({"\xFF\xFE"
+                     "1\0",
+                     4}),
+              IsInvalid(":1: the text is UTF-16"));
+  EXPECT_THAT(Lines({"\xFE\xFF\0"
+                     "1",
+                     4}),
+              IsInvalid(":1: the text is UTF-16"));
+  EXPECT_THAT(Lines({"1\0", 2}), IsInvalid("save it as UTF-8"));
+}
+
+TEST(LineReaderTest, CapsTheLengthOfALine) {
+  EXPECT_THAT(Lines("1234\r\n", 4), IsOkAndHolds(ElementsAre("1=1234")));
+  EXPECT_THAT(Lines("1\n12345\n", 4), IsInvalid(":2: the line is longer than 4 bytes"));
+}
+
+TEST(LineReaderTest, SaysWhyAFileCannotBeRead) {
+  const std::string missing = ScratchFile().path();
+  EXPECT_THAT(LineReader::Open(missing), Fails(absl::StatusCode::kNotFound, missing));
+  EXPECT_THAT(LineReader::Open(testing::TempDir()).value().Next(),
+              Fails(absl::StatusCode::kFailedPrecondition, "cannot read"));
+}
+
+}  // namespace
+}  // namespace lengthwise
