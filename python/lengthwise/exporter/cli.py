@@ -99,6 +99,8 @@ def _summary(destination: Path, target: Target, error: float) -> str:
             f"\nWorst error against the original model: {error:.1e} (limit {target.tolerance:.0e})",
             "Serve it with:\n",
             f"  lengthwise serve {shlex.quote(str(destination))} --device {target.device}",
+            "\nThen, from another terminal:\n",
+            f"  lengthwise-client bench --model {shlex.quote(destination.resolve().name)}",
         ]
     )
 

@@ -21,7 +21,9 @@ _POOLING_FLAGS = {
     "pooling_mode_weightedmean_tokens": "weightedmean",
     "pooling_mode_lasttoken": "lasttoken",
 }
+_HEAD_KINDS = {"Dense", "Normalize", "Dropout"}
 _POOLED = "sentence_embedding"
+_ENCODER_SETTINGS = "sentence_bert_config.json"
 _MODEL_SETTINGS = "config_sentence_transformers.json"
 
 
@@ -55,6 +57,7 @@ class _Stage:
 def load_embedder(files: ModelFiles) -> tuple[Embedder, Annotation]:
     """The module, in float32 on the CPU and in evaluation mode, and its annotation."""
     transformer, pooling, *rest = _read_stages(files)
+    _require_token_vectors(files, transformer.subfolder)
     modes = _read_pooling_modes(files, pooling.subfolder)
     encoder = load_encoder(files, transformer.subfolder)
     head, width = _load_head(files, rest, encoder.width * len(modes))
@@ -78,11 +81,7 @@ def _read_stages(files: ModelFiles) -> list[_Stage]:
         entries = files.read_json("modules.json")
         stages = [_Stage(_kind(entry["type"]), entry["path"]) for entry in entries]
     kinds = [stage.kind for stage in stages]
-    if kinds[:2] != ["Transformer", "Pooling"] or set(kinds[2:]) - {
-        "Dense",
-        "Normalize",
-        "Dropout",
-    }:
+    if kinds[:2] != ["Transformer", "Pooling"] or not _HEAD_KINDS.issuperset(kinds[2:]):
         raise ExportError(
             f"{files.source} has the modules [{', '.join(kinds)}]. Choose a model with "
             "Transformer, then Pooling, then any of Dense, Normalize and Dropout."
@@ -94,6 +93,15 @@ def _kind(class_path: str) -> str:
     """The library moves its classes between releases. Another package's class keeps its path."""
     is_standard = class_path.startswith("sentence_transformers.")
     return class_path.rpartition(".")[2] if is_standard else class_path
+
+
+def _require_token_vectors(files: ModelFiles, subfolder: str) -> None:
+    task = files.read_settings(subfolder, _ENCODER_SETTINGS).get("transformer_task")
+    if task not in (None, "feature-extraction"):
+        raise ExportError(
+            f"{files.source} runs its transformer for '{task}'. Choose an embedding model, "
+            "whose task is feature-extraction."
+        )
 
 
 def _read_pooling_modes(files: ModelFiles, subfolder: str) -> list[str]:
@@ -139,7 +147,7 @@ def _load_head(files: ModelFiles, stages: Sequence[_Stage], width: int) -> tuple
 def _remarks(files: ModelFiles, subfolder: str, encoder: Encoder) -> tuple[str, ...]:
     """What sentence-transformers does to text that callers, who send token ids, must do."""
     remarks = [f"Exported from {files.source}."]
-    settings = files.read_settings(subfolder, "sentence_bert_config.json")
+    settings = files.read_settings(subfolder, _ENCODER_SETTINGS)
     tokenizer = files.read_settings(subfolder, "tokenizer_config.json")
     cut = settings.get("max_seq_length") or tokenizer.get("model_max_length")
     if isinstance(cut, int) and cut < encoder.length.max:

@@ -1,0 +1,33 @@
+"""The one compiled model that all Python tests share."""
+
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness.minilm import NO_HUB_NOTICE, Export, export_minilm
+
+
+@pytest.fixture(scope="session")
+def minilm_export() -> Export:
+    """Compiles at most once for each version of the exporter, and keeps the result in .cache/."""
+    export = export_minilm()
+    if not export.trained:
+        warnings.warn(NO_HUB_NOTICE, stacklevel=1)
+    return export
+
+
+@pytest.fixture(scope="session")
+def minilm_folder(minilm_export: Export) -> Path:
+    """The model folder of all-MiniLM-L6-v2, named `minilm`. Tests must not change it."""
+    return minilm_export.folder
+
+
+@pytest.fixture(scope="session")
+def minilm_reference(minilm_export: Export) -> Callable[..., np.ndarray]:
+    """(input_ids, token_type_ids=None) of one sequence -> its eager embedding, float32 [384]."""
+    from harness.eager import EagerEmbedder
+
+    return EagerEmbedder(minilm_export.source)
