@@ -1,0 +1,77 @@
+"""`lengthwise-export` as a process. None of these runs gets as far as compiling."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+from tiny_models import save_tiny_model
+
+from harness.minilm import exporter_command, exporter_environment
+
+
+def run_export(*arguments, folder, **variables):
+    environment = {**exporter_environment(), **variables}
+    finished = subprocess.run(
+        exporter_command(*arguments), cwd=folder, env=environment, capture_output=True, text=True
+    )
+    assert "Traceback" not in finished.stderr
+    return finished
+
+
+def test_importing_the_package_and_the_demo_leaves_torch_alone():
+    code = "import sys, lengthwise, lengthwise.exporter.cli, demo; print('torch' in sys.modules)"
+    environment = {**exporter_environment(), "PYTHONPATH": ":".join(sys.path)}
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment) == b"False\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["./missing", "out"], 1, "./missing is not a folder"),
+        (["not a/hub/name", "out"], 1, "neither a local folder nor a model"),
+        (["some/model", "out"], 69, "the hub did not serve it"),
+        (["some/model", "out", "--device", "gpu"], 1, "must be cpu, cuda or cuda:N, got 'gpu'"),
+        (["some/model", "out", "--device", "cuda:99"], 1, "cannot compile for cuda:99"),
+        (["some/model", "out", "--dtype", "int8"], 2, "invalid choice: 'int8'"),
+    ],
+)
+def test_bad_argument_is_explained(arguments, status, message, tmp_path):
+    finished = run_export(*arguments, folder=tmp_path, HF_HUB_OFFLINE="1")
+    assert finished.returncode == status
+    assert message in finished.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.fixture
+def old_export(tmp_path):
+    folder = tmp_path / "out"
+    folder.mkdir()
+    (folder / "model.yaml").write_text("old")
+    (folder / "model.pt2").write_text("old")
+    return folder
+
+
+def assert_untouched(folder):
+    files = {file.name: file.read_text() for file in folder.iterdir()}
+    assert files == {"model.yaml": "old", "model.pt2": "old"}
+
+
+def test_missing_compiler_is_explained_and_the_old_export_stays(old_export, tmp_path):
+    source = save_tiny_model(tmp_path / "source")
+    finished = run_export(source, old_export, folder=tmp_path, CXX=str(tmp_path / "no-compiler"))
+    assert finished.returncode == 1
+    assert "needs a C++ compiler" in finished.stderr
+    assert_untouched(old_export)
+
+
+def test_termination_removes_the_half_written_files(old_export, tmp_path):
+    command = exporter_command(save_tiny_model(tmp_path / "source"), old_export)
+    with subprocess.Popen(
+        command, env=exporter_environment(), stderr=subprocess.PIPE, text=True
+    ) as process:
+        assert any(line.startswith("Tracing") for line in process.stderr)
+        process.send_signal(signal.SIGTERM)
+        assert process.stderr.read().endswith("lengthwise-export: interrupted\n")
+    assert process.returncode == 130
+    assert_untouched(old_export)

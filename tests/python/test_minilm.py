@@ -1,0 +1,75 @@
+"""The compiled all-MiniLM-L6-v2, as the real command exported it."""
+
+import pytest
+import torch
+import yaml
+from sentence_transformers import SentenceTransformer
+
+from harness.load import worst_error
+from lengthwise.exporter import compiler
+from lengthwise.exporter.target import Target
+
+
+@pytest.fixture(scope="module")
+def package(minilm_folder):
+    return compiler.load_package(minilm_folder / "model.pt2", Target())
+
+
+def embed(package, sequences):
+    ids = torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, sequences)), batch_first=True)
+    [embeddings] = package((ids, (ids != 0).long(), torch.zeros_like(ids)))
+    return embeddings
+
+
+def test_annotation(minilm_folder):
+    assert sorted(file.name for file in minilm_folder.iterdir()) == ["model.pt2", "model.yaml"]
+    tokens = {"dtype": "int64", "shape": ["b", "l_tok"]}
+    assert yaml.safe_load((minilm_folder / "model.yaml").read_text()) == {
+        "format": 1,
+        "module": "model.pt2",
+        "inputs": [
+            {"name": "input_ids", **tokens, "range": [0, 30521], "pad": 0},
+            {"name": "attention_mask", **tokens, "derive": "mask"},
+            {"name": "token_type_ids", **tokens, "range": [0, 1], "default": 0},
+        ],
+        "outputs": [{"name": "embedding", "dtype": "float32", "shape": ["b", 384]}],
+        "lengths": {"l_tok": {"max": 512}},
+    }
+
+
+def test_summary_ends_with_commands_to_paste(minilm_export):
+    summary = minilm_export.summary.read_text()
+    assert f"lengthwise serve {minilm_export.folder} --device cpu" in summary
+    assert "lengthwise-client bench --model minilm" in summary
+
+
+def test_package_names_its_torch_version(minilm_folder):
+    loader = torch._C._aoti.AOTIModelPackageLoader
+    metadata = loader.load_metadata_from_package(str(minilm_folder / "model.pt2"), "model")
+    assert metadata["LENGTHWISE_TORCH_VERSION"] == torch.__version__
+
+
+@pytest.mark.parametrize(
+    "lengths",
+    [[1], [512], [1, 1], [8, 7], [3, 130, 1, 64, 17], [2] * 300],
+    ids=lambda x: str(x[:5]),
+)
+def test_padded_batch_matches_each_row_alone(package, minilm_reference, lengths):
+    generator = torch.Generator().manual_seed(len(lengths))
+    sequences = [torch.randint(1, 30522, (n,), generator=generator).tolist() for n in lengths]
+    expected = [minilm_reference(ids) for ids in sequences[-8:]]
+    assert worst_error(embed(package, sequences)[-8:], expected) <= 1e-4
+
+
+def test_sentences_match_sentence_transformers(package, minilm_export):
+    if not minilm_export.trained:
+        pytest.skip("with no hub there is no tokenizer")
+    library = SentenceTransformer(minilm_export.source, device="cpu")
+    sentences = ["Low tide.", "The ferry waits until the last bus has reached the harbour."]
+    actual = embed(package, library.tokenizer(sentences)["input_ids"])
+    assert worst_error(actual, library.encode(sentences, batch_size=1)) <= 1e-4
+
+
+def test_package_refuses_a_length_above_the_maximum(package):
+    with pytest.raises(RuntimeError, match="too large"):
+        embed(package, [[5] * 513])
