@@ -127,14 +127,14 @@ class Client::Impl : public std::enable_shared_from_this<Impl> {
   }
 
   void Finish(Calls::iterator place, absl::StatusOr<InferReply> result) {
-    const std::shared_ptr<Call::State> call = *place;
     const bool was_inside = std::exchange(inside_callback, true);
     // The callback is destroyed here as well: what it captured may own the Client.
-    std::exchange(call->done, nullptr)(std::move(result));
+    std::exchange((*place)->done, nullptr)(std::move(result));
     inside_callback = was_inside;
 
+    Calls finished;  // Freed once the lock is.
     const std::scoped_lock lock(mutex_);
-    in_flight_.erase(place);
+    finished.splice(finished.end(), in_flight_, place);
     if (in_flight_.empty()) idle_.notify_all();
   }
 

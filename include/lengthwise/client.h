@@ -172,8 +172,8 @@ absl::Status CheckDType(const HostTensor& tensor, DType wanted);
 
 // A tensor of row-major `values`. Infer checks that their number matches `dims`.
 template <typename T>
-HostTensor MakeTensor(Dims dims, const std::vector<T>& values) {
-  HostTensor tensor{.dtype = internal::DTypeOf<T>(), .dims = std::move(dims), .bytes = {}};
+HostTensor MakeTensor(const Dims& dims, const std::vector<T>& values) {
+  HostTensor tensor{.dtype = internal::DTypeOf<T>(), .dims = dims, .bytes = {}};
   if constexpr (std::is_same_v<T, bool>) {
     tensor.bytes.assign(values.begin(), values.end());
   } else {
@@ -185,7 +185,7 @@ HostTensor MakeTensor(Dims dims, const std::vector<T>& values) {
 // The reverse. InvalidArgument unless T is the tensor's own type: nothing is converted.
 template <typename T>
 absl::StatusOr<std::vector<T>> Elements(const HostTensor& tensor) {
-  const absl::Status status = internal::CheckDType(tensor, internal::DTypeOf<T>());
+  absl::Status status = internal::CheckDType(tensor, internal::DTypeOf<T>());
   if (!status.ok()) return status;
   if constexpr (std::is_same_v<T, bool>) {
     return std::vector<bool>(tensor.bytes.begin(), tensor.bytes.end());
