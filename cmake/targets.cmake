@@ -5,8 +5,10 @@ add_library(lengthwise_options INTERFACE)
 target_include_directories(lengthwise_options INTERFACE
   ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(lengthwise_options INTERFACE LENGTHWISE_VERSION="${PROJECT_VERSION}")
+# GCC's two warnings are false alarms, in abseil's status macros and in its InlinedVector.
 target_compile_options(lengthwise_options INTERFACE
-  -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${LENGTHWISE_WERROR}>:-Werror>)
+  -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${LENGTHWISE_WERROR}>:-Werror>
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-dangling-else -Wno-maybe-uninitialized>)
 
 # The narrow ATen headers take most of a file's compile time, so they are compiled once.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/precompiled.cc CONTENT "")

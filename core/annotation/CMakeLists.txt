@@ -1,4 +1,5 @@
 lengthwise_library(lengthwise_annotation
-  SOURCES dtype.cc text.cc
-  LINKS absl::check absl::inlined_vector absl::status absl::status_macros absl::statusor
+  SOURCES bindings.cc dtype.cc formula.cc leaf_checks.cc length_checks.cc shape.cc signature.cc
+          text.cc windows.cc
+  LINKS absl::check absl::cord absl::inlined_vector absl::status absl::status_macros absl::statusor
         absl::str_format absl::strings)

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+
 #include "core/annotation/text.h"
 
 namespace lengthwise {
@@ -20,7 +21,6 @@ struct DTypeInfo {
   DType dtype;
   std::string_view name;
   std::string_view wire_name;
-  int64_t bytes;
   Range limits;
 };
 
@@ -30,19 +30,19 @@ constexpr Range kLimits = {.min = std::numeric_limits<T>::lowest(),
 
 // In the order of the enum.
 constexpr auto kDTypes = std::to_array<DTypeInfo>({
-    {DType::kBool, "bool", "BOOL", 1, {0, 1}},
-    {DType::kUint8, "uint8", "UINT8", 1, kLimits<uint8_t>},
-    {DType::kUint16, "uint16", "UINT16", 2, kLimits<uint16_t>},
-    {DType::kUint32, "uint32", "UINT32", 4, kLimits<uint32_t>},
-    {DType::kUint64, "uint64", "UINT64", 8, kLimits<uint64_t>},
-    {DType::kInt8, "int8", "INT8", 1, kLimits<int8_t>},
-    {DType::kInt16, "int16", "INT16", 2, kLimits<int16_t>},
-    {DType::kInt32, "int32", "INT32", 4, kLimits<int32_t>},
-    {DType::kInt64, "int64", "INT64", 8, kLimits<int64_t>},
-    {DType::kFloat16, "float16", "FP16", 2, {-65504, 65504}},
-    {DType::kBfloat16, "bfloat16", "BF16", 2, {-0x1.FEp127, 0x1.FEp127}},
-    {DType::kFloat32, "float32", "FP32", 4, kLimits<float>},
-    {DType::kFloat64, "float64", "FP64", 8, kLimits<double>},
+    {DType::kBool, "bool", "BOOL", {0, 1}},
+    {DType::kUint8, "uint8", "UINT8", kLimits<uint8_t>},
+    {DType::kUint16, "uint16", "UINT16", kLimits<uint16_t>},
+    {DType::kUint32, "uint32", "UINT32", kLimits<uint32_t>},
+    {DType::kUint64, "uint64", "UINT64", kLimits<uint64_t>},
+    {DType::kInt8, "int8", "INT8", kLimits<int8_t>},
+    {DType::kInt16, "int16", "INT16", kLimits<int16_t>},
+    {DType::kInt32, "int32", "INT32", kLimits<int32_t>},
+    {DType::kInt64, "int64", "INT64", kLimits<int64_t>},
+    {DType::kFloat16, "float16", "FP16", {-65504, 65504}},
+    {DType::kBfloat16, "bfloat16", "BF16", {-0x1.FEp127, 0x1.FEp127}},
+    {DType::kFloat32, "float32", "FP32", kLimits<float>},
+    {DType::kFloat64, "float64", "FP64", kLimits<double>},
 });
 
 const DTypeInfo& Info(DType dtype) { return kDTypes[static_cast<size_t>(dtype)]; }
@@ -86,7 +86,6 @@ Bfloat16::operator Number() const { return ShortFloat<7>::Decode(bits); }
 
 std::string_view DTypeName(DType dtype) { return Info(dtype).name; }
 std::string_view DTypeWireName(DType dtype) { return Info(dtype).wire_name; }
-int64_t DTypeBytes(DType dtype) { return Info(dtype).bytes; }
 bool IsFloating(DType dtype) { return dtype >= DType::kFloat16; }
 bool IsInteger(DType dtype) { return dtype != DType::kBool && !IsFloating(dtype); }
 Range DTypeLimits(DType dtype) { return Info(dtype).limits; }

@@ -10,13 +10,16 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+
 #include "lengthwise/annotation.h"
 
 namespace lengthwise {
 
+// The highest rank of any tensor.
+inline constexpr size_t kMostAxes = 16;
+
 std::string_view DTypeName(DType dtype);      // "float32", as in model.yaml.
 std::string_view DTypeWireName(DType dtype);  // "FP32", as in the Open Inference Protocol.
-int64_t DTypeBytes(DType dtype);
 bool IsFloating(DType dtype);
 bool IsInteger(DType dtype);  // Neither floating nor bool.
 
@@ -93,6 +96,10 @@ decltype(auto) VisitDType(DType dtype, Visitor&& visit) {
       break;
   }
   return visit(double{});
+}
+
+inline int64_t DTypeBytes(DType dtype) {
+  return VisitDType(dtype, []<typename T>(T) { return int64_t{sizeof(T)}; });
 }
 
 }  // namespace lengthwise

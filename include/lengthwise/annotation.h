@@ -154,7 +154,7 @@ struct AnnotationSpec {
   Layout layout = Layout::kPadded;
 };
 
-class Signature;
+struct Signature;
 
 // An AnnotationSpec that has been found consistent. Immutable, and cheap to copy.
 class Annotation {
