@@ -1,2 +1,3 @@
 add_subdirectory(annotation)
 add_subdirectory(ops)
+add_subdirectory(rows)

@@ -1,0 +1,47 @@
+// The unit that is queued, grouped and batched.
+#ifndef LENGTHWISE_CORE_ROWS_ROW_H_
+#define LENGTHWISE_CORE_ROWS_ROW_H_
+
+#include <cstddef>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+
+#include "core/rows/view.h"
+
+namespace lengthwise {
+
+// One item that fits its annotation. It borrows all that it points to.
+struct Row {
+  Lengths lengths;  // One for each of the signature's input lengths.
+
+  // One for each of the signature's inputs, with no batch axis. Unset where the input is derived.
+  absl::InlinedVector<View, 3> inputs;
+
+  // Rows share a batch only if their keys are equal. It holds what padding cannot reconcile: model
+  // sizes, runs of axes, and the values of inputs that have no batch axis.
+  std::string_view key;
+};
+
+// What a module gave some rows, each output cut to its row's own lengths. Borrowed.
+class RowOutputs {
+ public:
+  RowOutputs() = default;
+  RowOutputs(size_t rows, size_t outputs) : outputs_(outputs), views_(rows * outputs) {}
+
+  size_t rows() const { return outputs_ == 0 ? 0 : views_.size() / outputs_; }
+  size_t outputs() const { return outputs_; }
+
+  std::span<View> operator[](size_t row) { return {&views_[row * outputs_], outputs_}; }
+  std::span<const View> operator[](size_t row) const { return {&views_[row * outputs_], outputs_}; }
+
+ private:
+  size_t outputs_ = 0;
+  std::vector<View> views_;
+};
+
+}  // namespace lengthwise
+
+#endif  // LENGTHWISE_CORE_ROWS_ROW_H_

@@ -1,0 +1,51 @@
+// What a caller sent, compared with the annotation's names, types and shapes.
+#ifndef LENGTHWISE_CORE_ROWS_SENT_H_
+#define LENGTHWISE_CORE_ROWS_SENT_H_
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/statusor.h"
+
+#include "core/annotation/bindings.h"
+#include "core/annotation/signature.h"
+#include "core/rows/view.h"
+
+namespace lengthwise {
+
+// A tensor as it came, trusted in nothing.
+struct SentTensor {
+  std::string_view name;  // The wire name.
+  DType dtype = DType::kFloat32;
+  Dims dims;
+  std::string_view bytes;
+};
+
+// One input of a request that fits.
+struct SentInput {
+  View view;  // With a leading batch axis if the input has `b`, even where the caller left it out.
+  Form form;  // Of one row.
+};
+
+struct Sent {
+  // InvalidArgument, naming the tensor, what is allowed and what came.
+  static absl::StatusOr<Sent> Match(const Signature& signature,
+                                    std::span<const SentTensor> tensors);
+
+  // One for each of the signature's inputs. Defaults are filled in; derived inputs are unset,
+  // except for masks that the caller sent.
+  absl::InlinedVector<std::optional<SentInput>, 3> inputs;
+  Bindings bindings;
+  int64_t rows = 1;
+  bool has_batch_axis = false;
+};
+
+// The input that callers know as `wire_name`, or an error that suggests the right name.
+absl::StatusOr<const Leaf*> FindSendable(const Signature& signature, std::string_view wire_name);
+
+}  // namespace lengthwise
+
+#endif  // LENGTHWISE_CORE_ROWS_SENT_H_
