@@ -1,0 +1,4 @@
+lengthwise_library(lengthwise_grouping
+  SOURCES adaptive_grouper.cc batching.cc cost_model.cc groupers.cc pricing.cc scheduler.cc
+          shape_grid.cc
+  LINKS lengthwise_annotation absl::absl_check absl::flat_hash_map)

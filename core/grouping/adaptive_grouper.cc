@@ -1,0 +1,156 @@
+#include "core/grouping/adaptive_grouper.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+
+namespace lengthwise {
+namespace {
+
+// A batch stops growing once its time per row is this close to the best: more rows would only make
+// their callers wait longer, and outgrow the processor's caches.
+constexpr double kNearlyBest = 1.01;
+
+// The items that have the same lengths on the grid.
+struct Bin {
+  Lengths lengths;
+  Work row;
+  double order = 0;
+  int64_t start = 0;  // Its first position in the sorted order.
+  int64_t size = 0;
+};
+
+// One run of the dynamic programme.
+class Planner {
+ public:
+  Planner(const Pricing& pricing, const LengthTable& table) : pricing_(pricing) {
+    const std::vector<int64_t>& steps = pricing.grid.row_steps;
+    rungs_ = steps.empty() ? Ladder(pricing.max_rows, /*per_doubling=*/4) : steps;
+    Sort(table);
+    least_seconds_.resize(table.size() + 1);
+    last_batch_rows_.resize(table.size() + 1);
+  }
+
+  Partition Plan() && {
+    for (const Bin& bin : bins_) {
+      PriceRungs(bin);
+      for (int64_t end = bin.start + 1; end <= bin.start + bin.size; ++end) Solve(bin, end);
+    }
+    Partition partition;
+    for (int64_t end = std::ssize(sorted_); end > 0; end -= last_batch_rows_[end]) {
+      partition.emplace_back(sorted_.begin() + (end - last_batch_rows_[end]),
+                             sorted_.begin() + end);
+    }
+    return partition;
+  }
+
+ private:
+  // A counting sort, so items keep their order inside a bin.
+  void Sort(const LengthTable& table) {
+    absl::flat_hash_map<Lengths, size_t> index_of;
+    std::vector<size_t> bin_of(table.size());
+    for (int64_t item = 0; item < table.size(); ++item) {
+      const auto [entry, is_new] =
+          index_of.try_emplace(pricing_.grid.RoundLengths(table[item]), bins_.size());
+      if (is_new) bins_.push_back(MakeBin(entry->first));
+      bin_of[item] = entry->second;
+      ++bins_[entry->second].size;
+    }
+    std::vector<Bin*> ranked;
+    ranked.reserve(bins_.size());
+    for (Bin& bin : bins_) ranked.push_back(&bin);
+    std::ranges::sort(ranked, [](const Bin* a, const Bin* b) {
+      return std::tie(a->order, a->lengths) < std::tie(b->order, b->lengths);
+    });
+    int64_t position = 0;
+    for (Bin* bin : ranked) bin->start = std::exchange(position, position + bin->size);
+
+    sorted_.resize(table.size());
+    std::vector<int64_t> placed(bins_.size());
+    for (int64_t item = 0; item < table.size(); ++item) {
+      sorted_[bins_[bin_of[item]].start + placed[bin_of[item]]++] = item;
+    }
+    std::ranges::sort(bins_, {}, &Bin::start);
+  }
+
+  Bin MakeBin(const Lengths& lengths) const {
+    const Work row = Work::OfRow(lengths);
+    const double order = lengths.size() == 1 ? row.cells : pricing_.costs->Seconds(row);
+    return {.lengths = lengths, .row = row, .order = order};
+  }
+
+  double Seconds(const Work& row, int64_t rows) const {
+    return pricing_.costs->Seconds(row * static_cast<double>(rows));
+  }
+
+  // Sets `rung_seconds_` to the times of the batches worth running at this bin's lengths.
+  void PriceRungs(const Bin& bin) {
+    const double enough = kNearlyBest * pricing_.BestSecondsPerRow(bin.lengths);
+    rung_seconds_.clear();
+    for (const int64_t rows : rungs_) {
+      if (!pricing_.Fits(bin.row * static_cast<double>(rows))) break;
+      rung_seconds_.push_back(Seconds(bin.row, rows));
+      const bool covers_all = rows >= bin.start + bin.size;
+      if (covers_all || rung_seconds_.back() <= enough * static_cast<double>(rows)) break;
+    }
+  }
+
+  // Finds the best way to run the first `end` sorted items, of which the last is in `bin`.
+  void Solve(const Bin& bin, int64_t end) {
+    double least = std::numeric_limits<double>::infinity();
+    int64_t best_rows = 1;
+    const bool several_lengths = bin.lengths.size() > 1;
+    Lengths longest = several_lengths ? bin.lengths : Lengths();
+    const Bin* reached = &bin;
+    for (size_t rung = 0; rung < rung_seconds_.size(); ++rung) {
+      const int64_t rows = std::min(rungs_[rung], end);
+      double seconds = rung_seconds_[rung];
+      if (several_lengths) {
+        while (reached->start > end - rows) Widen(longest, *--reached);
+        const Work row = Work::OfRow(longest);
+        if (!pricing_.Fits(row * static_cast<double>(pricing_.grid.RoundRows(rows)))) break;
+        seconds = Seconds(row, pricing_.grid.RoundRows(rows));
+      } else if (rows < rungs_[rung]) {
+        seconds = Seconds(bin.row, pricing_.grid.RoundRows(rows));
+      }
+      if (const double total = least_seconds_[end - rows] + seconds; total < least) {
+        least = total;
+        best_rows = rows;
+      }
+      if (rows == end) break;
+    }
+    least_seconds_[end] = least;
+    last_batch_rows_[end] = best_rows;
+  }
+
+  static void Widen(Lengths& longest, const Bin& bin) {
+    for (size_t label = 0; label < longest.size(); ++label) {
+      longest[label] = std::max(longest[label], bin.lengths[label]);
+    }
+  }
+
+  const Pricing& pricing_;
+  std::vector<int64_t> rungs_;  // The row counts to try.
+  std::vector<Bin> bins_;
+  std::vector<int64_t> sorted_;
+  std::vector<double> rung_seconds_;
+  std::vector<double> least_seconds_;     // By `end`, as in Solve.
+  std::vector<int64_t> last_batch_rows_;  // The same.
+};
+
+}  // namespace
+
+AdaptiveGrouper::AdaptiveGrouper(std::shared_ptr<const Pricing> pricing)
+    : pricing_(std::move(pricing)) {}
+
+absl::StatusOr<Partition> AdaptiveGrouper::Group(const LengthTable& lengths) const {
+  // Packed rows cost the same in any company, so the oldest go first.
+  if (pricing_->packed || lengths.size() <= 1) return SingleGrouper().Group(lengths);
+  return Planner(*pricing_, lengths).Plan();
+}
+
+}  // namespace lengthwise

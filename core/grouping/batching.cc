@@ -1,0 +1,86 @@
+#include "core/grouping/batching.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/grouping/adaptive_grouper.h"
+#include "core/grouping/partition.h"
+
+namespace lengthwise {
+namespace {
+
+constexpr int64_t kMostRows = int64_t{1} << 20;
+constexpr double kMostElements = 0x1p60;
+constexpr double kDefaultLongestRows = 64;
+constexpr auto kLongestWait = std::chrono::hours(1);
+
+std::vector<std::string> LengthNames(const Signature& signature) {
+  return {signature.input_length_names().begin(), signature.input_length_names().end()};
+}
+
+}  // namespace
+
+std::string_view GrouperName(GrouperKind kind) {
+  if (kind == GrouperKind::kAdaptive) return "adaptive";
+  return kind == GrouperKind::kFifo ? "fifo" : "thresholds";
+}
+
+absl::Status CheckBatching(const BatchingSpec& spec, const Signature& signature) {
+  const SpecEntry entry{.path = "batching", .subject = "batching"};
+  for (const auto& [key, rows] : {std::pair("max_rows", spec.max_rows),
+                                  {"max_queue", spec.max_queue},
+                                  {"max_request_rows", spec.max_request_rows}}) {
+    if (rows < 1 || rows > kMostRows) {
+      return entry.Fault(key, "%s must be from 1 to %d, got %d", key, kMostRows, rows);
+    }
+  }
+  if (spec.max_elements && *spec.max_elements < 1) {
+    return entry.Fault("max_elements", "max_elements must be at least 1, got %d",
+                       *spec.max_elements);
+  }
+  if (spec.max_wait < Duration::zero() || spec.max_wait > kLongestWait) {
+    return entry.Fault("max_wait", "max_wait must be from 0 to an hour");
+  }
+  if (spec.grouper != GrouperKind::kThresholds) {
+    if (spec.thresholds.empty()) return absl::OkStatus();
+    return entry.Fault("thresholds", "grouper: %s takes no thresholds; write grouper: thresholds",
+                       GrouperName(spec.grouper));
+  }
+  const LengthTable no_rows(LengthNames(signature));
+  return entry.Blame("thresholds", ThresholdGrouper(spec.thresholds).Group(no_rows).status());
+}
+
+Pricing MakePricing(const BatchingSpec& spec, const Signature& signature, ShapeGrid grid,
+                    std::shared_ptr<const CostModel> costs) {
+  Pricing pricing{.grid = std::move(grid),
+                  .packed = signature.spec.layout != Layout::kPadded,
+                  .max_rows = spec.max_rows,
+                  .costs = std::move(costs)};
+  Lengths longest;
+  for (const Length& length : signature.input_lengths()) longest.push_back(*length.spec.max);
+  const double row = pricing.Elements(Work::OfRow(pricing.grid.RoundLengths(longest)));
+  // With no lengths every row counts as one element, and max_rows is limit enough.
+  const double budget = longest.empty() ? kMostElements : kDefaultLongestRows * row;
+  pricing.max_elements = spec.max_elements.value_or(std::min(budget, kMostElements));
+  return pricing;
+}
+
+Scheduler MakeScheduler(const BatchingSpec& spec, const Signature& signature, Pricing pricing,
+                        Mixing mixing) {
+  if (mixing == Mixing::kAlone) pricing.max_rows = 1;
+  auto shared = std::make_shared<Pricing>(std::move(pricing));
+  std::shared_ptr<const Grouper> grouper;
+  if (mixing == Mixing::kAlone ||
+      (mixing == Mixing::kPadded && spec.grouper == GrouperKind::kFifo)) {
+    grouper = std::make_shared<SingleGrouper>();
+  } else if (mixing == Mixing::kEqualLengths) {
+    grouper = std::make_shared<EqualLengthGrouper>();
+  } else if (spec.grouper == GrouperKind::kThresholds) {
+    grouper = std::make_shared<ThresholdGrouper>(spec.thresholds);
+  } else {
+    grouper = std::make_shared<AdaptiveGrouper>(shared);
+  }
+  return {LengthNames(signature), std::move(grouper), std::move(shared), spec.max_wait};
+}
+
+}  // namespace lengthwise

@@ -1,0 +1,53 @@
+// A model's batching settings, and the scheduler that they describe.
+#ifndef LENGTHWISE_CORE_GROUPING_BATCHING_H_
+#define LENGTHWISE_CORE_GROUPING_BATCHING_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+
+#include "core/annotation/signature.h"
+#include "core/grouping/scheduler.h"
+
+namespace lengthwise {
+
+enum class GrouperKind : uint8_t { kAdaptive, kThresholds, kFifo };
+
+std::string_view GrouperName(GrouperKind kind);
+
+// The `batching` section of model.yaml.
+struct BatchingSpec {
+  GrouperKind grouper = GrouperKind::kAdaptive;
+  std::map<std::string, std::vector<int64_t>> thresholds;
+  int64_t max_rows = 256;
+  std::optional<int64_t> max_elements;  // Unset: 64 rows of the greatest lengths.
+  Duration max_wait = Duration::zero();
+  int64_t max_queue = 4096;
+  int64_t max_request_rows = 64;
+};
+
+// How far a model's rows can be mixed without changing their answers.
+enum class Mixing : uint8_t {
+  kPadded,        // Any lengths together.
+  kEqualLengths,  // Padding changes answers.
+  kAlone,         // Rows affect each other.
+};
+
+// Errors blame their entry (spec_error.h).
+absl::Status CheckBatching(const BatchingSpec& spec, const Signature& signature);
+
+// These require that CheckServable and CheckBatching pass.
+Pricing MakePricing(const BatchingSpec& spec, const Signature& signature, ShapeGrid grid,
+                    std::shared_ptr<const CostModel> costs);
+Scheduler MakeScheduler(const BatchingSpec& spec, const Signature& signature, Pricing pricing,
+                        Mixing mixing = Mixing::kPadded);
+
+}  // namespace lengthwise
+
+#endif  // LENGTHWISE_CORE_GROUPING_BATCHING_H_

@@ -1,0 +1,33 @@
+#include "core/grouping/pricing.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace lengthwise {
+
+void Tally::Add(std::span<const int64_t> lengths) {
+  if (rows++ == 0) longest.assign(lengths.begin(), lengths.end());
+  for (size_t label = 0; label < lengths.size(); ++label) {
+    longest[label] = std::max(longest[label], lengths[label]);
+  }
+  real += Work::OfRow(lengths);
+}
+
+Work Pricing::WorkOf(const Tally& tally) const {
+  if (packed) return tally.real;
+  return Work::OfRow(grid.RoundLengths(tally.longest)) *
+         static_cast<double>(grid.RoundRows(tally.rows));
+}
+
+double Pricing::BestSecondsPerRow(std::span<const int64_t> lengths) const {
+  const Work row = packed ? Work::OfRow(lengths) : Work::OfRow(grid.RoundLengths(lengths));
+  const double room = std::floor(static_cast<double>(max_elements) / std::max(Elements(row), 1.0));
+  auto rows = static_cast<int64_t>(std::clamp(room, 1.0, static_cast<double>(max_rows)));
+  if (const auto step = std::ranges::upper_bound(grid.row_steps, rows);
+      !packed && step != grid.row_steps.begin()) {
+    rows = *(step - 1);
+  }
+  return costs->Seconds(row * static_cast<double>(rows)) / static_cast<double>(rows);
+}
+
+}  // namespace lengthwise
