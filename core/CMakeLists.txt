@@ -1,3 +1,5 @@
 add_subdirectory(annotation)
 add_subdirectory(ops)
 add_subdirectory(rows)
+add_subdirectory(grouping)
+add_subdirectory(engine)

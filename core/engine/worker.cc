@@ -1,0 +1,240 @@
+// The loop of an engine's workers: pick a batch, run it, answer it.
+#include <algorithm>
+#include <exception>
+#include <new>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+#include "core/engine/engine.h"
+
+namespace lengthwise {
+namespace {
+
+// How long before a device should be free its next batch is picked, on top of the time to stage it.
+// Earlier misses rows that are about to arrive; later leaves the device idle.
+constexpr Duration kLead = std::chrono::microseconds(200);
+
+// One batch running, and one ready behind it.
+constexpr int kMostUnfinished = 2;
+
+// A throw must cost only its batch, never the worker.
+template <typename Function>
+auto Catching(const Function& function) -> decltype(function()) {
+  try {
+    return function();
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("the server ran out of memory");
+  } catch (const std::exception& error) {
+    return absl::InternalError(error.what());
+  } catch (...) {
+    return absl::InternalError("the model threw an exception of an unknown type");
+  }
+}
+
+// The adjacent rows of a batch that belong to one call.
+struct Share {
+  Call* call = nullptr;
+  size_t first = 0;
+  size_t count = 0;
+  std::unique_ptr<Call> completed;
+};
+
+std::vector<Share> SharesOf(const Batch& batch) {
+  std::vector<Share> shares;
+  for (size_t row = 0; row < batch.size(); ++row) {
+    if (shares.empty() || shares.back().call != batch.calls[row]) {
+      shares.push_back({.call = batch.calls[row], .first = row});
+    }
+    ++shares.back().count;
+  }
+  return shares;
+}
+
+// The runner's error, in the codes that Submit promises.
+absl::Status ForCaller(const absl::Status& error) {
+  if (absl::IsResourceExhausted(error) || absl::IsUnavailable(error)) return error;
+  return absl::InternalError(error.message());
+}
+
+}  // namespace
+
+void Engine::Serve(Worker worker) {
+  while (const std::optional<Batch> batch = NextBatch(worker.device)) {
+    if (!Try(worker, *batch)) Isolate(worker, *batch);
+  }
+}
+
+// Returns with the device's turn, or with nothing once the engine has drained.
+std::optional<Batch> Engine::NextBatch(Device& device) {
+  const MutexLock lock(mutex_);
+  while (refusal_.ok() || queue_.rows() > 0) {
+    const TimePoint now = clock_.Now();
+    TimePoint wake_at = kNever;
+    if (queue_.rows() > 0 && !device.starting && device.unfinished < kMostUnfinished) {
+      wake_at = device.unfinished == 0 ? now : device.expected_free - device.staging - kLead;
+    }
+    if (wake_at <= now) {
+      if (Calls expired = queue_.FailExpired(now); !expired.empty()) {
+        ReportQueue();
+        mutex_.Unlock();
+        AnswerAll(std::move(expired));
+        mutex_.Lock();
+        continue;
+      }
+      if (queue_.rows() == 0) continue;
+      const Plan plan = scheduler_.Decide(queue_.Rows(), now);
+      if (!plan.run_now.empty()) {
+        device.starting = true;
+        return Take(plan, now);
+      }
+      wake_at = plan.ask_again_at;
+    }
+    clock_.WaitUntil(work_changed_, mutex_, wake_at);
+  }
+  return std::nullopt;
+}
+
+Batch Engine::Take(const Plan& plan, TimePoint now) {
+  Batch batch = queue_.Take(plan.run_now);
+  for (Call* call : batch.calls) {
+    if (!std::exchange(call->started, true)) observer_.JobStarted(now - call->arrived);
+  }
+  ReportQueue();
+  return batch;
+}
+
+void Engine::TakeTurn(Device& device) {
+  const MutexLock lock(mutex_);
+  while (device.starting) work_changed_.Wait(mutex_);
+  device.starting = true;
+}
+
+// Requires the device's turn, and gives it up.
+absl::StatusOr<RowOutputs> Engine::Run(Worker worker, const Batch& batch) {
+  Device& device = worker.device;
+  Tally tally;
+  for (const Row* row : batch.rows) tally.Add(row->lengths);
+  const TimePoint began = clock_.Now();
+  Work work;
+  absl::Status started;
+  {
+    const MutexLock lock(mutex_);
+    work = scheduler_.pricing().WorkOf(tally);
+    if (device.unfinished++ == 0) device.progressed = device.expected_free = began;
+    device.expected_free = std::max(device.expected_free, began) +
+                           FromSeconds(scheduler_.pricing().costs->Seconds(work));
+    if (broken_) started = refusal_;
+  }
+  if (started.ok()) started = Catching([&] { return worker.runner.Start(batch.rows); });
+  {
+    const MutexLock lock(mutex_);
+    device.starting = false;
+    device.staging += (clock_.Now() - began - device.staging) / 8;
+  }
+  work_changed_.NotifyAll();
+  absl::StatusOr<RowOutputs> outputs =
+      started.ok() ? Catching([&] { return worker.runner.Finish(); }) : started;
+  if (outputs.ok() && outputs->rows() != batch.size()) {
+    outputs = absl::InternalError(
+        absl::StrCat("the model gave ", outputs->rows(), " results for ", batch.size(), " rows"));
+  }
+  return Account(device, {.tally = tally, .work = work, .began = began}, std::move(outputs));
+}
+
+// Frees the device for its next batch, and learns from this one.
+absl::StatusOr<RowOutputs> Engine::Account(Device& device, const Attempt& attempt,
+                                           absl::StatusOr<RowOutputs> outputs) {
+  Calls broken;
+  BatchReport report{.rows = attempt.tally.rows};
+  {
+    const MutexLock lock(mutex_);
+    const TimePoint now = clock_.Now();
+    // A batch staged behind another began only when that one ended.
+    report.compute = now - std::max(attempt.began, std::exchange(device.progressed, now));
+    --device.unfinished;
+    const double elements = scheduler_.pricing().Elements(attempt.work);
+    report.real_elements = scheduler_.pricing().Elements(attempt.tally.real);
+    report.padding_elements = elements - report.real_elements;
+    if (outputs.ok() && costs_) {
+      costs_->Observe(attempt.work, ToSeconds(report.compute));
+      costs_measured_at_ = now;
+    } else if (absl::IsResourceExhausted(outputs.status()) && report.rows > 1) {
+      scheduler_.LimitElements(static_cast<int64_t>(elements * 0.75));
+    } else if (absl::IsDataLoss(outputs.status())) {
+      broken = Break(outputs.status());
+      outputs = refusal_;
+      ReportQueue();
+    }
+  }
+  work_changed_.NotifyAll();
+  AnswerAll(std::move(broken));
+  if (outputs.ok()) {
+    observer_.BatchFinished(report);
+  } else {
+    observer_.BatchFailed(report.rows, outputs.status());
+  }
+  return outputs;
+}
+
+// Runs the batch and answers it, unless it fails in a way that fewer rows might not.
+bool Engine::Try(Worker worker, const Batch& batch) {
+  const absl::StatusOr<RowOutputs> outputs = Run(worker, batch);
+  if (!outputs.ok() && batch.size() > 1 && !absl::IsUnavailable(outputs.status())) return false;
+  Deliver(batch, outputs);
+  return true;
+}
+
+// Finds the rows at fault by halving. If both halves fail there may be many, and their rows run
+// alone. So the search runs each row at most three more times on average.
+void Engine::Isolate(Worker worker, const Batch& failed) {
+  const auto retry = [&](const Batch& part) {
+    TakeTurn(worker.device);
+    return Try(worker, part);
+  };
+  const size_t half = failed.size() / 2;
+  const Batch first = failed.Slice(0, half);
+  const Batch second = failed.Slice(half, failed.size() - half);
+  const bool first_answered = retry(first);
+  const bool second_answered = retry(second);
+  if (first_answered && second_answered) return;
+  if (first_answered || second_answered) return Isolate(worker, first_answered ? second : first);
+  for (size_t row = 0; row < failed.size(); ++row) retry(failed.Slice(row, 1));
+}
+
+// A call that this batch completes is answered straight from the runner's buffers. The others keep
+// a copy, since the next batch overwrites those.
+void Engine::Deliver(const Batch& batch, const absl::StatusOr<RowOutputs>& outputs) {
+  std::vector<Share> shares = SharesOf(batch);
+  {
+    const MutexLock lock(mutex_);
+    for (Share& share : shares) {
+      const auto count = static_cast<int64_t>(share.count);
+      if (outputs.ok() && (share.call->queued > 0 || share.call->running > count)) continue;
+      share.completed =
+          queue_.Settle(*std::exchange(share.call, nullptr), count,
+                        outputs.ok() ? absl::OkStatus() : ForCaller(outputs.status()));
+    }
+    if (!outputs.ok()) ReportQueue();
+  }
+  for (Share& share : shares) {
+    const std::span<const size_t> rows = std::span(batch.indices).subspan(share.first, share.count);
+    if (share.completed) {
+      std::move(*share.completed).Answer(rows, outputs.ok() ? &*outputs : nullptr, share.first);
+    }
+    if (share.call == nullptr) continue;
+    const absl::Status kept = Catching([&] {
+      for (size_t i = 0; i < rows.size(); ++i)
+        share.call->Keep(rows[i], (*outputs)[share.first + i]);
+      return absl::OkStatus();
+    });
+    {
+      const MutexLock lock(mutex_);
+      share.completed = queue_.Settle(*share.call, std::ssize(rows), kept);
+      if (!kept.ok()) ReportQueue();
+    }
+    if (share.completed) std::move(*share.completed).Answer();
+  }
+}
+
+}  // namespace lengthwise
