@@ -74,7 +74,7 @@ def run_demo(workload: str | None, count: int, scratch: Path) -> bool:
     for name in ("lengthwise", "lengthwise-client"):
         program(name)
     say("Preparing all-MiniLM-L6-v2")
-    export = export_minilm()
+    export = export_minilm("padded")
     if not export.trained:
         print(NO_HUB_NOTICE)
     write_model_folders(export, scratch / "models")

@@ -1,4 +1,4 @@
-"""all-MiniLM-L6-v2, exported once and shared by the demo and the tests."""
+"""all-MiniLM-L6-v2, exported once per layout and shared by the demo, benchmark and tests."""
 
 import fcntl
 import hashlib
@@ -28,6 +28,7 @@ class Export:
 
     home: Path
     trained: bool
+    layout: str
 
     @property
     def source(self) -> str:
@@ -55,7 +56,7 @@ def exporter_environment() -> dict[str, str]:
     return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
 
 
-def export_minilm() -> Export:
+def export_minilm(layout: str = "packed") -> Export:
     """Does not import PyTorch if the export is cached. Check `trained` on the result."""
     exports = CACHE / "exports"
     exports.mkdir(parents=True, exist_ok=True)
@@ -66,11 +67,11 @@ def export_minilm() -> Export:
             if entry.is_dir() and entry != current:
                 shutil.rmtree(entry)
         try:
-            return _export_once(Export(current / "trained", trained=True))
+            return _export_once(Export(current / layout / "trained", True, layout))
         except subprocess.CalledProcessError as error:
             if error.returncode != _HUB_UNREACHABLE:
                 raise
-        return _export_once(Export(current / "random", trained=False))
+        return _export_once(Export(current / layout / "random", False, layout))
 
 
 def _export_once(export: Export) -> Export:
@@ -81,7 +82,7 @@ def _export_once(export: Export) -> Export:
 
         save_random_bert(Path(export.source), layers=6, width=384, heads=12)
     finished = subprocess.run(
-        exporter_command(export.source, export.folder),
+        exporter_command(export.source, export.folder, "--layout", export.layout),
         env=exporter_environment(),
         stdout=subprocess.PIPE,
         check=True,
@@ -93,7 +94,8 @@ def _export_once(export: Export) -> Export:
 def _fingerprint() -> str:
     """Covers all that shapes the package, which is compiled for this processor's instructions."""
     digest = hashlib.sha256()
-    for path in sorted((REPOSITORY / "python" / "lengthwise" / "exporter").rglob("*.py")):
+    exporter = REPOSITORY / "python" / "lengthwise" / "exporter"
+    for path in sorted([*exporter.rglob("*.py"), *exporter.rglob("*.h")]):
         digest.update(path.read_bytes())
     for library in ("torch", "transformers"):
         digest.update(metadata.version(library).encode())

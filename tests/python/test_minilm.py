@@ -1,5 +1,7 @@
 """The compiled all-MiniLM-L6-v2, as the real command exported it."""
 
+import itertools
+
 import pytest
 import torch
 import yaml
@@ -16,8 +18,15 @@ def package(minilm_folder):
 
 
 def embed(package, sequences):
-    ids = torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, sequences)), batch_first=True)
-    [embeddings] = package((ids, (ids != 0).long(), torch.zeros_like(ids)))
+    offsets = [0, *itertools.accumulate(map(len, sequences))]
+    return run(package, sequences, offsets)
+
+
+def run(package, sequences, offsets):
+    ids = torch.tensor([token for ids in sequences for token in ids])
+    positions = torch.cat([torch.arange(len(ids)) for ids in sequences])
+    edges = torch.tensor(offsets, dtype=torch.int32)
+    [embeddings] = package((positions, edges, ids, torch.ones_like(ids), torch.zeros_like(ids)))
     return embeddings
 
 
@@ -28,12 +37,16 @@ def test_annotation(minilm_folder):
         "format": 1,
         "module": "model.pt2",
         "inputs": [
+            {"name": "positions", **tokens, "derive": "positions"},
+            {"name": "offsets", "dtype": "int32", "derive": "offsets", "of": "l_tok"},
             {"name": "input_ids", **tokens, "range": [0, 30521], "pad": 0},
             {"name": "attention_mask", **tokens, "derive": "mask"},
             {"name": "token_type_ids", **tokens, "range": [0, 1], "default": 0},
         ],
         "outputs": [{"name": "embedding", "dtype": "float32", "shape": ["b", 384]}],
         "lengths": {"l_tok": {"max": 512}},
+        "layout": "packed",
+        "batching": {"max_elements": 512},
     }
 
 
@@ -54,7 +67,7 @@ def test_package_names_its_torch_version(minilm_folder):
     [[1], [512], [1, 1], [8, 7], [3, 130, 1, 64, 17], [2] * 300],
     ids=lambda x: str(x[:5]),
 )
-def test_padded_batch_matches_each_row_alone(package, minilm_reference, lengths):
+def test_packed_batch_matches_each_row_alone(package, minilm_reference, lengths):
     generator = torch.Generator().manual_seed(len(lengths))
     sequences = [torch.randint(1, 30522, (n,), generator=generator).tolist() for n in lengths]
     expected = [minilm_reference(ids) for ids in sequences[-8:]]
@@ -70,6 +83,18 @@ def test_sentences_match_sentence_transformers(package, minilm_export):
     assert worst_error(actual, library.encode(sentences, batch_size=1)) <= 1e-4
 
 
-def test_package_refuses_a_length_above_the_maximum(package):
+def test_spare_rows_and_cells_change_no_answer(package):
+    sequences = [[101, 7, 102], [101, 8, 9, 10, 102]]
+    with_spares = run(package, [*sequences, [0], [0], [0]], [0, 3, 8, 8, 8])
+    assert worst_error(with_spares[:2], embed(package, sequences)) <= 1e-6
+
+
+@pytest.mark.parametrize("offsets", [[0, 4], [0, 2, 1, 3], [-1, 3]], ids=str)
+def test_package_refuses_offsets_outside_its_cells(package, offsets):
+    with pytest.raises(RuntimeError):
+        run(package, [[101, 7, 102]], offsets)
+
+
+def test_package_refuses_a_total_above_the_maximum(package):
     with pytest.raises(RuntimeError, match="too large"):
-        embed(package, [[5] * 513])
+        embed(package, [[5] * 512] * 513)

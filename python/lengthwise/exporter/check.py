@@ -1,7 +1,7 @@
-"""Compares padded batches through a package with the original module on each row alone."""
+"""Compares batches through a package with the original module on each row alone."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 from lengthwise.exporter.annotation import BATCH, Annotation, Output
 from lengthwise.exporter.errors import ExportError
-from lengthwise.exporter.samples import Batch, collate, random_rows
+from lengthwise.exporter.samples import Batch, collate, pack, random_rows
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,7 @@ def verify(
 ) -> float:
     """Returns the worst relative error, or raises ExportError if it is above `tolerance`."""
     worst = 0.0
-    for case in cases:
-        results = run(collate(annotation, case.rows))
+    for case, results in _runs(run, annotation, cases):
         for index, (output, result) in enumerate(zip(annotation.outputs, results, strict=True)):
             error = _worst_row_error(output, result, [alone[index] for alone in case.expected])
             if error > tolerance:
@@ -61,6 +60,18 @@ def verify(
                 )
             worst = max(worst, error)
     return worst
+
+
+def _runs(
+    run: Callable[[Batch], Sequence[torch.Tensor]], annotation: Annotation, cases: Sequence[Case]
+) -> Iterator[tuple[Case, Sequence[torch.Tensor]]]:
+    """Each case as it is, and again with the spare rows and cells that its annotation allows."""
+    for case in cases:
+        yield case, run(collate(annotation, case.rows))
+        if annotation.batching.spare_rows:
+            for cells in (0, 11):
+                results = run(pack(annotation, case.rows, spare_rows=3, spare_cells=cells))
+                yield case, [result[: len(case.rows)] for result in results]
 
 
 def _worst_row_error(

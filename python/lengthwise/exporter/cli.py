@@ -30,7 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         logging.disable(logging.WARNING)
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
-        _export(arguments.source, arguments.dir, Target(arguments.device, arguments.dtype))
+        target = Target(arguments.device, arguments.dtype)
+        _export(arguments.source, arguments.dir, target, arguments.layout)
     except (ExportError, OSError) as error:
         if arguments.debug:
             raise
@@ -61,12 +62,17 @@ def _parser() -> argparse.ArgumentParser:
         choices=TOLERANCES,
         help="precision of the weights; the output stays float32 (default: float32)",
     )
+    parser.add_argument(
+        "--layout",
+        choices=("padded", "packed"),
+        help="packed rows need no padding (default: packed if the model and device allow it)",
+    )
     parser.add_argument("--debug", action="store_true", help="show warnings and tracebacks")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     return parser
 
 
-def _export(source: str, destination: Path, target: Target) -> None:
+def _export(source: str, destination: Path, target: Target, layout: str | None) -> None:
     folder.require_replaceable(destination)
     if missing := [name for name in _LIBRARIES if importlib.util.find_spec(name) is None]:
         raise ExportError(
@@ -81,10 +87,15 @@ def _export(source: str, destination: Path, target: Target) -> None:
         files = ModelFiles(source)
 
         from lengthwise.exporter.huggingface.embedder import load_embedder
+        from lengthwise.exporter.huggingface.packed import obstacle, pack_embedder
         from lengthwise.exporter.pipeline import export_module
 
-        module, annotation = load_embedder(files)
-    error = export_module(module, annotation, destination, target)
+        embedder, annotation = load_embedder(files)
+    if layout == "packed" or (layout is None and obstacle(embedder, target) is None):
+        packed, annotation = pack_embedder(embedder, annotation, target)
+        error = export_module(packed, annotation, destination, target, original=embedder)
+    else:
+        error = export_module(embedder, annotation, destination, target)
     print(_summary(destination, target, error))
 
 

@@ -14,10 +14,15 @@ _VERSIONS_FIX = f"This is PyTorch {torch.__version__}; Lengthwise supports 2.11 
 
 
 def export_module(
-    module: torch.nn.Module, annotation: Annotation, destination: Path, target: Target
+    module: torch.nn.Module,
+    annotation: Annotation,
+    destination: Path,
+    target: Target,
+    original: torch.nn.Module | None = None,
 ) -> float:
     """Writes the folder and returns the package's worst error against `module` as it came.
 
+    A packed `module` is compared with `original` instead, which takes one padded row.
     Moves `module` to the target's device and dtype. On failure `destination` is unchanged.
     """
     target.require_device()
@@ -26,7 +31,8 @@ def export_module(
         with step("Tracing"), explained("the model could not be traced", _VERSIONS_FIX):
             module.eval().to(target.device)
             # Taken before the cast, so that the error includes what a 16-bit dtype costs.
-            cases = check.reference_cases(module, annotation, target.device)
+            reference = module if original is None else original.eval().to(target.device)
+            cases = check.reference_cases(reference, annotation, target.device)
             program = compiler.trace(module.to(getattr(torch, target.dtype)), annotation, target)
         with (
             step("Compiling, which can take minutes"),

@@ -1,4 +1,4 @@
-"""Reduces token vectors to one vector per row, ignoring the padding at the end of each row."""
+"""Reduces token vectors to one vector per row, whether the rows are padded or packed."""
 
 from collections.abc import Callable, Sequence
 
@@ -59,3 +59,35 @@ def pool(modes: Sequence[str], tokens: Tensor, mask: Tensor) -> Tensor:
     """[b, l, width] and [b, l] -> [b, width * len(modes)], in float32 so that sums stay exact."""
     tokens, real = tokens.float(), mask[:, :, None] != 0
     return torch.cat([REDUCTIONS[mode](tokens, real) for mode in modes], dim=1)
+
+
+def pool_packed(modes: Sequence[str], tokens: Tensor, positions: Tensor, offsets: Tensor) -> Tensor:
+    """[total, width], [total] and [rows + 1] -> [rows, width * len(modes)], in float32.
+
+    A row reads only its own cells, so even a NaN past the last offset is harmless.
+    """
+    return torch.cat([_reduce_packed(m, tokens.float(), positions, offsets) for m in modes], dim=1)
+
+
+def _reduce_packed(mode: str, tokens: Tensor, positions: Tensor, offsets: Tensor) -> Tensor:
+    def over_rows(values: Tensor, reduction: str = "sum") -> Tensor:
+        # The checks that `unsafe` skips read from the device, which a CUDA graph cannot do.
+        return torch.segment_reduce(values, reduction, offsets=offsets, unsafe=True)
+
+    starts, ends = offsets[:-1].long(), offsets[1:].long()
+    lengths = (ends - starts).clamp(min=1)[:, None]
+    match mode:
+        case "cls":
+            # A spare row may start just past the last cell.
+            return tokens[starts.clamp(max=tokens.shape[0] - 1)]
+        case "lasttoken":
+            return tokens[(ends - 1).clamp(min=0)]
+        case "max":
+            return over_rows(tokens, "max")
+        case "mean":
+            return over_rows(tokens) / lengths
+        case "mean_sqrt_len_tokens":
+            return over_rows(tokens) / lengths.sqrt()
+        case "weightedmean":
+            return over_rows(tokens * (positions[:, None] + 1)) / (lengths * (lengths + 1) // 2)
+    raise ValueError(f"unknown pooling mode '{mode}'")
