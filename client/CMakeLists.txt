@@ -1,5 +1,3 @@
-include(${PROJECT_SOURCE_DIR}/core/annotation/json_tensor.cmake)
-
 lengthwise_library(lengthwise_client
   SOURCES client.cc connection.cc wire.cc
   LINKS lengthwise_annotation absl::any_invocable)

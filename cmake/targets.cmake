@@ -44,9 +44,11 @@ endfunction()
 
 function(lengthwise_test name)
   lengthwise_program(${name} ${ARGN})
-  target_link_libraries(${name} PRIVATE GTest::gmock_main absl::status_matchers)
-  # Tests spend their time in the compiler, not in running.
-  target_compile_options(${name} PRIVATE -O0)
+  target_link_libraries(${name} PRIVATE GTest::gmock_main)
+  # Tests spend their time in the compiler, not in running. The precompiled header needs -O2.
+  if(NOT "TORCH" IN_LIST ARGN)
+    target_compile_options(${name} PRIVATE -O0)
+  endif()
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)

@@ -24,7 +24,14 @@ def _public(*names: str) -> tuple[str, ...]:
 
 
 _CORE = ("core/", *_public("annotation", "collection", "grouper", "module", "ops", "padder"))
-_POLICY = ("core/annotation/", "core/engine/", "core/grouping/", *_public("annotation", "grouper"))
+_POLICY = (
+    "core/annotation/",
+    "core/engine/",
+    "core/grouping/",
+    "core/probing/",
+    "core/rows/",
+    *_public("annotation", "grouper"),
+)
 _CLIENT = ("client/", *_public("client"))
 
 RULES = (

@@ -3,3 +3,7 @@ lengthwise_library(lengthwise_annotation
           text.cc windows.cc
   LINKS absl::check absl::cord absl::inlined_vector absl::status absl::status_macros absl::statusor
         absl::str_format absl::strings)
+
+lengthwise_library(lengthwise_json_tensor
+  SOURCES json_tensor.cc line_reader.cc
+  LINKS lengthwise_annotation nlohmann_json::nlohmann_json)

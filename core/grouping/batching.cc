@@ -25,6 +25,11 @@ std::string_view GrouperName(GrouperKind kind) {
   return kind == GrouperKind::kFifo ? "fifo" : "thresholds";
 }
 
+std::string_view MixingName(Mixing mixing) {
+  if (mixing == Mixing::kPadded) return "padded";
+  return mixing == Mixing::kAlone ? "alone" : "equal_lengths";
+}
+
 absl::Status CheckBatching(const BatchingSpec& spec, const Signature& signature) {
   const SpecEntry entry{.path = "batching", .subject = "batching"};
   for (const auto& [key, rows] : {std::pair("max_rows", spec.max_rows),
@@ -40,6 +45,10 @@ absl::Status CheckBatching(const BatchingSpec& spec, const Signature& signature)
   }
   if (spec.max_wait < Duration::zero() || spec.max_wait > kLongestWait) {
     return entry.Fault("max_wait", "max_wait must be from 0 to an hour");
+  }
+  if (spec.spare_rows &&
+      (signature.spec.layout != Layout::kPacked || signature.input_length_count != 1)) {
+    return entry.Fault("spare_rows", "spare_rows goes with layout: packed and one input length");
   }
   if (spec.grouper != GrouperKind::kThresholds) {
     if (spec.thresholds.empty()) return absl::OkStatus();

@@ -30,6 +30,10 @@ struct BatchingSpec {
   Duration max_wait = Duration::zero();
   int64_t max_queue = 4096;
   int64_t max_request_rows = 64;
+
+  // Whether a packed module ignores rows of length 0 and cells past the last offset. A GPU can then
+  // run it through captured graphs, which need a few fixed sizes.
+  bool spare_rows = false;
 };
 
 // How far a model's rows can be mixed without changing their answers.
@@ -38,6 +42,8 @@ enum class Mixing : uint8_t {
   kEqualLengths,  // Padding changes answers.
   kAlone,         // Rows affect each other.
 };
+
+std::string_view MixingName(Mixing mixing);
 
 // Errors blame their entry (spec_error.h).
 absl::Status CheckBatching(const BatchingSpec& spec, const Signature& signature);

@@ -14,7 +14,14 @@ void Tally::Add(std::span<const int64_t> lengths) {
 }
 
 Work Pricing::WorkOf(const Tally& tally) const {
-  if (packed) return tally.real;
+  if (packed) {
+    Work work = tally.real;
+    const auto total = static_cast<int64_t>(work.steps);
+    const auto spare = static_cast<double>(grid.RoundTotal(total) - total);
+    work.steps += spare;
+    work.cells += spare;
+    return work;
+  }
   return Work::OfRow(grid.RoundLengths(tally.longest)) *
          static_cast<double>(grid.RoundRows(tally.rows));
 }

@@ -58,6 +58,20 @@ ShapeGrid ShapeGrid::Coarse(const Signature& signature, int64_t max_rows) {
   return grid;
 }
 
+ShapeGrid ShapeGrid::CoarsePacked(const Signature& signature, int64_t max_rows, int64_t max_total) {
+  // Spare rows cost little, so a few counts of them are enough.
+  constexpr int64_t kRowGrowth = 8;
+  constexpr int64_t kLeastTotalStep = 64;
+  ShapeGrid grid = Exact(signature);
+  for (int64_t rows = kRowGrowth; rows < max_rows; rows *= kRowGrowth)
+    grid.row_steps.push_back(rows);
+  grid.row_steps.push_back(max_rows);
+  grid.total_steps = Ladder(max_total, /*per_doubling=*/8, kLeastTotalStep);
+  return grid;
+}
+
+int64_t ShapeGrid::RoundTotal(int64_t total) const { return NextStep(total_steps, total); }
+
 int64_t ShapeGrid::RoundRows(int64_t rows) const { return NextStep(row_steps, rows); }
 
 int64_t ShapeGrid::RoundLength(size_t label, int64_t length) const {

@@ -24,12 +24,17 @@ struct ShapeGrid {
   // quarter, and row counts by at most a half. Requires a `max` for each length.
   static ShapeGrid Coarse(const Signature& signature, int64_t max_rows);
 
+  // The same for packed rows along one length, whose module ignores spare rows and cells.
+  static ShapeGrid CoarsePacked(const Signature& signature, int64_t max_rows, int64_t max_total);
+
   int64_t RoundRows(int64_t rows) const;
   int64_t RoundLength(size_t label, int64_t length) const;
+  int64_t RoundTotal(int64_t total) const;
   Lengths RoundLengths(std::span<const int64_t> lengths) const;
 
   std::vector<int64_t> row_steps;    // Ascending. Empty if any count of rows runs as it is.
   std::vector<LengthSteps> lengths;  // For each input length.
+  std::vector<int64_t> total_steps;  // Ascending. Empty if packed totals run as they are.
 };
 
 // 1, 2, 3, ... up to `most`, with `per_doubling` even steps between powers of two.

@@ -43,11 +43,21 @@ const Leaf& FirstInputWith(const Signature& signature, int label) {
 absl::StatusOr<std::unique_ptr<Request>> Request::Create(const Signature& signature,
                                                          std::span<const SentTensor> tensors,
                                                          int64_t max_items) {
-  ABSL_ASSIGN_OR_RETURN(Sent sent, Sent::Match(signature, tensors));
+  ABSL_ASSIGN_OR_RETURN(Sent sent, Sent::Match(signature, tensors, BatchAxis::kOptional));
   if (sent.rows < 1 || sent.rows > max_items) {
     return Invalid("a request must hold from 1 to %d rows (max_request_rows), got %d", max_items,
                    sent.rows);
   }
+  return FromSent(signature, std::move(sent));
+}
+
+absl::StatusOr<std::unique_ptr<Request>> Request::CreateItem(const Signature& signature,
+                                                             std::span<const SentTensor> tensors) {
+  ABSL_ASSIGN_OR_RETURN(Sent sent, Sent::Match(signature, tensors, BatchAxis::kAbsent));
+  return FromSent(signature, std::move(sent));
+}
+
+absl::StatusOr<std::unique_ptr<Request>> Request::FromSent(const Signature& signature, Sent sent) {
   auto request = absl::WrapUnique(new Request(signature, std::move(sent)));
   request->MakeKey();
   for (int64_t index = 0; index < request->sent_.rows; ++index) {

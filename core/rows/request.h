@@ -30,6 +30,10 @@ class Request {
                                                          std::span<const SentTensor> tensors,
                                                          int64_t max_items);
 
+  // The same for exactly one item, whose tensors have no batch axis.
+  static absl::StatusOr<std::unique_ptr<Request>> CreateItem(const Signature& signature,
+                                                             std::span<const SentTensor> tensors);
+
   std::span<const Row> rows() const { return rows_; }
   bool truncated() const { return truncated_; }
 
@@ -46,6 +50,7 @@ class Request {
     std::vector<Run> windows;  // Within `real`. Empty unless the signature has windows.
   };
 
+  static absl::StatusOr<std::unique_ptr<Request>> FromSent(const Signature& signature, Sent sent);
   Request(const Signature& signature, Sent sent);
 
   absl::Status AddItem(int64_t index);

@@ -44,7 +44,7 @@ absl::Status CheckStorage(const Leaf& leaf, const SentTensor& tensor) {
 absl::StatusOr<Slots> AssignSlots(const Signature& signature, std::span<const SentTensor> tensors) {
   Slots slots(signature.inputs.size(), nullptr);
   for (const SentTensor& tensor : tensors) {
-    ABSL_ASSIGN_OR_RETURN(const Leaf* leaf, FindSendable(signature, tensor.name));
+    ABSL_ASSIGN_OR_RETURN(const Leaf* leaf, FindByWireName(signature.inputs, tensor.name));
     const SentTensor*& slot = slots[leaf - signature.inputs.data()];
     if (slot != nullptr) return Invalid("%s: was sent twice", leaf->entry.subject);
     ABSL_RETURN_IF_ERROR(CheckStorage(*leaf, tensor));
@@ -94,9 +94,12 @@ absl::StatusOr<SentInput> MatchInput(const Leaf& leaf, const SentTensor& tensor,
   const size_t named_axes = leaf.item_axes.size() - (open_ended ? 1 : 0);
   if ((open_ended ? dims.size() < named_axes : dims.size() != named_axes) ||
       (leaf.batched() && sent.has_batch_axis && tensor.dims.empty())) {
-    return Invalid("%s: must have the shape %s, got %s%s", leaf.entry.subject,
-                   FormatShape(leaf.WireShape()), FormatDims(tensor.dims),
-                   leaf.batched() && !open_ended ? "; leave b out of all inputs or of none" : "");
+    const Shape item(leaf.item_axes.begin(), leaf.item_axes.end());
+    const bool both = leaf.batched() && (!open_ended || !sent.has_batch_axis);
+    return Invalid("%s: must have the shape %s%s, got %s", leaf.entry.subject,
+                   FormatShape(leaf.WireShape()),
+                   both ? " or, with b left out of every input, " + FormatShape(item) : "",
+                   FormatDims(tensor.dims));
   }
   if (first_axis == 1 && tensor.dims[0] != sent.rows) {
     return Invalid("%s: has %d rows, but other inputs have %d", leaf.entry.subject, tensor.dims[0],
@@ -128,22 +131,27 @@ SentInput DefaultInput(const Leaf& leaf, const Sent& sent) {
 
 }  // namespace
 
-absl::StatusOr<const Leaf*> FindSendable(const Signature& signature, std::string_view wire_name) {
-  for (const Leaf& leaf : signature.inputs) {
+absl::StatusOr<const Leaf*> FindByWireName(std::span<const Leaf> leaves,
+                                           std::string_view wire_name) {
+  for (const Leaf& leaf : leaves) {
     if (leaf.spec.wire_name != wire_name) continue;
     if (leaf.sendable()) return &leaf;
     return Invalid("%s: Lengthwise makes this input; leave it out", leaf.entry.subject);
   }
   std::vector<std::string_view> names;
-  for (const Leaf& leaf : signature.inputs) {
+  for (const Leaf& leaf : leaves) {
     if (leaf.sendable()) names.push_back(leaf.spec.wire_name);
   }
-  return Invalid("there is no input %s; %s", Quote(wire_name), Suggest(wire_name, names));
+  return Invalid("there is no %s %s; %s",
+                 leaves.front().entry.path.starts_with("in") ? "input" : "output", Quote(wire_name),
+                 Suggest(wire_name, names));
 }
 
-absl::StatusOr<Sent> Sent::Match(const Signature& signature, std::span<const SentTensor> tensors) {
+absl::StatusOr<Sent> Sent::Match(const Signature& signature, std::span<const SentTensor> tensors,
+                                 BatchAxis batch_axis) {
   ABSL_ASSIGN_OR_RETURN(const Slots slots, AssignSlots(signature, tensors));
-  Sent sent{.bindings = Bindings(signature), .has_batch_axis = HasBatchAxis(signature, slots)};
+  Sent sent{.bindings = Bindings(signature),
+            .has_batch_axis = batch_axis == BatchAxis::kOptional && HasBatchAxis(signature, slots)};
   for (size_t i = slots.size(); sent.has_batch_axis && i-- > 0;) {
     const bool tells = slots[i] != nullptr && signature.inputs[i].batched();
     if (tells && !slots[i]->dims.empty()) sent.rows = slots[i]->dims[0];

@@ -30,10 +30,13 @@ struct SentInput {
   Form form;  // Of one row.
 };
 
+// Whether tensors may have a leading batch axis, as on the wire, or are known to be one item.
+enum class BatchAxis : uint8_t { kOptional, kAbsent };
+
 struct Sent {
   // InvalidArgument, naming the tensor, what is allowed and what came.
-  static absl::StatusOr<Sent> Match(const Signature& signature,
-                                    std::span<const SentTensor> tensors);
+  static absl::StatusOr<Sent> Match(const Signature& signature, std::span<const SentTensor> tensors,
+                                    BatchAxis batch_axis);
 
   // One for each of the signature's inputs. Defaults are filled in; derived inputs are unset,
   // except for masks that the caller sent.
@@ -43,8 +46,9 @@ struct Sent {
   bool has_batch_axis = false;
 };
 
-// The input that callers know as `wire_name`, or an error that suggests the right name.
-absl::StatusOr<const Leaf*> FindSendable(const Signature& signature, std::string_view wire_name);
+// The input or output that callers know as `wire_name`, or an error that suggests the right name.
+absl::StatusOr<const Leaf*> FindByWireName(std::span<const Leaf> leaves,
+                                           std::string_view wire_name);
 
 }  // namespace lengthwise
 

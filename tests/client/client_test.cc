@@ -8,7 +8,7 @@
 #include <future>
 
 #include "tests/client/echo_server.h"
-#include "tests/client/support.h"
+#include "tests/support.h"
 
 namespace lengthwise::client {
 namespace {

@@ -4,7 +4,7 @@
 #include <sstream>
 
 #include "tests/client/echo_server.h"
-#include "tests/client/support.h"
+#include "tests/support.h"
 
 namespace lengthwise::client {
 namespace {

@@ -10,7 +10,7 @@
 #include "core/annotation/dtype.h"
 #include "core/annotation/json_tensor.h"
 #include "core/annotation/line_reader.h"
-#include "tests/client/support.h"
+#include "tests/support.h"
 
 namespace lengthwise {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "client/report.h"
 #include "tests/client/echo_server.h"
-#include "tests/client/support.h"
+#include "tests/support.h"
 
 namespace lengthwise::client {
 namespace {

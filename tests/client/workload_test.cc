@@ -6,7 +6,7 @@
 
 #include "client/request_json.h"
 #include "tests/client/echo_server.h"
-#include "tests/client/support.h"
+#include "tests/support.h"
 
 namespace lengthwise::client {
 namespace {

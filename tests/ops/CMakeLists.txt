@@ -1,6 +1,4 @@
-lengthwise_program(ops_test TORCH SOURCES ops_test.cc LINKS lengthwise_ops GTest::gmock_main)
-set_target_properties(ops_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-add_test(NAME ops_test COMMAND ops_test --gtest_brief=1)
+lengthwise_test(ops_test TORCH SOURCES ops_test.cc LINKS lengthwise_ops)
 
 # Calls nothing in the library, like a program that only runs models.
 add_executable(ops_link_test link_test.cc)

@@ -1,6 +1,6 @@
-// What the client's tests share.
-#ifndef LENGTHWISE_TESTS_CLIENT_SUPPORT_H_
-#define LENGTHWISE_TESTS_CLIENT_SUPPORT_H_
+// What the C++ tests share.
+#ifndef LENGTHWISE_TESTS_SUPPORT_H_
+#define LENGTHWISE_TESTS_SUPPORT_H_
 
 #include <unistd.h>
 
@@ -68,4 +68,4 @@ class ScratchFile {
 
 }  // namespace lengthwise
 
-#endif  // LENGTHWISE_TESTS_CLIENT_SUPPORT_H_
+#endif  // LENGTHWISE_TESTS_SUPPORT_H_
