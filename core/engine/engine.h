@@ -83,6 +83,7 @@ class Engine {
   // One run of one batch.
   struct Attempt {
     Tally tally;
+    int64_t jobs = 0;
     Work work;
     TimePoint began;
   };

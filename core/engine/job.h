@@ -31,6 +31,7 @@ using Ticket = uint64_t;
 
 struct BatchReport {
   int64_t rows = 0;
+  int64_t jobs = 0;  // That had a row in it.
   double real_elements = 0;
   double padding_elements = 0;
   Duration compute = {};

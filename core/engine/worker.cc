@@ -1,11 +1,10 @@
 // The loop of an engine's workers: pick a batch, run it, answer it.
 #include <algorithm>
-#include <exception>
-#include <new>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 
+#include "core/engine/catching.h"
 #include "core/engine/engine.h"
 
 namespace lengthwise {
@@ -17,20 +16,6 @@ constexpr Duration kLead = std::chrono::microseconds(200);
 
 // One batch running, and one ready behind it.
 constexpr int kMostUnfinished = 2;
-
-// A throw must cost only its batch, never the worker.
-template <typename Function>
-auto Catching(const Function& function) -> decltype(function()) {
-  try {
-    return function();
-  } catch (const std::bad_alloc&) {
-    return absl::ResourceExhaustedError("the server ran out of memory");
-  } catch (const std::exception& error) {
-    return absl::InternalError(error.what());
-  } catch (...) {
-    return absl::InternalError("the model threw an exception of an unknown type");
-  }
-}
 
 // The adjacent rows of a batch that belong to one call.
 struct Share {
@@ -139,14 +124,16 @@ absl::StatusOr<RowOutputs> Engine::Run(Worker worker, const Batch& batch) {
     outputs = absl::InternalError(
         absl::StrCat("the model gave ", outputs->rows(), " results for ", batch.size(), " rows"));
   }
-  return Account(device, {.tally = tally, .work = work, .began = began}, std::move(outputs));
+  return Account(
+      device, {.tally = tally, .jobs = std::ssize(SharesOf(batch)), .work = work, .began = began},
+      std::move(outputs));
 }
 
 // Frees the device for its next batch, and learns from this one.
 absl::StatusOr<RowOutputs> Engine::Account(Device& device, const Attempt& attempt,
                                            absl::StatusOr<RowOutputs> outputs) {
   Calls broken;
-  BatchReport report{.rows = attempt.tally.rows};
+  BatchReport report{.rows = attempt.tally.rows, .jobs = attempt.jobs};
   {
     const MutexLock lock(mutex_);
     const TimePoint now = clock_.Now();

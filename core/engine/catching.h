@@ -1,0 +1,28 @@
+// Keeps an exception from costing more than the request or batch that caused it.
+#ifndef LENGTHWISE_CORE_ENGINE_CATCHING_H_
+#define LENGTHWISE_CORE_ENGINE_CATCHING_H_
+
+#include <exception>
+#include <new>
+
+#include "absl/status/status.h"
+
+namespace lengthwise {
+
+// Calls `function`, which returns a Status or a StatusOr, and turns what it throws into one.
+template <typename Function>
+auto Catching(const Function& function) -> decltype(function()) {
+  try {
+    return function();
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("the server ran out of memory");
+  } catch (const std::exception& error) {
+    return absl::InternalError(error.what());
+  } catch (...) {
+    return absl::InternalError("an exception of an unknown type was thrown");
+  }
+}
+
+}  // namespace lengthwise
+
+#endif  // LENGTHWISE_CORE_ENGINE_CATCHING_H_

@@ -1,0 +1,215 @@
+#include "core/probing/check.h"
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+
+namespace lengthwise {
+namespace {
+
+// The most that one batch may be expected to take: an ordinary one, and the one with the longest
+// row.
+constexpr double kUsualSeconds = 0.3;
+constexpr double kLongestSeconds = 10;
+
+constexpr size_t kMostExamplesPerBatch = 4;
+
+class Checker {
+ public:
+  Checker(const CheckSubject& subject, Samples& samples) : subject_(subject), samples_(samples) {
+    while (reach_ > 0.05 && Seconds(4, samples.Between(reach_)) > kUsualSeconds) reach_ -= 0.05;
+  }
+
+  absl::StatusOr<CheckReport> Run() && {
+    if (!samples_.unsuited().empty()) {
+      report_.notes.push_back(
+          absl::StrCat("checked on the folder's examples, since ", samples_.unsuited()));
+    }
+    ABSL_ASSIGN_OR_RETURN(const Row* middle, Make(At(0.6)));
+    ABSL_ASSIGN_OR_RETURN(const Row* longer, Make(At(1)));
+    ABSL_ASSIGN_OR_RETURN(bool agrees, Agrees({{middle}, {longer}, {middle}}, subject_.exact));
+    if (!agrees) return Conclude(Verdict::kNotRepeatable);
+
+    ABSL_ASSIGN_OR_RETURN(const std::vector<Rows> equal, EqualBatches());
+    ABSL_ASSIGN_OR_RETURN(agrees, Agrees(equal, subject_.exact));
+    if (!agrees) return Conclude(Verdict::kRowsInteract);
+
+    ABSL_ASSIGN_OR_RETURN(const std::vector<Rows> mixed, MixedBatches());
+    ABSL_ASSIGN_OR_RETURN(agrees, Agrees(mixed, subject_.serving));
+    return Conclude(agrees ? Verdict::kAgrees : Verdict::kPaddingLeaks);
+  }
+
+ private:
+  // Lengths from the shortest, at 0, to the longest that is quick to run, at 1.
+  Lengths At(double share) const { return samples_.Between(share * reach_); }
+
+  double Seconds(double rows, const Lengths& lengths) const {
+    return subject_.pricing.costs->Seconds(Work::OfRow(lengths) * rows);
+  }
+
+  absl::StatusOr<const Row*> Make(const Lengths& lengths) {
+    return samples_.Make(lengths, ++seed_);
+  }
+
+  absl::StatusOr<Rows> MakeAll(const std::vector<Lengths>& all) {
+    Rows rows;
+    for (const Lengths& lengths : all) {
+      ABSL_ASSIGN_OR_RETURN(rows.emplace_back(), Make(lengths));
+    }
+    return rows;
+  }
+
+  absl::StatusOr<std::vector<Rows>> EqualBatches() {
+    std::vector<Rows> batches;
+    for (const double share : {0.3, 0.8}) {
+      ABSL_ASSIGN_OR_RETURN(Rows rows, MakeAll(std::vector(3, At(share))));
+      std::erase_if(rows,
+                    [first = rows[0]](const Row* row) { return row->lengths != first->lengths; });
+      batches.push_back(rows);
+      batches.push_back({rows.back(), rows.front()});
+    }
+    return batches;
+  }
+
+  absl::StatusOr<std::vector<Rows>> MixedBatches() {
+    std::vector<std::vector<Lengths>> plans = {
+        {At(0.55)}, {At(0.4), At(1)}, {At(0.7), At(0), At(0.9), At(0.2), At(0.5)}};
+    // One step of padding along each length, from an odd and from an even size.
+    const Lengths longest = samples_.Between(1);
+    for (size_t label = 0; label < longest.size(); ++label) {
+      Lengths lengths = At(0.5);
+      for (int step = 0; step < 2 && lengths[label] < longest[label]; ++step) {
+        const Lengths shorter = lengths;
+        ++lengths[label];
+        plans.push_back({shorter, lengths});
+      }
+    }
+    if (Seconds(2, longest) <= kLongestSeconds) {
+      plans.push_back({longest, At(0)});
+    } else {
+      report_.notes.push_back(absl::StrCat("did not pad to ",
+                                           DescribeLengths(subject_.signature, longest),
+                                           ", which would take too long"));
+    }
+    std::vector<Rows> batches;
+    for (const std::vector<Lengths>& plan : plans) {
+      ABSL_ASSIGN_OR_RETURN(batches.emplace_back(), MakeAll(plan));
+    }
+    for (size_t i = 0; i < samples_.examples().size(); ++i) {
+      if (i % kMostExamplesPerBatch == 0) batches.emplace_back();
+      batches.back().push_back(samples_.examples()[i]);
+    }
+    return batches;
+  }
+
+  // As many of the rows as the server would batch, less any that the model rejects alone.
+  absl::StatusOr<Rows> Runnable(const Rows& rows) {
+    Rows kept;
+    Tally tally;
+    for (const Row* row : rows) {
+      auto lone = alone_.find(row);
+      if (lone == alone_.end()) {
+        lone = alone_.emplace(row, RunBatch(subject_.signature, subject_.exact, {row})).first;
+      }
+      if (absl::IsDataLoss(lone->second.status())) return lone->second.status();
+      if (!lone->second.ok()) {
+        if (!std::exchange(skipped_any_, true)) {
+          report_.notes.push_back(absl::StrCat("left out inputs that the model rejects, as ",
+                                               lone->second.status().message()));
+        }
+        continue;
+      }
+      tally.Add(row->lengths);
+      if (!subject_.pricing.Fits(subject_.pricing.WorkOf(tally))) break;
+      kept.push_back(row);
+    }
+    return kept;
+  }
+
+  absl::StatusOr<bool> Agrees(const std::vector<Rows>& batches, BatchRunner& runner) {
+    Comparison comparison(subject_.signature, subject_.tolerance);
+    std::deque<std::vector<Answer>> together;
+    for (const Rows& batch : batches) {
+      ABSL_ASSIGN_OR_RETURN(const Rows rows, Runnable(batch));
+      if (rows.empty()) continue;
+      absl::StatusOr<std::vector<Answer>> answers = RunBatch(subject_.signature, runner, rows);
+      if (absl::IsResourceExhausted(answers.status())) continue;
+      ABSL_RETURN_IF_ERROR(answers.status());
+      together.push_back(*std::move(answers));
+      for (size_t i = 0; i < rows.size(); ++i) {
+        comparison.Add(alone_[rows[i]]->front(), together.back()[i], Where(*rows[i], rows));
+      }
+    }
+    compared_all_ &= !together.empty();
+    const Difference worst = comparison.Worst();
+    if (report_.worst.output.empty() ||
+        worst.error / worst.allowed > report_.worst.error / report_.worst.allowed) {
+      report_.worst = worst;
+    }
+    return worst.acceptable();
+  }
+
+  std::string Where(const Row& row, const Rows& batch) const {
+    const std::string own = absl::StrCat("for ", DescribeBatch(subject_.signature, {&row}));
+    if (batch.size() == 1) return own;
+    return absl::StrCat(own, " among ", DescribeBatch(subject_.signature, batch));
+  }
+
+  CheckReport Conclude(Verdict verdict) {
+    report_.verdict = verdict == Verdict::kAgrees && !compared_all_ ? Verdict::kUnchecked : verdict;
+    return std::move(report_);
+  }
+
+  const CheckSubject& subject_;
+  Samples& samples_;
+  double reach_ = 1;
+  uint64_t seed_ = 0;
+  std::map<const Row*, absl::StatusOr<std::vector<Answer>>> alone_;
+  bool skipped_any_ = false;
+  bool compared_all_ = true;
+  CheckReport report_;
+};
+
+}  // namespace
+
+std::string CheckReport::Describe() const {
+  switch (verdict) {
+    case Verdict::kAgrees:
+      return absl::StrFormat("batched answers agree with lone ones: the worst error is %.2g, in %s",
+                             worst.error, worst.output);
+    case Verdict::kPaddingLeaks:
+      return absl::StrCat(
+          "padding changes answers: ", worst.Describe(),
+          ". Give the model a mask or lengths (derive: mask) and use them wherever it "
+          "mixes positions, or export it with lengthwise.export, which adds them");
+    case Verdict::kRowsInteract:
+      return absl::StrCat(
+          "rows of a batch affect each other: ", worst.Describe(),
+          ". Look for a reduction over the batch axis, batch norm in training mode, or "
+          "b in the wrong place in a shape");
+    case Verdict::kNotRepeatable:
+      return absl::StrCat(
+          "the model is not repeatable: run twice, ", worst.Describe(),
+          ". Call eval() before exporting, to turn dropout off; if it is meant to be "
+          "random, set check: {on_mismatch: allow}");
+    case Verdict::kUnchecked:
+      break;
+  }
+  return "batched answers were not compared with lone ones";
+}
+
+Mixing CheckReport::SafeMixing() const {
+  if (verdict == Verdict::kPaddingLeaks) return Mixing::kEqualLengths;
+  const bool alone = verdict == Verdict::kRowsInteract || verdict == Verdict::kNotRepeatable;
+  return alone ? Mixing::kAlone : Mixing::kPadded;
+}
+
+absl::StatusOr<CheckReport> Check(const CheckSubject& subject, Samples& samples) {
+  return Checker(subject, samples).Run();
+}
+
+}  // namespace lengthwise

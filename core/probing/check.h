@@ -1,0 +1,60 @@
+// The load-time check: does batching change this model's answers?
+#ifndef LENGTHWISE_CORE_PROBING_CHECK_H_
+#define LENGTHWISE_CORE_PROBING_CHECK_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+#include "core/grouping/batching.h"
+#include "core/probing/comparison.h"
+#include "core/probing/samples.h"
+
+namespace lengthwise {
+
+enum class OnMismatch : uint8_t { kIsolate, kRefuse, kAllow };
+
+// The `check` section of model.yaml.
+struct CheckSpec {
+  OnMismatch on_mismatch = OnMismatch::kIsolate;
+  std::optional<double> tolerance;  // Unset: by the precision that the model computes in.
+};
+
+enum class Verdict : uint8_t {
+  kAgrees,
+  kPaddingLeaks,   // Rows of equal length agree, but padding changes answers.
+  kRowsInteract,   // A row's answer depends on its neighbours.
+  kNotRepeatable,  // The same row alone gives different answers.
+  kUnchecked,
+};
+
+struct CheckReport {
+  // What was found and, unless all is well, the way to fix it.
+  std::string Describe() const;
+
+  // The most mixing that keeps answers right.
+  Mixing SafeMixing() const;
+
+  Verdict verdict = Verdict::kUnchecked;
+  Difference worst;
+  std::vector<std::string> notes;  // What could not be tried, and why.
+};
+
+struct CheckSubject {
+  const Signature& signature;
+  const Pricing& pricing;  // With calibrated costs, which keep the check to seconds.
+  BatchRunner& exact;      // Pads no more than the annotation asks.
+  BatchRunner& serving;    // Runs batches as the server will.
+  double tolerance = 0;
+};
+
+// Runs samples alone, then beside others of their length, then padded by one step and by many, from
+// the shortest legal length to the longest. Fails if the model does.
+absl::StatusOr<CheckReport> Check(const CheckSubject& subject, Samples& samples);
+
+}  // namespace lengthwise
+
+#endif  // LENGTHWISE_CORE_PROBING_CHECK_H_

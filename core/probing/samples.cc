@@ -1,0 +1,219 @@
+#include "core/probing/samples.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <random>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+
+#include "core/annotation/bindings.h"
+#include "core/annotation/text.h"
+
+namespace lengthwise {
+namespace {
+
+constexpr int64_t kGuessedSize = 4;
+
+// Parts of an input's range to draw from, in the order tried: a model may reject some values.
+constexpr auto kNarrowings = std::to_array<Range>({{0, 1}, {0.6, 1}, {0, 0.4}, {0, 0.01}});
+
+// The input's range, unless that says nothing about what suits the model.
+Range PlausibleRange(const Leaf& leaf) {
+  const DType dtype = leaf.spec.dtype;
+  const Range limits = DTypeLimits(dtype);
+  const Range range = leaf.spec.range.value_or(limits);
+  if (!IsFloating(dtype)) {
+    const bool any = range.min == limits.min && range.max == limits.max && DTypeBytes(dtype) > 1;
+    return any ? Range{.min = 0, .max = 1} : range;
+  }
+  // A value shared by the batch is usually a scale, such as a temperature.
+  const Number centre = std::clamp<Number>(leaf.batched() ? 0 : 1, range.min, range.max);
+  const Number spread = leaf.batched() ? 2 : 0;
+  return {.min = std::max(range.min, centre - spread), .max = std::min(range.max, centre + spread)};
+}
+
+HostTensor RandomTensor(const Leaf& leaf, const Dims& dims, Range part, uint64_t seed) {
+  HostTensor tensor = MakeHostTensor(leaf.spec.dtype, dims);
+  const Range range = PlausibleRange(leaf);
+  const bool whole = !IsFloating(tensor.dtype);
+  const Number width = range.max - range.min + (whole ? 1 : 0);
+  std::mt19937_64 random(seed);
+  std::uniform_real_distribution<double> share(static_cast<double>(part.min),
+                                               static_cast<double>(part.max));
+  std::byte* const data = MutableViewOf(tensor).data;
+  for (size_t at = 0; at < tensor.bytes.size(); at += DTypeBytes(tensor.dtype)) {
+    const Number offset = width * share(random);
+    Store(tensor.dtype, std::min(range.min + (whole ? std::floor(offset) : offset), range.max),
+          data + at);
+  }
+  return tensor;
+}
+
+bool HasNoNan(const HostTensor& tensor) {
+  if (!IsFloating(tensor.dtype)) return true;
+  const std::byte* const data = ViewOf(tensor).data;
+  for (size_t at = 0; at < tensor.bytes.size(); at += DTypeBytes(tensor.dtype)) {
+    if (std::isnan(Load(tensor.dtype, data + at))) return false;
+  }
+  return true;
+}
+
+// The least lengths from `lengths` up at which no formula is negative. Shorter requests are
+// refused.
+Lengths ShortestWithFormulas(const Signature& signature, Lengths lengths, const Lengths& longest) {
+  Dims sizes(signature.labels.size(), kGuessedSize);
+  while (lengths != longest) {
+    std::ranges::copy(lengths, sizes.begin());
+    if (signature.EvaluateFormulas({sizes.data(), sizes.size()}).ok()) break;
+    for (size_t label = 0; label < lengths.size(); ++label) {
+      lengths[label] = std::min(lengths[label] + 1 + lengths[label] / 65536, longest[label]);
+    }
+  }
+  return lengths;
+}
+
+}  // namespace
+
+bool HasUnstatedSizes(const Signature& signature) {
+  return std::ranges::any_of(signature.inputs, [](const Leaf& leaf) {
+    return leaf.Has(Axis::Kind::kModel) || leaf.Has(Axis::Kind::kAny);
+  });
+}
+
+absl::StatusOr<Samples> Samples::Find(const Signature& signature, const Pricing& pricing,
+                                      std::span<const OwnedItem> examples, BatchRunner& runner) {
+  Samples samples(signature);
+  for (const Length& length : signature.input_lengths()) {
+    samples.shortest_.push_back(length.spec.min);
+    samples.longest_.push_back(*length.spec.max);
+  }
+  samples.shortest_ = ShortestWithFormulas(signature, samples.shortest_, samples.longest_);
+  const auto fits = [&](const Lengths& lengths) {
+    return pricing.Elements(Work::OfRow(lengths)) <= static_cast<double>(pricing.max_elements);
+  };
+  while (!fits(samples.longest_) && samples.longest_ != samples.shortest_) {
+    for (size_t label = 0; label < samples.longest_.size(); ++label) {
+      samples.longest_[label] =
+          std::max(samples.shortest_[label], samples.longest_[label] * 15 / 16);
+    }
+  }
+
+  const bool guessing = HasUnstatedSizes(signature);
+  const absl::Status random =
+      guessing && !examples.empty()
+          ? absl::FailedPreconditionError("the annotation leaves sizes open")
+          : samples.TryRandom(runner);
+  if (random.ok()) {
+    samples.KeepExamples(examples, samples.made_.back().first_row().key);
+    return samples;
+  }
+  if (examples.empty() || absl::IsOutOfRange(random)) return random;
+  samples.unsuited_ = random.message();
+  samples.KeepExamples(examples, examples.front().first_row().key);
+  Tally tally;
+  for (const Row* row : samples.examples_) {
+    ABSL_RETURN_IF_ERROR(About("an example", TimeBatch(signature, runner, {row}).status()));
+    tally.Add(row->lengths);
+  }
+  samples.longest_ = tally.longest;
+  return samples;
+}
+
+// OutOfRange if values that suit the model at one length fail at an end of the legal range.
+absl::Status Samples::TryRandom(BatchRunner& runner) {
+  absl::Status first_failure;
+  absl::Status bad_end;
+  int gives_nan = -1;
+  for (narrowing_ = 0; narrowing_ < std::ssize(kNarrowings); ++narrowing_) {
+    absl::Status tried = TryAt(Between(0.6), runner);
+    const bool middle_works = tried.ok();
+    if (tried.ok()) tried = TryAt(shortest_, runner);
+    // One short row may well give NaN, as a variance does; that is its right answer.
+    if (middle_works && (tried.ok() || absl::IsAborted(tried))) tried = TryAt(longest_, runner);
+    if (tried.ok()) return tried;
+    if (absl::IsDataLoss(tried)) return tried;
+    if (absl::IsAborted(tried) && gives_nan < 0) gives_nan = narrowing_;
+    (middle_works && !absl::IsAborted(tried) ? bad_end : first_failure).Update(tried);
+  }
+  if (!bad_end.ok()) {
+    return absl::OutOfRangeError(absl::StrCat(
+        "the model fails ", bad_end.message(),
+        "; set min and max under lengths to what it takes, or export it with dynamic lengths"));
+  }
+  return absl::FailedPreconditionError(
+      absl::StrCat(gives_nan >= 0 ? "random inputs make the model answer NaN " : "the model fails ",
+                   first_failure.message()));
+}
+
+// Aborted if the answer holds NaN.
+absl::Status Samples::TryAt(const Lengths& lengths, BatchRunner& runner) {
+  ABSL_ASSIGN_OR_RETURN(const Row* row, Make(lengths, /*seed=*/0));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<Answer> answers, RunBatch(*signature_, runner, {row}));
+  if (std::ranges::all_of(answers.front(), HasNoNan)) return absl::OkStatus();
+  return absl::AbortedError(absl::StrCat("on ", DescribeBatch(*signature_, {row})));
+}
+
+void Samples::KeepExamples(std::span<const OwnedItem> examples, std::string_view key) {
+  for (const OwnedItem& example : examples) {
+    if (example.first_row().key == key) examples_.push_back(&example.first_row());
+  }
+}
+
+Lengths Samples::Between(double share) const {
+  Lengths lengths;
+  for (size_t label = 0; label < longest_.size(); ++label) {
+    const auto least = static_cast<double>(std::max<int64_t>(shortest_[label], 1));
+    const double length = least * std::pow(static_cast<double>(longest_[label]) / least, share);
+    lengths.push_back(std::clamp<int64_t>(std::llround(length), shortest_[label], longest_[label]));
+  }
+  return lengths;
+}
+
+absl::StatusOr<const Row*> Samples::Make(const Lengths& lengths, uint64_t seed) {
+  if (!unsuited_.empty()) {
+    Rows long_enough = examples_;
+    std::erase_if(long_enough, [&](const Row* row) {
+      return !std::ranges::equal(row->lengths, lengths, std::greater_equal());
+    });
+    const Rows& sources = long_enough.empty() ? examples_ : long_enough;
+    return Crop(*sources[seed % sources.size()], lengths);
+  }
+  NamedTensors tensors;
+  for (const Leaf& leaf : signature_->inputs) {
+    if (!leaf.required()) continue;
+    Dims dims;
+    for (const LeafAxis& axis : leaf.item_axes) {
+      const bool fixed = axis.kind == Axis::Kind::kFixed;
+      dims.push_back(axis.is_length() ? lengths[axis.id] : (fixed ? axis.size : kGuessedSize));
+    }
+    // Inputs with no batch axis are the same for every seed, so that the rows' keys are.
+    const uint64_t own_seed =
+        (leaf.batched() ? seed * signature_->inputs.size() : 0) + tensors.size();
+    tensors.push_back({.name = leaf.spec.wire_name,
+                       .tensor = RandomTensor(leaf, dims, kNarrowings[narrowing_], own_seed)});
+  }
+  ABSL_ASSIGN_OR_RETURN(OwnedItem item, OwnedItem::Create(*signature_, std::move(tensors)));
+  return &made_.emplace_back(std::move(item)).first_row();
+}
+
+const Row* Samples::Crop(const Row& row, const Lengths& lengths) {
+  Row& cropped = cropped_.emplace_back(row);
+  for (size_t label = 0; label < lengths.size(); ++label) {
+    cropped.lengths[label] = std::min(row.lengths[label], lengths[label]);
+  }
+  for (size_t input = 0; input < row.inputs.size(); ++input) {
+    const Leaf& leaf = signature_->inputs[input];
+    if (leaf.spec.derive != Derive::kNone) continue;
+    const Form form = *Bindings(*signature_).Match(leaf, leaf.item_axes, row.inputs[input].dims);
+    for (size_t axis = 0; axis < form.size(); ++axis) {
+      if (!form[axis].axis->is_length()) continue;
+      cropped.inputs[input].Narrow(axis,
+                                   {.start = 0, .size = cropped.lengths[form[axis].axis->id]});
+    }
+  }
+  return &cropped;
+}
+
+}  // namespace lengthwise

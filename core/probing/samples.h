@@ -1,0 +1,65 @@
+// Made-up inputs, for trying a model before real ones come.
+#ifndef LENGTHWISE_CORE_PROBING_SAMPLES_H_
+#define LENGTHWISE_CORE_PROBING_SAMPLES_H_
+
+#include <cstdint>
+#include <deque>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+#include "core/engine/batch_runner.h"
+#include "core/grouping/pricing.h"
+#include "core/probing/probe.h"
+#include "core/rows/item.h"
+
+namespace lengthwise {
+
+// A source of rows that the model takes: seeded random values if they suit it, or else the examples
+// in its folder, cut to length. All its rows can share a batch, and live as long as it does.
+class Samples {
+ public:
+  // Tries inputs on `runner` until some suit the model; an error if none do, or if the model fails
+  // at the shortest or the longest lengths. Borrows `signature` and `examples`.
+  static absl::StatusOr<Samples> Find(const Signature& signature, const Pricing& pricing,
+                                      std::span<const OwnedItem> examples, BatchRunner& runner);
+
+  // A row of `lengths`, or as near as an example allows. Other seeds give other values.
+  absl::StatusOr<const Row*> Make(const Lengths& lengths, uint64_t seed);
+
+  // Lengths that the model takes, each `share` of the way from the shortest to the longest on a
+  // logarithmic scale.
+  Lengths Between(double share) const;
+
+  // The examples' own rows that can share a batch with the others.
+  const Rows& examples() const { return examples_; }
+
+  // Why random values were not used; empty if they are.
+  const std::string& unsuited() const { return unsuited_; }
+
+ private:
+  explicit Samples(const Signature& signature) : signature_(&signature) {}
+
+  absl::Status TryRandom(BatchRunner& runner);
+  absl::Status TryAt(const Lengths& lengths, BatchRunner& runner);
+  void KeepExamples(std::span<const OwnedItem> examples, std::string_view key);
+  const Row* Crop(const Row& row, const Lengths& lengths);
+
+  const Signature* signature_;
+  Lengths shortest_;
+  Lengths longest_;
+  int narrowing_ = 0;  // Which part of each input's range the random values come from.
+  std::string unsuited_;
+  Rows examples_;
+  std::deque<OwnedItem> made_;
+  std::deque<Row> cropped_;
+};
+
+// Whether samples have to guess a size, because an input has `m_x` or `..`.
+bool HasUnstatedSizes(const Signature& signature);
+
+}  // namespace lengthwise
+
+#endif  // LENGTHWISE_CORE_PROBING_SAMPLES_H_

@@ -1,0 +1,25 @@
+# What settings and model folders refer to, which needs no LibTorch.
+lengthwise_library(lengthwise_model_spec
+  SOURCES cpu_quota.cc device_choice.cc
+  LINKS lengthwise_engine lengthwise_probing)
+
+if(TARGET torch_cuda)
+  set(gpu_source gpu_cuda.cc)
+else()
+  set(gpu_source gpu_absent.cc)
+endif()
+
+lengthwise_library(lengthwise_runtime TORCH
+  SOURCES aoti_backend.cc backend.cc capture.cc cpu_executor.cc gpu_executor.cc ${gpu_source}
+          model.cc package.cc placement.cc staged_runner.cc torch_errors.cc torchscript_backend.cc
+  LINKS lengthwise_model_spec lengthwise_ops lengthwise_padding absl::cleanup)
+
+# With a toolkit but a CPU LibTorch, the CUDA source is still compiled, to catch mistakes early.
+find_path(CUDA_RUNTIME_INCLUDE cuda_runtime_api.h
+  HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
+if(LENGTHWISE_BUILD_TESTS AND CUDA_RUNTIME_INCLUDE AND NOT TARGET torch_cuda)
+  add_library(lengthwise_cuda_compiles OBJECT gpu_cuda.cc)
+  target_link_libraries(lengthwise_cuda_compiles PRIVATE lengthwise_options torch)
+  target_include_directories(lengthwise_cuda_compiles SYSTEM PRIVATE ${CUDA_RUNTIME_INCLUDE})
+  target_compile_definitions(lengthwise_cuda_compiles PRIVATE C10_CUDA_NO_CMAKE_CONFIGURE_FILE)
+endif()

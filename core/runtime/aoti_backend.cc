@@ -1,0 +1,92 @@
+// Modules compiled by AOTInductor.
+#include <torch/csrc/inductor/aoti_package/model_package_loader.h>
+
+#include <cstdlib>
+#include <memory>
+#include <mutex>
+
+#include "nlohmann/json.hpp"
+
+#include "core/annotation/text.h"
+#include "core/runtime/backend.h"
+
+namespace lengthwise {
+namespace {
+
+using torch::inductor::AOTIModelPackageLoader;
+
+// Lists each tensor of a serialised pytree by its dotted path through dicts.
+void CollectKeys(const nlohmann::json& node, const std::string& path,
+                 std::vector<std::string>& keys) {
+  if (node.at("type").is_null()) return keys.push_back(path);
+  const std::string type = node.at("type");
+  const nlohmann::json& context = node.at("context");
+  const bool keyed = (type.ends_with("dict") || type.ends_with("Dict")) && context.is_string();
+  const nlohmann::json names =
+      keyed ? nlohmann::json::parse(context.get<std::string>()) : nlohmann::json();
+  const nlohmann::json& children = node.at("children_spec");
+  for (size_t i = 0; i < children.size(); ++i) {
+    const bool named = names.is_array() && i < names.size() && names[i].is_string();
+    CollectKeys(children[i],
+                named ? (path.empty() ? "" : path + ".") + names[i].get<std::string>() : path,
+                keys);
+  }
+}
+
+std::vector<std::string> KeysOf(const std::string& call_spec) {
+  std::vector<std::string> keys;
+  CollectKeys(nlohmann::json::parse(call_spec).at(1), "", keys);
+  return keys;
+}
+
+std::shared_ptr<AOTIModelPackageLoader> Open(const Package& package, c10::Device device) {
+  // Loaders share static state while they are built.
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  // Without this the generated code trusts shapes and types, and a wrong one corrupts memory.
+  setenv("AOTI_RUNTIME_CHECK_INPUTS", "1", /*replace=*/0);
+  // Single-threaded mode has no locks or CUDA events, which graph capture needs.
+  return std::make_shared<AOTIModelPackageLoader>(package.file.string(), "model",
+                                                  /*run_single_threaded=*/true, /*num_runners=*/1,
+                                                  device.is_cpu() ? -1 : device.index());
+}
+
+}  // namespace
+
+absl::StatusOr<Backend> LoadAoti(const Package& package, const Signature& signature,
+                                 c10::Device device) {
+  if (package.device != c10::DeviceTypeName(device.type(), /*lower_case=*/true)) {
+    return Invalid("was compiled for %s, not for %s", Quote(package.device), device.str());
+  }
+  std::shared_ptr<AOTIModelPackageLoader> loader = Open(package, device);
+  const std::vector<std::string> call_spec = loader->get_call_spec();
+  const std::vector<std::string> input_keys = KeysOf(call_spec.at(0));
+  const std::vector<std::string> output_keys = KeysOf(call_spec.at(1));
+  if (input_keys.size() != signature.inputs.size() ||
+      output_keys.size() != signature.outputs.size()) {
+    return Invalid(
+        "takes %d tensors and returns %d, but the annotation lists %d inputs and %d outputs",
+        input_keys.size(), output_keys.size(), signature.inputs.size(), signature.outputs.size());
+  }
+
+  Backend backend{.device = device, .capturable = true};
+  for (const auto& [name, type] : loader->get_runner()->getConstantNamesToDtypes()) {
+    backend.precision = Coarser(backend.precision, static_cast<c10::ScalarType>(type));
+  }
+  backend.forward =
+      [loader = std::move(loader), input_leaves = PairWithLeaves(input_keys, signature.inputs),
+       output_leaves = PairWithLeaves(output_keys, signature.outputs)](const Tensors& inputs) {
+        Tensors flat;
+        flat.reserve(inputs.size());
+        for (const size_t leaf : input_leaves) flat.push_back(inputs[leaf].contiguous());
+        Tensors returned = loader->run(flat);
+        if (returned.size() != output_leaves.size()) return returned;
+        Tensors outputs(returned.size());
+        for (size_t i = 0; i < returned.size(); ++i)
+          outputs[output_leaves[i]] = std::move(returned[i]);
+        return outputs;
+      };
+  return backend;
+}
+
+}  // namespace lengthwise

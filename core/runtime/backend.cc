@@ -1,0 +1,41 @@
+#include "core/runtime/backend.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/runtime/torch_errors.h"
+
+namespace lengthwise {
+
+absl::StatusOr<Backend> LoadBackend(const Package& package, const Signature& signature,
+                                    c10::Device device, bool optimize) {
+  return CatchTorch([&] {
+    return package.compiled ? LoadAoti(package, signature, device)
+                            : LoadTorchScript(package, signature, device, optimize);
+  });
+}
+
+DType Coarser(DType precision, c10::ScalarType type) {
+  if (precision == DType::kBfloat16 || type == c10::kBFloat16) return DType::kBfloat16;
+  return type == c10::kHalf ? DType::kFloat16 : precision;
+}
+
+std::vector<size_t> PairWithLeaves(std::span<const std::string> keys,
+                                   std::span<const Leaf> leaves) {
+  std::vector<size_t> by_position(keys.size());
+  std::iota(by_position.begin(), by_position.end(), 0);
+  std::vector<size_t> by_name = by_position;
+  // A dict argument's own name is not among its keys, so the leaf at the same position lends it.
+  for (size_t i = 0; i < keys.size() && keys.size() == leaves.size(); ++i) {
+    if (keys[i].empty()) continue;
+    const std::string& here = leaves[i].spec.name;
+    const std::string in_argument = here.substr(0, here.find('.') + 1) + keys[i];
+    const auto leaf = std::ranges::find_if(leaves, [&](const Leaf& candidate) {
+      return candidate.spec.name == keys[i] || candidate.spec.name == in_argument;
+    });
+    by_name[i] = leaf - leaves.begin();
+  }
+  return std::ranges::is_permutation(by_name, by_position) ? by_name : by_position;
+}
+
+}  // namespace lengthwise

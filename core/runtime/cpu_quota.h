@@ -1,0 +1,20 @@
+// How many processors this process may really use.
+#ifndef LENGTHWISE_CORE_RUNTIME_CPU_QUOTA_H_
+#define LENGTHWISE_CORE_RUNTIME_CPU_QUOTA_H_
+
+#include <filesystem>
+#include <optional>
+
+namespace lengthwise {
+
+// The tightest limit, in cores, of this process's control group and those above it, in version 1 or
+// 2. `root` stands for "/".
+std::optional<double> CpuQuota(const std::filesystem::path& root = "/");
+
+// The smaller of the affinity mask and the quota, rounded down, since more threads would be
+// throttled. At least 1.
+int UsableCores(const std::filesystem::path& root = "/");
+
+}  // namespace lengthwise
+
+#endif  // LENGTHWISE_CORE_RUNTIME_CPU_QUOTA_H_

@@ -1,0 +1,220 @@
+#include "core/runtime/model.h"
+
+#include <algorithm>
+#include <deque>
+#include <utility>
+
+#include "absl/memory/memory.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_join.h"
+
+#include "core/annotation/checks.h"
+#include "core/annotation/text.h"
+#include "core/padding/tensors.h"
+#include "core/probing/calibration.h"
+#include "core/probing/references.h"
+#include "core/runtime/capture.h"
+#include "core/runtime/cpu_quota.h"
+#include "core/runtime/gpu_executor.h"
+#include "core/runtime/placement.h"
+#include "core/runtime/staged_runner.h"
+#include "core/runtime/torch_errors.h"
+
+namespace lengthwise {
+namespace {
+
+// One batch running, one staged behind it, and one being answered.
+constexpr int kRunnersPerGpu = 3;
+
+}  // namespace
+
+// The steps from a ModelSpec to a running engine.
+class Model::Loader {
+ public:
+  Loader(Model& model, const RuntimeOptions& options)
+      : spec_(model.spec_),
+        signature_(model.signature()),
+        options_(options),
+        facts_(model.facts_),
+        exact_(ShapeGrid::Exact(signature_)),
+        pricing_(MakePricing(spec_.batching, signature_, exact_, costs_)) {}
+
+  absl::StatusOr<std::unique_ptr<Engine>> Load() && {
+    ABSL_ASSIGN_OR_RETURN(const Placement placement, Place(spec_.modules, options_.device));
+    absl::Status loaded = LoadExecutors(placement);
+    if (placement.package.FromOtherTorch()) loaded = Vouch(placement.package, loaded);
+    ABSL_RETURN_IF_ERROR(About(placement.package.file.string(), loaded));
+    ABSL_RETURN_IF_ERROR(Probe());
+    ABSL_RETURN_IF_ERROR(ApplyVerdict());
+
+    std::vector<Lane> lanes(executors_.size());
+    for (size_t i = 0; i < lanes.size(); ++i) {
+      for (int runner = 0; runner < (gpus_.empty() ? 1 : kRunnersPerGpu); ++runner) {
+        lanes[i].push_back(
+            std::make_unique<StagedRunner>(signature_, pricing_.grid, executors_[i]));
+      }
+    }
+    EngineOptions engine = options_.engine;
+    engine.max_queue_rows = spec_.batching.max_queue;
+    return std::make_unique<Engine>(
+        MakeScheduler(spec_.batching, signature_, pricing_, facts_.mixing), costs_,
+        std::move(lanes), engine);
+  }
+
+ private:
+  absl::Status LoadExecutors(const Placement& placement) {
+    const bool on_cpu = placement.gpus.empty();
+    facts_.module = placement.package.file;
+    facts_.platform = placement.package.compiled ? "pytorch_aoti" : "pytorch_libtorch";
+    facts_.device = on_cpu ? "cpu" : "cuda:" + absl::StrJoin(placement.gpus, ",");
+    facts_.workers = on_cpu ? options_.workers : static_cast<int>(placement.gpus.size());
+    facts_.threads =
+        on_cpu ? std::max(options_.threads.value_or(UsableCores()) / facts_.workers, 1) : 0;
+    for (int worker = 0; worker < facts_.workers; ++worker) {
+      const c10::Device device =
+          on_cpu ? c10::Device(c10::kCPU) : c10::Device(c10::kCUDA, placement.gpus[worker]);
+      ABSL_ASSIGN_OR_RETURN(Backend backend, LoadBackend(placement.package, signature_, device,
+                                                         options_.optimize_torchscript));
+      precision_ = backend.precision;
+      if (on_cpu) {
+        executors_.push_back(MakeCpuExecutor(std::move(backend), facts_.threads));
+      } else {
+        gpus_.push_back(std::make_shared<GpuExecutor>(std::move(backend), signature_,
+                                                      OpenGpuStream(device.index())));
+        executors_.push_back(gpus_.back());
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  // Compiled code may or may not work with another release of LibTorch; only trying it tells.
+  absl::Status Vouch(const Package& package, absl::Status loaded) {
+    loaded.Update(spec_.references.status());
+    if (loaded.ok()) {
+      StagedRunner runner(signature_, exact_, executors_.front());
+      loaded = CheckReferences(signature_, *spec_.references, runner, Tolerance());
+    }
+    const std::string skew = absl::StrCat("was compiled by PyTorch ", Quote(package.torch_version),
+                                          ", and this is ", TorchVersion());
+    if (loaded.ok())
+      facts_.warnings.push_back("the module " + skew + ", but it reproduces its references");
+    if (loaded.ok()) return loaded;
+    return absl::FailedPreconditionError(absl::StrCat(
+        skew, ": ", loaded.message(), "; run lengthwise-export --recompile on the folder"));
+  }
+
+  double Tolerance() const {
+    DType precision = precision_;
+    for (const std::vector<Leaf>* leaves : {&signature_.inputs, &signature_.outputs}) {
+      for (const Leaf& leaf : *leaves)
+        precision = Coarser(precision, ToScalarType(leaf.spec.dtype));
+    }
+    return spec_.check.tolerance.value_or(DefaultTolerance(precision));
+  }
+
+  // Finds inputs that suit the module, and with them captures, times and checks it.
+  absl::Status Probe() {
+    std::vector<OwnedItem> examples;
+    for (const NamedTensors& example : spec_.examples) {
+      ABSL_ASSIGN_OR_RETURN(examples.emplace_back(), OwnedItem::Create(signature_, example));
+    }
+    StagedRunner exact(signature_, exact_, executors_.front());
+    absl::StatusOr<Samples> samples = Samples::Find(signature_, pricing_, examples, exact);
+    if (!samples.ok()) return WithoutSamples(samples.status());
+    ABSL_RETURN_IF_ERROR(Capture(*samples));
+    for (size_t i = 1; i < executors_.size(); ++i) {
+      StagedRunner runner(signature_, pricing_.grid, executors_[i]);
+      ABSL_ASSIGN_OR_RETURN(const Row* row, samples->Make(samples->Between(0.5), /*seed=*/0));
+      for (int run = 0; run < 3; ++run) TimeBatch(signature_, runner, {row}).IgnoreError();
+    }
+
+    StagedRunner serving(signature_, pricing_.grid, executors_.front());
+    absl::Status tried = Calibrate(signature_, pricing_, *samples, serving, *costs_);
+    if (tried.ok() && options_.check) {
+      absl::StatusOr<CheckReport> report = Check({.signature = signature_,
+                                                  .pricing = pricing_,
+                                                  .exact = exact,
+                                                  .serving = serving,
+                                                  .tolerance = Tolerance()},
+                                                 *samples);
+      tried = report.status();
+      if (report.ok()) facts_.check = *std::move(report);
+    }
+    if (tried.ok()) return tried;
+    return absl::FailedPreconditionError(absl::StrCat(
+        "the model runs some shapes, but fails ", tried.message(),
+        "; export it with dynamic sizes, or set batching: {max_rows: 1} if it takes only one row"));
+  }
+
+  // A guessed size may be what the model rejects, so that is no reason to refuse it.
+  absl::Status WithoutSamples(const absl::Status& why) {
+    if (!absl::IsFailedPrecondition(why)) return why;
+    const std::string advice = absl::StrCat(
+        why.message(), "; if random inputs do not suit it, put a few real ones in examples.jsonl");
+    if (!HasUnstatedSizes(signature_) && spec_.check.on_mismatch != OnMismatch::kAllow) {
+      return absl::FailedPreconditionError(advice);
+    }
+    facts_.check.notes.push_back(advice);
+    return absl::OkStatus();
+  }
+
+  // Switches to a coarse grid if every GPU can run it through graphs.
+  absl::Status Capture(Samples& samples) {
+    const bool has_grid = !pricing_.packed || spec_.batching.spare_rows;
+    if (gpus_.empty() || options_.capture_budget == Duration::zero() ||
+        !gpus_.front()->CanCapture()) {
+      return absl::OkStatus();
+    }
+    absl::Status captured =
+        has_grid ? absl::OkStatus() : Invalid("its packed layout does not declare spare_rows");
+    Pricing coarse = pricing_;
+    coarse.grid = pricing_.packed
+                      ? ShapeGrid::CoarsePacked(signature_, coarse.max_rows, coarse.max_elements)
+                      : ShapeGrid::Coarse(signature_, coarse.max_rows);
+    for (size_t i = 0; i < gpus_.size() && captured.ok(); ++i) {
+      captured = CaptureGrid(signature_, coarse, samples, gpus_[i], options_.capture_budget);
+      facts_.graphs += gpus_[i]->graphs();
+    }
+    if (absl::IsDataLoss(captured)) return captured;
+    if (captured.ok()) {
+      pricing_ = std::move(coarse);
+    } else {
+      facts_.warnings.push_back(
+          absl::StrCat("the module runs by ordinary launches, since it cannot be captured: ",
+                       captured.message()));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ApplyVerdict() {
+    const OnMismatch policy = spec_.check.on_mismatch;
+    if (policy == OnMismatch::kAllow || facts_.check.SafeMixing() == Mixing::kPadded)
+      return absl::OkStatus();
+    if (policy == OnMismatch::kRefuse)
+      return absl::FailedPreconditionError(facts_.check.Describe());
+    facts_.mixing = facts_.check.SafeMixing();
+    pricing_.grid = exact_;
+    return absl::OkStatus();
+  }
+
+  const ModelSpec& spec_;
+  const Signature& signature_;
+  const RuntimeOptions& options_;
+  ModelFacts& facts_;
+  const ShapeGrid exact_;
+  const std::shared_ptr<LearnedCostModel> costs_ = std::make_shared<LearnedCostModel>();
+  Pricing pricing_;
+  DType precision_ = DType::kFloat32;
+  std::vector<std::shared_ptr<Executor>> executors_;
+  std::vector<std::shared_ptr<GpuExecutor>> gpus_;  // The same, if they are on GPUs.
+};
+
+absl::StatusOr<std::unique_ptr<Model>> Model::Load(ModelSpec spec, const RuntimeOptions& options) {
+  ABSL_RETURN_IF_ERROR(CheckServable(spec.annotation.signature()));
+  ABSL_RETURN_IF_ERROR(CheckBatching(spec.batching, spec.annotation.signature()));
+  auto model = absl::WrapUnique(new Model(std::move(spec)));
+  ABSL_ASSIGN_OR_RETURN(model->engine_, CatchTorch([&] { return Loader(*model, options).Load(); }));
+  return model;
+}
+
+}  // namespace lengthwise

@@ -1,0 +1,91 @@
+// A model that is loaded, checked, warm and taking jobs.
+#ifndef LENGTHWISE_CORE_RUNTIME_MODEL_H_
+#define LENGTHWISE_CORE_RUNTIME_MODEL_H_
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+#include "core/engine/engine.h"
+#include "core/grouping/batching.h"
+#include "core/probing/check.h"
+#include "core/probing/references.h"
+#include "core/rows/item.h"
+#include "lengthwise/annotation.h"
+
+namespace lengthwise {
+
+// What a model folder says.
+struct ModelSpec {
+  Annotation annotation;
+  std::vector<std::filesystem::path> modules;  // The first that fits this machine is used.
+  BatchingSpec batching;
+  CheckSpec check;
+  std::vector<NamedTensors> examples;
+  absl::StatusOr<std::vector<Reference>> references = std::vector<Reference>();
+};
+
+struct DeviceChoice {
+  // "auto", "cpu", "cuda" or "cuda:0,2".
+  static absl::StatusOr<DeviceChoice> Parse(std::string_view text);
+
+  bool cpu = true;
+  bool gpu = true;
+  std::vector<int> gpus;  // Empty means all.
+};
+
+// How this machine runs models.
+struct RuntimeOptions {
+  DeviceChoice device;
+  int workers = 1;             // Copies of the module on the CPU, each running its own batch.
+  std::optional<int> threads;  // For all workers together. Unset: UsableCores.
+  Duration capture_budget = std::chrono::seconds(60);  // For each GPU. Zero: no graphs.
+  bool optimize_torchscript = true;
+  bool check = true;
+  EngineOptions engine;  // But for max_queue_rows, which the model sets.
+};
+
+// What loading found out.
+struct ModelFacts {
+  std::filesystem::path module;
+  std::string platform;  // "pytorch_aoti" or "pytorch_libtorch".
+  std::string device;    // "cpu" or "cuda:0,1".
+  int workers = 1;
+  int threads = 0;  // For each worker on the CPU.
+  int64_t graphs = 0;
+  CheckReport check;
+  Mixing mixing = Mixing::kPadded;
+  std::vector<std::string> warnings;
+};
+
+class Model {
+ public:
+  // Takes seconds: it runs the module to warm it up, time it and check it. An error names the file
+  // or the shape at fault, and the fix.
+  static absl::StatusOr<std::unique_ptr<Model>> Load(ModelSpec spec, const RuntimeOptions& options);
+
+  const Signature& signature() const { return spec_.annotation.signature(); }
+  const BatchingSpec& batching() const { return spec_.batching; }
+  const ModelFacts& facts() const { return facts_; }
+  Engine& engine() const { return *engine_; }
+
+ private:
+  class Loader;
+
+  explicit Model(ModelSpec spec) : spec_(std::move(spec)) {}
+
+  ModelSpec spec_;
+  ModelFacts facts_;
+  std::unique_ptr<Engine> engine_;  // Last, so that it drains while the rest is whole.
+};
+
+}  // namespace lengthwise
+
+#endif  // LENGTHWISE_CORE_RUNTIME_MODEL_H_

@@ -1,0 +1,155 @@
+#include "core/runtime/package.h"
+
+#include <caffe2/serialize/inline_container.h>
+#include <sys/utsname.h>
+#include <torch/version.h>
+
+#include <algorithm>
+#include <fstream>
+#include <set>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "nlohmann/json.hpp"
+
+#include "core/annotation/text.h"
+#include "core/runtime/torch_errors.h"
+
+namespace lengthwise {
+namespace {
+
+constexpr std::string_view kRecompile = "run lengthwise-export --recompile on the folder, here";
+
+absl::Status Unfit(std::string_view why) {
+  return absl::FailedPreconditionError(absl::StrCat(why, "; ", kRecompile));
+}
+
+absl::Status CheckIsArchive(const std::filesystem::path& file) {
+  std::ifstream stream(file, std::ios::binary);
+  if (!stream || !std::filesystem::is_regular_file(file)) {
+    return absl::NotFoundError("is not a file that can be read; check `module` in model.yaml");
+  }
+  std::string head(32, '\0');
+  stream.read(head.data(), std::ssize(head));
+  if (head.starts_with("PK")) return absl::OkStatus();
+  if (head.starts_with("version https://git-lfs"))
+    return Invalid("is a Git LFS pointer; run git lfs pull");
+  return Invalid("is neither an AOTInductor package nor a TorchScript file");
+}
+
+void ReadMetadata(std::string_view text, Package& package) {
+  const nlohmann::json metadata = nlohmann::json::parse(text);
+  package.device = metadata.value("AOTI_DEVICE_KEY", "cpu");
+  package.machine = metadata.value("AOTI_MACHINE", "");
+  package.cpu_isa = metadata.value("AOTI_CPU_ISA", "");
+  package.torch_version = metadata.value("LENGTHWISE_TORCH_VERSION", "");
+  if (int capability = 0;
+      absl::SimpleAtoi(metadata.value("AOTI_COMPUTE_CAPABILITY", ""), &capability)) {
+    package.gpu_capability = capability;
+  }
+}
+
+absl::Status ReadArchive(Package& package) {
+  caffe2::serialize::PyTorchStreamReader archive(package.file.string());
+  const std::vector<std::string> records = archive.getAllRecords();
+  const auto find = [&](std::string_view start, std::string_view end) {
+    return std::ranges::find_if(records, [&](const std::string& record) {
+      return record.starts_with(start) && record.ends_with(end);
+    });
+  };
+  const auto has = [&](std::string_view start, std::string_view end) {
+    return find(start, end) != records.end();
+  };
+  constexpr std::string_view kCompiled = "data/aotinductor/";
+  if (has("constants.pkl", "")) return absl::OkStatus();
+  if (has(kCompiled, "metadata.json")) {
+    if (!has(kCompiled, ".so"))
+      return Invalid("holds source but no compiled library; %s", kRecompile);
+    const auto [bytes, size] = archive.getRecord(*find(kCompiled, "metadata.json"));
+    ReadMetadata({static_cast<const char*>(bytes.get()), size}, package);
+    package.compiled = true;
+    package.has_portable_kernels = has(kCompiled, ".fatbin") || has(kCompiled, ".ptx");
+    return absl::OkStatus();
+  }
+  if (has("data.pkl", "")) {
+    return Invalid("holds what torch.save wrote, not a program; make one with lengthwise.export");
+  }
+  return Invalid(
+      "is a torch.export program that has not been compiled; pass it through "
+      "torch._inductor.aoti_compile_and_package, or use lengthwise.export");
+}
+
+std::set<std::string> ProcessorFlags() {
+  std::ifstream cpuinfo("/proc/cpuinfo");
+  for (std::string line; std::getline(cpuinfo, line);) {
+    if (line.starts_with("flags") || line.starts_with("Features")) {
+      return absl::StrSplit(line, absl::ByAnyChar(" \t"));
+    }
+  }
+  return {};
+}
+
+// The processor flags behind one word of Inductor's name for an instruction set.
+std::vector<std::string> FlagsFor(std::string_view word) {
+  if (word == "AVX512") return {"avx512f", "avx512dq", "avx512vl", "avx512bw"};
+  if (word.starts_with("AVX") || word.starts_with("AMX")) return {absl::AsciiStrToLower(word)};
+  if (word.starts_with("SVE")) return {"sve"};
+  return {};
+}
+
+std::string_view Release(std::string_view version) {
+  return version.substr(0, version.find('.', version.find('.') + 1));
+}
+
+}  // namespace
+
+absl::StatusOr<Package> Package::Inspect(const std::filesystem::path& file) {
+  Package package{.file = file};
+  ABSL_RETURN_IF_ERROR(CheckIsArchive(file));
+  const absl::Status read = CatchTorch([&] { return ReadArchive(package); });
+  if (absl::IsInternal(read)) {
+    return Invalid("is truncated or damaged; copy it again (%s)", read.message().substr(0, 100));
+  }
+  ABSL_RETURN_IF_ERROR(read);
+  return package;
+}
+
+absl::Status Package::CheckProcessor() const {
+  utsname host = {};
+  if (uname(&host) == 0 && !machine.empty() && machine != host.machine) {
+    return Unfit(
+        absl::StrCat("was compiled for ", Quote(machine), ", but this machine is ", host.machine));
+  }
+  const std::set<std::string> flags = ProcessorFlags();
+  for (const std::string_view word : absl::StrSplit(cpu_isa, ' ')) {
+    for (const std::string& flag : FlagsFor(word)) {
+      if (flags.empty() || flags.contains(flag)) continue;
+      return Unfit(absl::StrCat("was compiled for a processor with ", Quote(cpu_isa),
+                                ", but this one lacks ", flag));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Package::CheckGpu(int capability) const {
+  if (!gpu_capability) return absl::OkStatus();
+  const bool same_family = capability / 10 == *gpu_capability / 10;
+  if (capability >= *gpu_capability && (same_family || has_portable_kernels))
+    return absl::OkStatus();
+  return Unfit(absl::StrCat("was compiled for a GPU of compute capability ", *gpu_capability,
+                            ", but this one has ", capability));
+}
+
+bool Package::FromOtherTorch() const {
+  return !torch_version.empty() && Release(torch_version) != Release(TorchVersion());
+}
+
+std::string TorchVersion() {
+  return absl::StrCat(TORCH_VERSION_MAJOR, ".", TORCH_VERSION_MINOR, ".", TORCH_VERSION_PATCH);
+}
+
+}  // namespace lengthwise

@@ -1,0 +1,41 @@
+// What a module file is and which machines it fits, read without running any of its code.
+#ifndef LENGTHWISE_CORE_RUNTIME_PACKAGE_H_
+#define LENGTHWISE_CORE_RUNTIME_PACKAGE_H_
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace lengthwise {
+
+struct Package {
+  // Tells a missing, truncated or uncompiled file from a module, each with its own message.
+  static absl::StatusOr<Package> Inspect(const std::filesystem::path& file);
+
+  // Whether this processor has the instructions that the compiled code uses.
+  absl::Status CheckProcessor() const;
+
+  // Whether a GPU of this compute capability, such as 90, can run it.
+  absl::Status CheckGpu(int capability) const;
+
+  // Whether it says that another release of PyTorch compiled it.
+  bool FromOtherTorch() const;
+
+  std::filesystem::path file;
+  bool compiled = false;  // By AOTInductor. Otherwise it is TorchScript, and the rest is empty.
+  std::string device;     // "cpu" or "cuda".
+  std::string machine;    // "x86_64"
+  std::string cpu_isa;    // "AVX512 AMX_TILE"
+  std::optional<int> gpu_capability;
+  bool has_portable_kernels = false;
+  std::string torch_version;
+};
+
+// Of the LibTorch in this process: "2.14.1".
+std::string TorchVersion();
+
+}  // namespace lengthwise
+
+#endif  // LENGTHWISE_CORE_RUNTIME_PACKAGE_H_

@@ -1,0 +1,61 @@
+#include "core/runtime/placement.h"
+
+#include <numeric>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_join.h"
+
+#include "core/annotation/text.h"
+#include "core/runtime/gpu.h"
+
+namespace lengthwise {
+namespace {
+
+absl::StatusOr<std::vector<int>> ChosenGpus(const DeviceChoice& choice) {
+  const int count = choice.gpu ? GpuCount() : 0;
+  if (count == 0 && !choice.cpu) {
+    return absl::FailedPreconditionError(
+        "the device is cuda, but there is no GPU, or this build has no CUDA; use --device cpu");
+  }
+  for (const int index : choice.gpus) {
+    if (index >= count)
+      return Invalid("there is no cuda:%d; this machine has %d GPUs", index, count);
+  }
+  if (!choice.gpus.empty()) return choice.gpus;
+  std::vector<int> all(count);
+  std::iota(all.begin(), all.end(), 0);
+  return all;
+}
+
+absl::StatusOr<Placement> PlaceOne(const std::filesystem::path& module, const DeviceChoice& choice,
+                                   const std::vector<int>& gpus) {
+  ABSL_ASSIGN_OR_RETURN(Package package, Package::Inspect(module));
+  if (!package.compiled) return Placement{.package = std::move(package), .gpus = gpus};
+  ABSL_RETURN_IF_ERROR(package.CheckProcessor());
+  if (package.device == "cpu" && choice.cpu) return Placement{.package = std::move(package)};
+  if (package.device != "cuda" || gpus.empty()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("was compiled for ", Quote(package.device), ", but the device here is ",
+                     gpus.empty() ? "the CPU" : "a GPU", "; export it again with --device ",
+                     gpus.empty() ? "cpu" : "cuda"));
+  }
+  for (const int index : gpus) ABSL_RETURN_IF_ERROR(package.CheckGpu(GpuCapability(index)));
+  return Placement{.package = std::move(package), .gpus = gpus};
+}
+
+}  // namespace
+
+absl::StatusOr<Placement> Place(std::span<const std::filesystem::path> modules,
+                                const DeviceChoice& choice) {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<int> gpus, ChosenGpus(choice));
+  std::vector<std::string> reasons;
+  for (const std::filesystem::path& module : modules) {
+    absl::StatusOr<Placement> placement = PlaceOne(module, choice, gpus);
+    if (placement.ok()) return placement;
+    reasons.push_back(absl::StrCat(module.string(), " ", placement.status().message()));
+  }
+  return absl::FailedPreconditionError(absl::StrJoin(reasons, ". "));
+}
+
+}  // namespace lengthwise

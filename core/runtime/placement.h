@@ -1,0 +1,27 @@
+// Which of a folder's modules runs, and on which devices.
+#ifndef LENGTHWISE_CORE_RUNTIME_PLACEMENT_H_
+#define LENGTHWISE_CORE_RUNTIME_PLACEMENT_H_
+
+#include <filesystem>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+#include "core/runtime/model.h"
+#include "core/runtime/package.h"
+
+namespace lengthwise {
+
+struct Placement {
+  Package package;
+  std::vector<int> gpus;  // Empty: the CPU.
+};
+
+// The first of `modules` that fits this machine and `choice`. An error says why each does not.
+absl::StatusOr<Placement> Place(std::span<const std::filesystem::path> modules,
+                                const DeviceChoice& choice);
+
+}  // namespace lengthwise
+
+#endif  // LENGTHWISE_CORE_RUNTIME_PLACEMENT_H_

@@ -1,0 +1,44 @@
+#include "core/runtime/torch_errors.h"
+
+#include <c10/util/Exception.h>
+
+#include <algorithm>
+#include <new>
+#include <string>
+#include <string_view>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+
+namespace lengthwise {
+namespace {
+
+// A status travels in gRPC's metadata, which is limited to 8 KB.
+constexpr size_t kLongestMessage = 600;
+
+std::string Shorten(std::string_view text) {
+  text = absl::StripAsciiWhitespace(text);
+  // TorchScript puts the cause after a listing of the model's source.
+  if (absl::StrContains(text, "TorchScript interpreter")) text.remove_prefix(text.rfind('\n') + 1);
+  text = text.substr(0, text.find("\nException raised from"));
+  std::string line(text.substr(0, kLongestMessage));
+  std::ranges::replace_if(line, [](char c) { return !absl::ascii_isprint(c); }, ' ');
+  absl::RemoveExtraAsciiWhitespace(&line);
+  return line;
+}
+
+}  // namespace
+
+absl::Status FromException(const std::exception& error) {
+  const auto* const torch_error = dynamic_cast<const c10::Error*>(&error);
+  const std::string_view text = torch_error ? torch_error->what_without_backtrace() : error.what();
+  // Compiled models and TorchScript keep only the text of what was thrown inside them.
+  const bool out_of_memory = dynamic_cast<const std::bad_alloc*>(&error) != nullptr ||
+                             absl::StrContainsIgnoreCase(Shorten(text), "out of memory") ||
+                             absl::StrContains(text, "can't allocate memory") ||
+                             absl::StrContains(text, "std::bad_alloc");
+  return {out_of_memory ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kInternal,
+          Shorten(text)};
+}
+
+}  // namespace lengthwise
