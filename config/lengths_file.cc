@@ -1,0 +1,67 @@
+#include "config/lengths_file.h"
+
+#include <algorithm>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+
+#include "core/annotation/line_reader.h"
+#include "core/annotation/text.h"
+
+namespace lengthwise {
+namespace {
+
+constexpr int64_t kLongest = int64_t{1} << 31;
+
+// Drops a comment, quotes, and the empty columns that a spreadsheet leaves after a value.
+std::string_view Bare(std::string_view line) {
+  line = line.substr(0, line.find('#'));
+  line = line.substr(0, line.find_last_not_of(",; \t") + 1);
+  if (line.size() >= 2 && (line.front() == '"' || line.front() == '\'') &&
+      line.back() == line.front()) {
+    line = line.substr(1, line.size() - 2);
+  }
+  return absl::StripAsciiWhitespace(line);
+}
+
+// A line that starts like a number is more likely a bad length than a title.
+bool IsHeading(std::string_view text) {
+  const bool is_rule = text.size() > 1 && text.find_first_not_of("-=_*") == std::string_view::npos;
+  double number = 0;
+  return is_rule || !(absl::ascii_isdigit(text.front()) ||
+                      absl::StrContains("+-.[{", text.front()) || absl::SimpleAtod(text, &number));
+}
+
+absl::Status NotALength(std::string_view text) {
+  const bool several = std::ranges::any_of(text, absl::ascii_isdigit) &&
+                       text.find_first_of(",; \t") != std::string_view::npos;
+  return Invalid("expected a whole number from 1 to %d, got %s%s", kLongest, Quote(text),
+                 several ? "; put one length on each line, with no other column or separator" : "");
+}
+
+}  // namespace
+
+absl::StatusOr<LengthsFile> ReadLengths(const std::string& path) {
+  ABSL_ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(path));
+  LengthsFile file;
+  while (true) {
+    ABSL_ASSIGN_OR_RETURN(const std::optional<std::string_view> line, lines.Next());
+    if (!line) break;
+    const std::string_view text = Bare(*line);
+    if (text.empty()) continue;
+    if (const std::optional<int64_t> length = ParseWholeNumber(text);
+        length && *length >= 1 && *length <= kLongest) {
+      file.lengths.push_back(*length);
+    } else if (file.lengths.empty() && IsHeading(text)) {
+      ++file.heading_lines;
+    } else {
+      return About(lines.Where(), NotALength(text));
+    }
+  }
+  if (file.lengths.empty()) return Invalid("%s has no lengths; put one on each line", lines.name());
+  return file;
+}
+
+}  // namespace lengthwise

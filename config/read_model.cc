@@ -1,0 +1,150 @@
+#include <filesystem>
+#include <utility>
+
+#include "absl/functional/function_ref.h"
+#include "nlohmann/json.hpp"
+
+#include "config/annotation_yaml.h"
+#include "config/model_folder.h"
+#include "config/yaml_field.h"
+#include "core/annotation/checks.h"
+#include "core/annotation/json_tensor.h"
+#include "core/annotation/line_reader.h"
+#include "core/annotation/text.h"
+#include "core/rows/item_json.h"
+
+namespace lengthwise {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kFormat = 1;
+
+// More would only slow the start.
+constexpr int kMostLinesUsed = 32;
+
+absl::Status CheckFormat(const Field& root) {
+  int64_t format = kFormat;
+  ABSL_RETURN_IF_ERROR(root.Read("format", ParseInteger, format));
+  if (format == kFormat) return absl::OkStatus();
+  return root.Find("format")->Fault(absl::StrCat("this Lengthwise reads format ", kFormat, ", not ",
+                                                 format, format > kFormat ? "; upgrade it" : ""));
+}
+
+absl::StatusOr<std::vector<fs::path>> ReadModules(const Field& root, const fs::path& folder) {
+  const Field* const field = root.Find("module");
+  if (field == nullptr) {
+    return std::vector{folder /
+                       (fs::exists(folder / "model.pt") && !fs::exists(folder / "model.pt2")
+                            ? "model.pt"
+                            : "model.pt2")};
+  }
+  std::vector<fs::path> modules;
+  for (const Field& item : field->is_list() ? *field->Items() : std::span(field, 1)) {
+    ABSL_ASSIGN_OR_RETURN(const std::string file, item.As(ParseText));
+    modules.push_back(folder / file);
+  }
+  if (modules.empty()) return field->Fault("module must name at least one file");
+  return modules;
+}
+
+absl::Status ReadThresholds(const Field& field, BatchingSpec& batching) {
+  ABSL_ASSIGN_OR_RETURN(const std::span<const Field> entries, field.Entries());
+  for (const Field& entry : entries) {
+    std::vector<int64_t>& edges = batching.thresholds[CanonicalLabel(entry.key())];
+    for (const Field& edge : entry.is_list() ? *entry.Items() : std::span(&entry, 1)) {
+      ABSL_ASSIGN_OR_RETURN(edges.emplace_back(), edge.As(ParseInteger));
+    }
+  }
+  batching.grouper = GrouperKind::kThresholds;  // Unless `grouper` says otherwise.
+  return absl::OkStatus();
+}
+
+absl::Status ReadBatching(const Field& field, BatchingSpec& batching) {
+  ABSL_RETURN_IF_ERROR(
+      field.ExpectKeys({"grouper", "thresholds", "max_rows", "max_elements", "max_wait",
+                        "max_queue", "max_request_rows", "spare_rows"}));
+  if (const Field* edges = field.Find("thresholds"))
+    ABSL_RETURN_IF_ERROR(ReadThresholds(*edges, batching));
+  ABSL_RETURN_IF_ERROR(field.Read("grouper", OneOf<GrouperKind>({"adaptive", "thresholds", "fifo"}),
+                                  batching.grouper));
+  ABSL_RETURN_IF_ERROR(field.Read("max_rows", ParseInteger, batching.max_rows));
+  ABSL_RETURN_IF_ERROR(field.Read("max_elements", ParseInteger, batching.max_elements));
+  ABSL_RETURN_IF_ERROR(field.Read("max_wait", ParseTime, batching.max_wait));
+  ABSL_RETURN_IF_ERROR(field.Read("max_queue", ParseInteger, batching.max_queue));
+  ABSL_RETURN_IF_ERROR(field.Read("max_request_rows", ParseInteger, batching.max_request_rows));
+  return field.Read("spare_rows", ParseSwitch, batching.spare_rows);
+}
+
+absl::StatusOr<double> ParseTolerance(std::string_view text) {
+  ABSL_ASSIGN_OR_RETURN(const Number number, ParseNumber(text));
+  if (number >= 1e-30 && number <= 1e30) return static_cast<double>(number);
+  return Invalid("must be above 0, such as 1e-4, got %s", Quote(text));
+}
+
+absl::Status ReadCheck(const Field& field, CheckSpec& check) {
+  ABSL_RETURN_IF_ERROR(field.ExpectKeys({"on_mismatch", "tolerance"}));
+  ABSL_RETURN_IF_ERROR(field.Read("on_mismatch", OneOf<OnMismatch>({"isolate", "refuse", "allow"}),
+                                  check.on_mismatch));
+  return field.Read("tolerance", ParseTolerance, check.tolerance);
+}
+
+absl::Status ForEachRecord(const fs::path& file,
+                           absl::FunctionRef<absl::Status(const nlohmann::json&)> read) {
+  if (!fs::exists(file)) return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(file.string()));
+  for (int used = 0; used < kMostLinesUsed; ++used) {
+    ABSL_ASSIGN_OR_RETURN(const std::optional<std::string_view> line, lines.Next());
+    if (!line) break;
+    const absl::StatusOr<nlohmann::json> record = ParseJson(*line);
+    ABSL_RETURN_IF_ERROR(About(lines.Where(), record.ok() ? read(*record) : record.status()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadRecords(const fs::path& folder, ModelSpec& spec) {
+  const Signature& signature = spec.annotation.signature();
+  ABSL_RETURN_IF_ERROR(
+      ForEachRecord(folder / "examples.jsonl", [&](const nlohmann::json& record) -> absl::Status {
+        ABSL_ASSIGN_OR_RETURN(spec.examples.emplace_back(),
+                              TensorsFromJson(record, signature.inputs));
+        return OwnedItem::Create(signature, spec.examples.back()).status();
+      }));
+  // References matter only under another PyTorch, so an annotation edited since must not fail on
+  // them.
+  const absl::Status read =
+      ForEachRecord(folder / "reference.jsonl", [&](const nlohmann::json& record) -> absl::Status {
+        if (!record.contains("inputs") || !record.contains("outputs")) {
+          return Invalid(R"(expected {"inputs": {...}, "outputs": {...}})");
+        }
+        Reference& reference = spec.references->emplace_back();
+        ABSL_ASSIGN_OR_RETURN(reference.inputs,
+                              TensorsFromJson(record["inputs"], signature.inputs));
+        ABSL_ASSIGN_OR_RETURN(reference.outputs,
+                              TensorsFromJson(record["outputs"], signature.outputs));
+        return absl::OkStatus();
+      });
+  if (!read.ok()) spec.references = read;
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<ModelSpec> ReadModel(const ModelFolder& model) {
+  ABSL_ASSIGN_OR_RETURN(const Field root, Field::Load(model.yaml));
+  ABSL_RETURN_IF_ERROR(CheckFormat(root));
+  ABSL_RETURN_IF_ERROR(root.ExpectKeys(
+      {"format", "module", "inputs", "outputs", "lengths", "layout", "batching", "check"}));
+  ABSL_ASSIGN_OR_RETURN(Annotation annotation, ReadAnnotation(root));
+  ModelSpec spec{.annotation = std::move(annotation)};
+  ABSL_ASSIGN_OR_RETURN(spec.modules, ReadModules(root, model.folder));
+  if (const Field* batching = root.Find("batching"))
+    ABSL_RETURN_IF_ERROR(ReadBatching(*batching, spec.batching));
+  if (const Field* check = root.Find("check")) ABSL_RETURN_IF_ERROR(ReadCheck(*check, spec.check));
+  ABSL_RETURN_IF_ERROR(root.Locate(CheckServable(spec.annotation.signature())));
+  ABSL_RETURN_IF_ERROR(root.Locate(CheckBatching(spec.batching, spec.annotation.signature())));
+  ABSL_RETURN_IF_ERROR(ReadRecords(model.folder, spec));
+  return spec;
+}
+
+}  // namespace lengthwise

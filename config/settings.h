@@ -1,0 +1,72 @@
+// The program's settings. One table yields the flags, the LENGTHWISE_* variables, the keys of
+// server.yaml and the reference page.
+#ifndef LENGTHWISE_CONFIG_SETTINGS_H_
+#define LENGTHWISE_CONFIG_SETTINGS_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+#include "core/runtime/model.h"
+
+namespace lengthwise {
+
+// Defaults are in the table.
+struct Settings {
+  std::string grpc;
+  std::string metrics;  // Empty if off, as are the next five.
+  std::string health;
+  std::string tls_cert;
+  std::string tls_key;
+  std::string tls_client_ca;
+  std::string token_file;
+  std::optional<int64_t> max_message_bytes;
+  Duration max_connection_age = {};
+  Duration drain_delay = {};
+  Duration shutdown_timeout = {};
+  std::string log_level;
+  RuntimeOptions runtime;
+};
+
+struct Setting {
+  std::string Flag() const;      // "--drain-delay"
+  std::string Variable() const;  // "LENGTHWISE_DRAIN_DELAY"
+
+  std::string_view key;   // "drain_delay"
+  std::string_view form;  // "TIME". A FILE in server.yaml is relative to that file.
+  std::string_view default_value;
+  bool serve_only;
+  std::string_view help;
+  absl::Status (*apply)(std::string_view text, Settings& settings);
+};
+
+std::span<const Setting> AllSettings();
+
+using TextByName = std::map<std::string, std::string>;
+
+struct SettingSources {
+  TextByName flags;      // By key.
+  TextByName variables;  // The environment.
+  std::string file;      // Empty: LENGTHWISE_CONFIG, if that is set.
+};
+
+// A flag beats a variable, and a variable beats the file. An error names which of them is at fault.
+absl::StatusOr<Settings> ResolveSettings(const SettingSources& sources);
+
+// A message for each LENGTHWISE_* variable that is no setting. These are not errors, because
+// Kubernetes makes such names for a Service called lengthwise.
+std::vector<std::string> StrayVariables(const TextByName& variables);
+
+// config/server.yaml, and the table of docs/settings.md.
+std::string SettingsAsYaml();
+std::string SettingsAsMarkdown();
+
+}  // namespace lengthwise
+
+#endif  // LENGTHWISE_CONFIG_SETTINGS_H_
