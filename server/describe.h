@@ -1,0 +1,20 @@
+// A model, in the messages that describe it to clients.
+#ifndef LENGTHWISE_SERVER_DESCRIBE_H_
+#define LENGTHWISE_SERVER_DESCRIBE_H_
+
+#include "proto/inference.pb.h"
+#include "server/repository.h"
+
+namespace lengthwise {
+
+// All but the name and the versions. The properties hold what the protocol has no field for.
+void DescribeMetadata(const Model& model, inference::ModelMetadataResponse& metadata);
+
+// All but the name.
+void DescribeConfig(const Model& model, inference::ModelConfig& config);
+
+void DescribeStatistics(const ServedModel& served, inference::ModelStatistics& message);
+
+}  // namespace lengthwise
+
+#endif  // LENGTHWISE_SERVER_DESCRIBE_H_

@@ -1,0 +1,52 @@
+#include "server/stop_signal.h"
+
+#include <unistd.h>
+
+#include <chrono>
+#include <string_view>
+
+namespace lengthwise {
+namespace {
+
+void GiveUp(int signal) {
+  constexpr std::string_view kMessage = "lengthwise: giving up on the calls that are left\n";
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  _exit(signal == SIGALRM ? 1 : 128 + signal);
+}
+
+}  // namespace
+
+StopSignal::StopSignal() {
+  sigemptyset(&signals_);
+  sigaddset(&signals_, SIGTERM);
+  sigaddset(&signals_, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
+  // A scraper or a reader of the log that goes away must not end the server.
+  std::signal(SIGPIPE, SIG_IGN);
+}
+
+void StopSignal::Fail(const absl::Status& why) {
+  const MutexLock lock(mutex_);
+  failure_.Update(why);
+  pthread_kill(waiter_, SIGTERM);  // NOLINT(bugprone-bad-signal-to-kill-thread): it is blocked.
+}
+
+absl::Status StopSignal::failure() const {
+  const MutexLock lock(mutex_);
+  return failure_;
+}
+
+void StopSignal::Wait() {
+  int signal = 0;
+  sigwait(&signals_, &signal);
+  std::signal(SIGINT, GiveUp);
+  sigdelset(&signals_, SIGTERM);
+  pthread_sigmask(SIG_UNBLOCK, &signals_, nullptr);
+}
+
+void StopSignal::ExitAfter(Duration time) {
+  std::signal(SIGALRM, GiveUp);
+  alarm(std::chrono::ceil<std::chrono::seconds>(time).count());
+}
+
+}  // namespace lengthwise
