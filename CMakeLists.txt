@@ -16,5 +16,7 @@ add_subdirectory(server)
 
 if(LENGTHWISE_BUILD_TESTS)
   enable_testing()
+  add_subdirectory(bench)
+  add_subdirectory(examples)
   add_subdirectory(tests)
 endif()

@@ -1,2 +1,5 @@
 add_subdirectory(client)
+add_subdirectory(core)
+add_subdirectory(fuzz)
 add_subdirectory(ops)
+add_subdirectory(runtime)
