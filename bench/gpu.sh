@@ -6,7 +6,7 @@
 # The host needs g++, CMake, Ninja, the CUDA toolkit, and a Python (PYTHON, or python3) with a CUDA
 # wheel of PyTorch and with transformers. KIT holds the other C++ libraries: make it with
 # bench/gpu_kit.sh on a machine that has a network. Without one, CMake looks for them on the host.
-# Everything is written to build-gpu/.
+# Everything is written to build-gpu/, and the benchmark's table and plots to build-gpu/results/.
 set -euo pipefail
 
 # shellcheck source=tools/common.sh
@@ -44,14 +44,16 @@ if [[ -n $kit ]]; then
   prefixes="$work/kit;$prefixes"
 fi
 
-step "Exporting BERT-base beside the build; its log is $work/export.log"
-{
-  "$python" "$root/bench/gpu_measure.py" weights "$work/bert-source"
-  exec "$python" -m lengthwise.exporter "$work/bert-source" "$work/bert" \
-    --device cuda --dtype float16
-} >"$work/export.log" 2>&1 &
-exporter=$!
-trap 'kill "$exporter" 2>/dev/null || true' EXIT
+step "Exporting BERT-base beside the build; the logs are $work/export-*.log"
+models=$work/models
+"$python" "$root/bench/gpu_measure.py" weights "$models/source"
+exporters=()
+for layout in packed padded; do
+  "$python" -m lengthwise.exporter "$models/source" "$models/$layout" \
+    --device cuda --dtype float16 --layout "$layout" >"$work/export-$layout.log" 2>&1 &
+  exporters+=($!)
+done
+trap 'kill "${exporters[@]}" 2>/dev/null || true' EXIT
 
 step "Building"
 cmake -S "$root" -B "$work" -G Ninja -DCMAKE_BUILD_TYPE=Release \
@@ -63,14 +65,23 @@ status=0
 step "Running the GPU tests"
 ctest --test-dir "$work" -L gpu --no-tests=error --output-on-failure || status=1
 
-step "Waiting for the export"
+step "Waiting for the exports"
 exported=0
-wait "$exporter" || exported=$?
+for exporter in "${exporters[@]}"; do
+  wait "$exporter" || exported=$?
+done
 trap - EXIT
-cat "$work/export.log"
-((exported == 0)) || fail "the export failed"
+cat "$work"/export-*.log
+((exported == 0)) || fail "an export failed"
 
-step "Serving BERT-base"
-BUILD_BIN=$work/bin "$python" "$root/bench/gpu_measure.py" serve "$work/bert-source" "$work/bert"
-((status == 0)) || fail "the GPU tests failed; see above"
+export BUILD_BIN=$work/bin
+for layout in packed padded; do
+  step "Serving BERT-base, $layout"
+  "$python" "$root/bench/gpu_measure.py" serve "$models/source" "$models/$layout" || status=1
+done
+
+step "Comparing the batching policies"
+"$python" "$root/bench/compare.py" --device cuda --models "$models" --output "$work/results" ||
+  status=1
+((status == 0)) || fail "a test or a measurement failed; see above"
 step "Passed on $description"

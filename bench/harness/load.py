@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -32,22 +33,33 @@ class Report:
     padding_share: float
 
 
-def run_load(server: Server, model: str, **flags: str | int | float | Path) -> Report:
-    """Each keyword is a flag of the client: `save_replies=path` is `--save-replies path`.
+def run_client(address: str, model: str, **flags: str | int | float | Path) -> dict[str, Any]:
+    """The client's JSON report. If requests failed, `errors` counts them and `stderr` says why.
 
-    Raises LoadError unless every request was answered.
+    Each keyword is a flag of the client: `save_replies=path` is `--save-replies path`.
     """
     command = [str(program("lengthwise-client")), "bench", "--json"]
-    for name, value in {"address": server.address, "model": model, **flags}.items():
+    for name, value in {"address": address, "model": model, **flags}.items():
         command += [f"--{name.replace('_', '-')}", str(value)]
-    before = _count_cells(server, model)
     finished = subprocess.run(command, capture_output=True, text=True, timeout=_RUN_SECONDS)
-    if finished.returncode != 0:
-        raise LoadError(f"{finished.stderr.strip()}\nThe server's log:\n{server.log()}")
-    figures = json.loads(finished.stdout)
+    figures = json.loads(finished.stdout or "{}")
+    if finished.returncode != 0 and not figures.get("errors"):
+        raise LoadError(finished.stderr.strip())
+    return {**figures, "stderr": finished.stderr.strip()}
+
+
+def run_load(server: Server, model: str, **flags: str | int | float | Path) -> Report:
+    """Takes the flags of `run_client`. Raises LoadError unless every request was answered."""
+    before = _count_cells(server, model)
+    try:
+        figures = run_client(server.address, model, **flags)
+        if figures["errors"]:
+            raise LoadError(figures["stderr"])
+    except LoadError as error:
+        raise LoadError(f"{error}\nThe server's log:\n{server.log()}") from None
     real, padding = _count_cells(server, model) - before
-    if figures["errors"] or not real:
-        raise LoadError(f"{figures['errors']} requests failed, and {real:.0f} cells were computed")
+    if not real:
+        raise LoadError("the server's metrics show that no cell was computed")
     return Report(
         requests=figures["requests"],
         requests_per_second=figures["requests_per_second"],

@@ -1,0 +1,81 @@
+"""Lengthwise under each of its batching policies."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import yaml
+
+from comparison.contender import Contender, Endpoint, Setting
+from comparison.grpc_load import GrpcEndpoint
+from comparison.machine import cores
+from comparison.subject import Subject
+from harness.server import Server
+
+# Upper edges, each at most half as much again as the one before.
+BUCKETS = (6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384)
+
+# One connection has one thread to read it, which a GPU can outrun.
+_GPU_CONNECTIONS = 8
+
+
+@dataclass(frozen=True)
+class Policy:
+    title: str
+    layout: str
+    # Laid over the `batching` that the exporter wrote.
+    batching: Mapping[str, object]
+
+
+POLICIES = {
+    "packed": Policy("Lengthwise, packed", "packed", {}),
+    "adaptive": Policy("Lengthwise, padded, adaptive", "padded", {"grouper": "adaptive"}),
+    "thresholds": Policy(
+        "Lengthwise, padded, thresholds",
+        "padded",
+        {"grouper": "thresholds", "thresholds": {"l_tok": list(BUCKETS)}},
+    ),
+    "fifo": Policy("Lengthwise, padded, FIFO 32", "padded", {"grouper": "fifo", "max_rows": 32}),
+    # Alone, a row has no padding in either layout, and on a CPU the packed attention is faster.
+    "one-by-one": Policy("Lengthwise, one by one", "packed", {"grouper": "fifo", "max_rows": 1}),
+}
+
+
+def contender(name: str, subject: Subject) -> Contender:
+    policy = POLICIES[name]
+    # One worker on all the cores is best for a lone request, and one for each core under load.
+    workers = sorted({1, min(2, cores()), cores()}) if subject.on_cpu else [1]
+    settings = [
+        Setting(
+            f"--workers {count}",
+            partial(_serve, subject.folder(policy.layout), policy.batching, subject.device, count),
+        )
+        for count in workers
+    ]
+    return Contender(policy.title, settings)
+
+
+def write_variant(exported: Path, batching: Mapping[str, object], folder: Path) -> None:
+    """A model folder with the module of `exported`, and these keys changed in its `batching`."""
+    annotation = yaml.safe_load((exported / "model.yaml").read_text())
+    annotation["batching"] = {**annotation.get("batching", {}), **batching}
+    folder.mkdir()
+    (folder / annotation["module"]).symlink_to((exported / annotation["module"]).resolve())
+    (folder / "model.yaml").write_text(yaml.safe_dump(annotation, sort_keys=False))
+
+
+@contextmanager
+def _serve(
+    exported: Path, batching: Mapping[str, object], device: str, workers: int
+) -> Iterator[Endpoint]:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "model")
+        write_variant(exported, batching, folder)
+        # The benchmark checks the answers itself, and on a mismatch the server would stop batching.
+        flags = ("--device", device, "--workers", str(workers), "--check", "off")
+        with Server(folder, *flags) as server:
+            connections = 1 if device == "cpu" else _GPU_CONNECTIONS
+            yield GrpcEndpoint(server.address, folder.name, connections=connections)
