@@ -18,6 +18,18 @@ target_precompile_headers(lengthwise_precompiled PRIVATE
   <ATen/core/Tensor.h> <absl/container/inlined_vector.h> <absl/status/status_macros.h>
   <absl/status/statusor.h> <absl/strings/str_cat.h> <absl/strings/str_format.h>)
 
+# A sanitized build is always a second one, so it saves what time it can on the other headers too.
+if(LENGTHWISE_SANITIZER)
+  foreach(kind common tests)
+    add_library(lengthwise_precompiled_${kind} OBJECT ${PROJECT_BINARY_DIR}/precompiled.cc)
+    target_link_libraries(lengthwise_precompiled_${kind} PRIVATE lengthwise_options absl::statusor)
+    target_precompile_headers(lengthwise_precompiled_${kind} PRIVATE
+      ${CMAKE_CURRENT_LIST_DIR}/common_headers.h)
+  endforeach()
+  target_precompile_headers(lengthwise_precompiled_tests PRIVATE <gmock/gmock.h>)
+  target_compile_options(lengthwise_precompiled_tests PRIVATE -O0)
+endif()
+
 function(lengthwise_configure target)
   cmake_parse_arguments(ARG "TORCH" "" "SOURCES;LINKS" ${ARGN})
   target_sources(${target} PRIVATE ${ARG_SOURCES})
@@ -26,6 +38,13 @@ function(lengthwise_configure target)
     target_link_libraries(${target} PUBLIC torch)
     target_precompile_headers(${target} REUSE_FROM lengthwise_precompiled)
     # Matches the precompiled header, which was built for a library rather than a program.
+    target_compile_options(${target} PRIVATE -fPIC)
+  elseif(LENGTHWISE_SANITIZER)
+    if(target MATCHES "_test$")
+      target_precompile_headers(${target} REUSE_FROM lengthwise_precompiled_tests)
+    else()
+      target_precompile_headers(${target} REUSE_FROM lengthwise_precompiled_common)
+    endif()
     target_compile_options(${target} PRIVATE -fPIC)
   endif()
 endfunction()

@@ -1,0 +1,14 @@
+grpc: "[::1]:8001"
+metrics: off
+health: 127.0.0.1:8003
+device: cuda:0,2
+threads: 4
+workers: 2
+capture_budget: 1.5s
+check: on
+max_message_bytes: 64MiB
+max_queue_bytes: 1e9
+stuck_after: 10m
+tls_cert: a.pem
+tls_key: /b.pem
+log_level: debug
