@@ -56,5 +56,5 @@ FAULTS = {
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_faulty_package_is_refused(fault):
-    with pytest.raises(ExportError, match=r"output 'mean' of a batch with lengths \["):
+    with pytest.raises(ExportError, match="output 'mean' of a row with l_x="):
         verify(FAULTS[fault])

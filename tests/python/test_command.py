@@ -33,6 +33,9 @@ def test_importing_the_package_and_the_demo_leaves_torch_alone():
         (["some/model", "out"], 69, "the hub did not serve it"),
         (["some/model", "out", "--device", "gpu"], 1, "must be cpu, cuda or cuda:N, got 'gpu'"),
         (["some/model", "out", "--device", "cuda:99"], 1, "cannot compile for cuda:99"),
+        (["some/model"], 2, "give SOURCE and DIR, or --recompile DIR"),
+        (["--recompile", "out", "--dtype", "float16"], 2, "takes only --device and --native"),
+        (["some/model", "out", "--max-length", "0"], 2, "must be at least 1"),
         (["some/model", "out", "--dtype", "int8"], 2, "invalid choice: 'int8'"),
     ],
 )

@@ -10,7 +10,7 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from tiny_models import POSITIONS, VOCABULARY, WIDTH, edit_json, save_tiny_model
 
-from lengthwise.exporter import check, compiler
+from lengthwise.exporter import check, tracing
 from lengthwise.exporter.errors import ExportError
 from lengthwise.exporter.huggingface.embedder import load_embedder
 from lengthwise.exporter.huggingface.encoder import FAMILIES
@@ -26,7 +26,7 @@ def load(folder):
 def assert_matches_library(folder, *, traced=False):
     module, annotation = load(folder)
     if traced:
-        module = compiler.trace(module, annotation, Target()).module()
+        module = tracing.trace(module, annotation, "cpu").module(check_guards=False).forward
     library = SentenceTransformer(str(folder), device="cpu").eval()
     names = [tensor.name for tensor in annotation.inputs]
     width = library.get_embedding_dimension()

@@ -31,7 +31,8 @@ def run(package, sequences, offsets):
 
 
 def test_annotation(minilm_folder):
-    assert sorted(file.name for file in minilm_folder.iterdir()) == ["model.pt2", "model.yaml"]
+    files = {"model.pt2", "model.yaml", "program.pt2", "reference.jsonl", "examples.jsonl"}
+    assert {file.name for file in minilm_folder.iterdir()} == files
     tokens = {"dtype": "int64", "shape": ["b", "l_tok"]}
     assert yaml.safe_load((minilm_folder / "model.yaml").read_text()) == {
         "format": 1,

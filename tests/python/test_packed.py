@@ -6,7 +6,7 @@ import yaml
 from tiny_models import edit_json, save_tiny_model
 from torch._subclasses import FakeTensorMode
 
-from lengthwise.exporter import check, compiler
+from lengthwise.exporter import check, tracing
 from lengthwise.exporter.errors import ExportError
 from lengthwise.exporter.huggingface import packed
 from lengthwise.exporter.huggingface.embedder import load_embedder
@@ -34,12 +34,12 @@ def load(tmp_path, family="bert"):
 def test_traced_family_matches_with_and_without_spare_rows(family, tmp_path):
     embedder, padded = load(tmp_path, family)
     module, annotation = packed.pack_embedder(embedder, padded, CUDA)
-    traced = compiler.trace(module, annotation, Target()).module()
+    traced = tracing.uncompiled(tracing.trace(module, annotation, "cpu"))
     cases = check.reference_cases(embedder, annotation, "cpu")
     # RoBERTa's positions skip the pad id, so some row must hold it.
     assert any((row[0] == padded.inputs[0].pad).any() for case in cases for row in case.rows)
     with torch.no_grad():
-        assert check.verify(lambda batch: [traced(*batch)], annotation, cases, 1e-5) < 1e-5
+        assert check.verify(traced, annotation, cases, 1e-5) < 1e-5
 
 
 def test_bfloat16_is_within_its_tolerance(tmp_path):

@@ -1,10 +1,8 @@
 """The `lengthwise-export` command."""
 
 import argparse
-import importlib.util
 import logging
 import os
-import shlex
 import signal
 import sys
 import warnings
@@ -13,16 +11,18 @@ from pathlib import Path
 
 from lengthwise import __version__
 from lengthwise.exporter import folder
+from lengthwise.exporter.api import require_libraries
 from lengthwise.exporter.errors import ExportError
+from lengthwise.exporter.huggingface.catalog import TASKS, detect_task
 from lengthwise.exporter.progress import step
+from lengthwise.exporter.summary import summary
 from lengthwise.exporter.target import TOLERANCES, Target
 
-_LIBRARIES = ("torch", "transformers", "yaml")
 _INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    arguments = _parse(argv)
     # Unwinding on SIGTERM too removes the half-written files.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if not arguments.debug:
@@ -30,8 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         logging.disable(logging.WARNING)
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
-        target = Target(arguments.device, arguments.dtype)
-        _export(arguments.source, arguments.dir, target, arguments.layout)
+        print(_recompile(arguments) if arguments.recompile else _export(arguments))
     except (ExportError, OSError) as error:
         if arguments.debug:
             raise
@@ -43,77 +42,74 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _parser()
+    arguments = parser.parse_args(argv)
+    if arguments.recompile:
+        fixed = ("source", "task", "dtype", "layout", "max_length")
+        if any(getattr(arguments, name) is not None for name in fixed):
+            parser.error("--recompile takes only --device and --native: the rest is in the folder")
+    elif arguments.dir is None:
+        parser.error("give SOURCE and DIR, or --recompile DIR")
+    if arguments.max_length is not None and arguments.max_length < 1:
+        parser.error(f"--max-length must be at least 1, got {arguments.max_length}")
+    return arguments
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="lengthwise-export",
-        description="Compiles a BERT-family sentence-transformers model into a model folder.",
+        usage="%(prog)s [options] SOURCE DIR\n       %(prog)s [options] --recompile DIR",
+        description="Compiles a Hugging Face model into a model folder for `lengthwise serve`.",
         epilog="example: lengthwise-export sentence-transformers/all-MiniLM-L6-v2 models/minilm",
     )
-    parser.add_argument("source", metavar="SOURCE", help="a Hugging Face name or a local folder")
-    parser.add_argument(
-        "dir", metavar="DIR", type=Path, help="the folder to write; its name is the model's name"
-    )
-    parser.add_argument(
-        "--device", default="cpu", metavar="cpu|cuda[:N]", help="where it will run (default: cpu)"
-    )
-    parser.add_argument(
-        "--dtype",
-        default="float32",
-        choices=TOLERANCES,
-        help="precision of the weights; the output stays float32 (default: float32)",
-    )
-    parser.add_argument(
+    add = parser.add_argument
+    add("source", nargs="?", metavar="SOURCE", help="a Hugging Face name or a local folder")
+    add("dir", nargs="?", metavar="DIR", type=Path, help="the folder to write, named as the model")
+    add("--task", choices=TASKS, metavar="TASK", help=f"{', '.join(TASKS)} (default: the model's)")
+    add("--max-length", type=int, metavar="N", help="the most tokens, samples or pixels a side")
+    add("--device", metavar="cpu|cuda[:N]", help="where it will run (default: cpu)")
+    add("--dtype", choices=TOLERANCES, help="what to compute in (default: float32)")
+    add(
         "--layout",
         choices=("padded", "packed"),
         help="packed rows need no padding (default: packed if the model and device allow it)",
     )
-    parser.add_argument("--debug", action="store_true", help="show warnings and tracebacks")
-    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    add("--native", action="store_true", help="use instructions that other processors may lack")
+    add("--recompile", metavar="DIR", type=Path, help="compile a folder again, for this machine")
+    add("--debug", action="store_true", help="show warnings and tracebacks")
+    add("--version", action="version", version=f"%(prog)s {__version__}")
     return parser
 
 
-def _export(source: str, destination: Path, target: Target, layout: str | None) -> None:
-    folder.require_replaceable(destination)
-    if missing := [name for name in _LIBRARIES if importlib.util.find_spec(name) is None]:
-        raise ExportError(
-            f"exporting needs {', '.join(missing)}. Install this package with its `export` extra."
-        )
+def _export(arguments: argparse.Namespace) -> str:
+    target = Target(arguments.device or "cpu", arguments.dtype or "float32", arguments.native)
+    folder.require_replaceable(arguments.dir)
+    require_libraries("torch", "transformers", "yaml")
     target.require_device()
 
     # PyTorch and transformers take seconds to import, so the cheap checks come first.
-    with step(f"Loading {source}"):
+    with step(f"Loading {arguments.source}"):
         from lengthwise.exporter.huggingface.files import ModelFiles
 
-        files = ModelFiles(source)
+        files = ModelFiles(arguments.source)
+        task = arguments.task or detect_task(files)
 
-        from lengthwise.exporter.huggingface.embedder import load_embedder
-        from lengthwise.exporter.huggingface.packed import obstacle, pack_embedder
-        from lengthwise.exporter.pipeline import export_module
+        from lengthwise.exporter import pipeline
+        from lengthwise.exporter.huggingface.loading import load
 
-        embedder, annotation = load_embedder(files)
-    if layout == "packed" or (layout is None and obstacle(embedder, target) is None):
-        packed, annotation = pack_embedder(embedder, annotation, target)
-        error = export_module(packed, annotation, destination, target, original=embedder)
-    else:
-        error = export_module(embedder, annotation, destination, target)
-    print(_summary(destination, target, error))
+        make_plan = load(files, task, target, arguments.layout, arguments.max_length)
+    report = pipeline.write(make_plan(), arguments.dir, target)
+    return summary(report, target, arguments.source, task)
 
 
-def _summary(destination: Path, target: Target, error: float) -> str:
-    megabytes = (destination / folder.MODULE_FILE).stat().st_size / 1e6
-    annotation = (destination / folder.ANNOTATION_FILE).read_text(encoding="utf-8")
-    return "\n".join(
-        [
-            f"Wrote {destination / folder.MODULE_FILE} ({megabytes:.0f} MB, {target.device}, "
-            f"{target.dtype}) and {folder.ANNOTATION_FILE}:\n",
-            *(f"  {line}" for line in annotation.splitlines()),
-            f"\nWorst error against the original model: {error:.1e} (limit {target.tolerance:.0e})",
-            "Serve it with:\n",
-            f"  lengthwise serve {shlex.quote(str(destination))} --device {target.device}",
-            "\nThen, from another terminal:\n",
-            f"  lengthwise-client bench --model {shlex.quote(destination.resolve().name)}",
-        ]
-    )
+def _recompile(arguments: argparse.Namespace) -> str:
+    require_libraries("torch", "yaml")
+
+    from lengthwise.exporter.recompile import recompile
+
+    package, error = recompile(arguments.recompile, arguments.device, native=arguments.native)
+    return f"Wrote {package}. Worst error against the saved references and program: {error:.1e}"
 
 
 def _describe(error: ExportError | OSError) -> str:

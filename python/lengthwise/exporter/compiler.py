@@ -1,46 +1,54 @@
-"""A module to a program with dynamic sizes, and that program to an AOTInductor package."""
+"""A program to an AOTInductor package, and what a package needs to run."""
 
 import os
+import platform
+import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch._inductor
-from torch.export import Dim, ExportedProgram
-from torch.fx.experimental import _config as shape_config
+from torch.export import ExportedProgram
 
-from lengthwise.exporter.annotation import BATCH, Annotation
 from lengthwise.exporter.kernels import rewrite, source
-from lengthwise.exporter.samples import Batch, collate, random_rows
+from lengthwise.exporter.samples import Batch
 from lengthwise.exporter.target import Target
 
 TORCH_VERSION_KEY = "LENGTHWISE_TORCH_VERSION"
 
-# CUDA's attention kernels put the batch on a grid axis of this size.
-_MAX_ROWS = 65535
-# Eight times the server's default for 512 tokens. A bound lets CUDA kernels index in 32 bits.
-_MAX_TOTAL = 2**18
-
-# Kernels are tuned for the example's sizes, so these are typical ones. A size of 1 would become a
-# constant, and a multiple of 8 would let CUDA's attention assume that masks are aligned.
-_EXAMPLE_ROWS = 13
-_EXAMPLE_LENGTH = 61
+# By a part of the package's AOTI_CPU_ISA, least demanding first.
+_VECTOR_UNITS = ("AVX2", "SVE", "AVX512", "VNNI", "AMX")
 
 
-def trace(module: torch.nn.Module, annotation: Annotation, target: Target) -> ExportedProgram:
-    """Captures `module`, which is already on the target, for every batch size and length."""
-    dynamic_shapes = _dynamic_shapes(annotation)
-    with torch.no_grad(), _sizes_may_be_one(annotation.layout == "packed"):
-        example = _example(annotation, target)
-        return torch.export.export(module, example, dynamic_shapes=dynamic_shapes, strict=False)
+@dataclass(frozen=True)
+class Hardware:
+    """What a package was compiled for."""
+
+    machine: str
+    instructions: str
+    # Empty for the CPU.
+    gpu_capability: str
+
+    @property
+    def name(self) -> str:
+        kind = f"cuda{self.gpu_capability}" if self.gpu_capability else self.instructions
+        return re.sub(r"[^a-z0-9_]+", "-", f"{self.machine}-{kind}".lower())
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        """Higher is faster, and fits fewer machines."""
+        units = [unit in self.instructions for unit in reversed(_VECTOR_UNITS)]
+        return int(re.sub(r"\D", "", self.gpu_capability) or 0), *units
 
 
-def compile_package(program: ExportedProgram, path: Path) -> None:
+def compile_package(program: ExportedProgram, path: Path, target: Target) -> None:
     if rewrite.wins_here():
         program = rewrite.with_panel_linears(program)
     settings = {
         **source.inductor_settings(program),
+        **({} if target.native else _portable_settings()),
         "aot_inductor.metadata": {TORCH_VERSION_KEY: str(torch.__version__)},
         # Otherwise the package's own input checks refuse a batch or a length of 1.
         "aot_inductor.check_lowerbound": False,
@@ -66,32 +74,23 @@ def load_package(path: Path, target: Target) -> Callable[[Batch], Sequence[torch
     return lambda batch: loader.run(list(batch))
 
 
-def _sizes_may_be_one(enabled: bool) -> Any:
-    """Otherwise a row count that is computed from the offsets' size is taken to be 2 or more."""
-    return shape_config.patch(backed_size_oblivious=enabled)  # type: ignore[attr-defined]
+def hardware_of(path: Path) -> Hardware | None:
+    """None if `path` is not a package. Does not load its code."""
+    loader: Any = torch._C._aoti.AOTIModelPackageLoader
+    try:
+        metadata = loader.load_metadata_from_package(str(path), "model")
+    except RuntimeError:
+        return None
+    machine = metadata.get("AOTI_MACHINE", "")
+    if metadata.get("AOTI_DEVICE_KEY") == "cpu":
+        return Hardware(machine, metadata.get("AOTI_CPU_ISA", ""), "")
+    return Hardware(machine, "", metadata.get("AOTI_COMPUTE_CAPABILITY", ""))
 
 
-def _dynamic_shapes(annotation: Annotation) -> tuple[dict[int, Any], ...]:
-    rows = Dim(BATCH, min=1, max=_MAX_ROWS)
-    if annotation.layout == "packed":
-        total = Dim("total", min=1, max=_MAX_TOTAL)
-        return tuple(
-            {0: rows + 1 if tensor.derive == "offsets" else total} for tensor in annotation.inputs
-        )
-    axes = {
-        label: Dim(label, min=1, max=length.max) for label, length in annotation.lengths.items()
-    }
-    axes[BATCH] = rows
-    return tuple(
-        {index: axes[axis] for index, axis in enumerate(tensor.shape) if isinstance(axis, str)}
-        for tensor in annotation.inputs
-    )
-
-
-def _example(annotation: Annotation, target: Target) -> Batch:
-    length = min(_EXAMPLE_LENGTH, *(limits.max for limits in annotation.lengths.values()))
-    if length % 8 == 0:
-        length -= 1
-    # With one short row, a model cannot take a short cut that it keeps for unpadded batches.
-    lengths = [length] * (_EXAMPLE_ROWS - 1) + [1]
-    return collate(annotation, random_rows(annotation, lengths, target.device))
+def _portable_settings() -> dict[str, Any]:
+    """The default, -march=native, needs more than the vector unit that a package records."""
+    if platform.machine() == "aarch64":
+        return {"cpp.march": "armv8-a", "cpp.simdlen": 128}
+    if torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512"):
+        return {"cpp.march": "x86-64-v3", "cpp.simdlen": 256}
+    return {"cpp.march": "x86-64"} if platform.machine() == "x86_64" else {}

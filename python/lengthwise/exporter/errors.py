@@ -1,5 +1,6 @@
 """Failures that the user can act on."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -28,4 +29,15 @@ def explained(problem: str, fix: str) -> Iterator[None]:
     except Exception as error:
         cause = [line for line in str(error).splitlines() if line.strip()][:_MAX_CAUSE_LINES]
         quoted = "".join(f"  {line}\n" for line in cause or [type(error).__name__])
-        raise ExportError(f"{problem}:\n{quoted}{fix}") from error
+        raise ExportError(f"{problem}:\n{quoted}{_place_of(error)}{fix}") from error
+
+
+def _place_of(error: Exception) -> str:
+    """The innermost line of a forward() that is neither PyTorch's nor ours."""
+    frames = traceback.extract_tb(error.__traceback__)
+    if not any(frame.name == "forward" for frame in frames):
+        return ""
+    from lengthwise.masking.errors import user_line
+
+    line = user_line("".join(frames.format()))
+    return f"  at {line}\n" if line else ""

@@ -9,6 +9,9 @@ from lengthwise.exporter.errors import ExportError
 
 ANNOTATION_FILE = "model.yaml"
 MODULE_FILE = "model.pt2"
+PROGRAM_FILE = "program.pt2"
+REFERENCE_FILE = "reference.jsonl"
+EXAMPLES_FILE = "examples.jsonl"
 
 _STAGING_PREFIX = ".exporting-"
 

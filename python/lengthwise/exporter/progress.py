@@ -36,3 +36,8 @@ def step(title: str) -> Iterator[None]:
         ticker.join()
         if on_terminal:
             sys.stderr.write("\n")
+
+
+def note(text: str) -> None:
+    """Something that the user should know, although the export goes on."""
+    print(f"Note: {text}", file=sys.stderr, flush=True)

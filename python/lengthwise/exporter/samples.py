@@ -1,28 +1,66 @@
 """Seeded inputs that fit an annotation, alone and batched as the server batches them."""
 
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 
 import torch
+from torch import Tensor
 
-from lengthwise.exporter.annotation import BATCH, Annotation, Input
+from lengthwise.exporter.annotation import BATCH, Annotation, Input, is_length
 
 # One tensor per input of the module, in order. A row is a padded batch of one whatever the layout,
-# and lacks the positions and offsets, which `collate` adds.
-Batch = tuple[torch.Tensor, ...]
+# and lacks the positions, lengths and offsets, which `collate` adds.
+Batch = tuple[Tensor, ...]
+# A size for each label, or one number for every length.
+Sizes = Mapping[str, int] | int
+# One item, without the batch axis.
+Example = Mapping[str, Tensor]
+
+NO_EXAMPLE: Example = MappingProxyType({})
 
 
 def row_inputs(annotation: Annotation) -> list[Input]:
     """The inputs that a row holds."""
-    return [tensor for tensor in annotation.inputs if tensor.derive not in ("positions", "offsets")]
+    return [tensor for tensor in annotation.inputs if tensor.derive in (None, "mask")]
 
 
-def random_rows(annotation: Annotation, lengths: Sequence[int], device: str) -> list[Batch]:
-    """One row per length, cut to each label's maximum. The same call gives the same rows."""
-    generator = torch.Generator().manual_seed(sum(lengths))
-    rows = []
-    for length in lengths:
-        sizes = {label: min(length, limits.max) for label, limits in annotation.lengths.items()}
-        tensors = (_random_tensor(tensor, sizes, generator) for tensor in row_inputs(annotation))
+def sizes_of(annotation: Annotation, row: Batch) -> dict[str, int]:
+    return {
+        axis: size
+        for tensor, values in zip(row_inputs(annotation), row, strict=True)
+        for axis, size in zip(tensor.shape, values.shape, strict=True)
+        if isinstance(axis, str) and axis != BATCH
+    }
+
+
+def example_sizes(annotation: Annotation, example: Example) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for tensor in row_inputs(annotation):
+        if tensor.name in example and tensor.derive is None:
+            axes = [axis for axis in tensor.shape if axis != BATCH]
+            pairs = zip(axes, example[tensor.name].shape, strict=True)
+            sizes |= {axis: size for axis, size in pairs if isinstance(axis, str)}
+    return sizes
+
+
+def format_sizes(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{label}={size}" for label, size in sizes.items())
+
+
+def random_rows(
+    annotation: Annotation, lengths: Sequence[Sizes], device: str, example: Example = NO_EXAMPLE
+) -> list[Batch]:
+    """One row per entry, cut to each length's maximum. The same call gives the same rows.
+
+    Sizes that an entry leaves out are the example's.
+    """
+    generator, rows = torch.Generator(), []
+    for index, entry in enumerate(lengths):
+        given = dict.fromkeys(annotation.lengths, entry) if isinstance(entry, int) else entry
+        sizes = {**example_sizes(annotation, example), **given, BATCH: 1}
+        sizes |= {label: min(sizes[label], ends.max) for label, ends in annotation.lengths.items()}
+        generator.manual_seed(1000 * sum(sizes.values()) + index)
+        tensors = [_draw(x, sizes, example.get(x.name), generator) for x in row_inputs(annotation)]
         rows.append(tuple(tensor.to(device) for tensor in tensors))
     return rows
 
@@ -31,8 +69,15 @@ def collate(annotation: Annotation, rows: Sequence[Batch]) -> Batch:
     """Joins rows: [1, 2] and [1, 5] -> [2, 5], padded at the end, or [7] if packed."""
     if annotation.layout == "packed":
         return pack(annotation, rows)
-    columns = zip(annotation.inputs, zip(*rows, strict=True), strict=True)
-    return tuple(_pad_and_join(tensor, parts) for tensor, parts in columns)
+    columns = iter(zip(*rows, strict=True))
+    batch = []
+    for tensor in annotation.inputs:
+        if tensor.derive in (None, "mask"):
+            parts: Sequence[Tensor] = next(columns)
+        else:
+            parts = [_derived(tensor, sizes_of(annotation, row)).to(row[0].device) for row in rows]
+        batch.append(_pad_and_join(tensor, parts) if BATCH in tensor.shape else parts[0])
+    return tuple(batch)
 
 
 def pack(
@@ -57,23 +102,65 @@ def pack(
     return tuple(batch)
 
 
-def _random_tensor(
-    tensor: Input, lengths: Mapping[str, int], generator: torch.Generator
-) -> torch.Tensor:
-    sizes = {BATCH: 1, **lengths}
-    shape = [axis if isinstance(axis, int) else sizes[axis] for axis in tensor.shape]
+def _shape(tensor: Input, sizes: Mapping[str, int]) -> list[int]:
+    return [axis if isinstance(axis, int) else {**sizes, BATCH: 1}[axis] for axis in tensor.shape]
+
+
+def _derived(tensor: Input, sizes: Mapping[str, int]) -> Tensor:
     dtype = getattr(torch, tensor.dtype)
+    if tensor.derive == "lengths":
+        return torch.tensor([sizes[str(tensor.of)]], dtype=dtype)
+    along = [-1 if is_length(axis) else 1 for axis in tensor.shape]
+    shape = _shape(tensor, sizes)
+    return torch.arange(shape[along.index(-1)]).to(dtype).view(along).expand(shape)
+
+
+def _draw(
+    tensor: Input, sizes: Mapping[str, int], example: Tensor | None, generator: torch.Generator
+) -> Tensor:
+    shape, dtype = _shape(tensor, sizes), getattr(torch, tensor.dtype)
     if tensor.derive == "mask":
         return torch.ones(shape, dtype=dtype)
-    if tensor.range is None:
+    has_range = isinstance(tensor.range, tuple)
+    if example is None and tensor.default is not None and not (has_range and BATCH in tensor.shape):
+        return torch.full(shape, tensor.default, dtype=dtype)
+    if example is not None and BATCH not in tensor.shape:
+        # Only rows that agree on such an input share a batch.
+        return _resampled(example, shape, torch.Generator().manual_seed(0))
+    if isinstance(tensor.range, tuple):
+        low, high = tensor.range
+        if dtype.is_floating_point:
+            return (low + (high - low) * torch.rand(shape, generator=generator)).to(dtype)
+        return torch.randint(int(low), int(high) + 1, shape, generator=generator).to(dtype)
+    if example is None:
         return torch.randn(shape, generator=generator).to(dtype)
-    lowest, highest = tensor.range
-    return torch.randint(lowest, highest + 1, shape, generator=generator, dtype=dtype)
+    drawn = _resampled(example.unsqueeze(tensor.shape.index(BATCH)), shape, generator, tensor.shape)
+    if not dtype.is_floating_point:
+        return drawn
+    if not drawn.any():
+        # Zeros would look just like padding.
+        return torch.randn(shape, generator=generator).to(dtype)
+    # Rows must differ for a mix-up to show. Scaling down keeps signs and bounds as they were.
+    return drawn * (1 - torch.rand(shape, generator=generator) / 2).to(dtype)
 
 
-def _pad_and_join(tensor: Input, parts: Sequence[torch.Tensor]) -> torch.Tensor:
+def _resampled(
+    example: Tensor, shape: Sequence[int], generator: torch.Generator, axes: Sequence[object] = ()
+) -> Tensor:
+    """Cells of the example, drawn at random along each length and each axis of another size."""
+    for axis, size in enumerate(shape):
+        if size != example.shape[axis] or (axes and is_length(str(axes[axis]))):
+            places = torch.randint(example.shape[axis], (size,), generator=generator)
+            example = example.index_select(axis, places)
+    return example
+
+
+def _pad_and_join(tensor: Input, parts: Sequence[Tensor]) -> Tensor:
     shape = [max(sizes) for sizes in zip(*(part.shape for part in parts), strict=True)]
-    padded = [part.new_full(shape, tensor.pad or 0) for part in parts]
+    pad = parts[0].new_tensor(tensor.pad or 0)
+    if pad.dim():
+        pad = pad.view([axis if isinstance(axis, int) else 1 for axis in tensor.shape])
+    padded = [pad.expand(shape).clone() for _ in parts]
     for part, cells in zip(parts, padded, strict=True):
         cells[tuple(slice(size) for size in part.shape)] = part
-    return torch.cat(padded, dim=tensor.shape.index(BATCH))
+    return torch.cat(padded, dim=tensor.shape.index(BATCH)).contiguous()

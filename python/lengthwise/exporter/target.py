@@ -13,6 +13,8 @@ TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 class Target:
     device: str = "cpu"
     dtype: str = "float32"
+    # Whether to use instructions that other processors of this family may lack.
+    native: bool = False
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]*))?", self.device):

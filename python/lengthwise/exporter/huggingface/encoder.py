@@ -1,5 +1,6 @@
 """A BERT-family encoder and the inputs that it takes, whatever task is put on top."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,9 @@ TOKENS = "l_tok"
 
 # Values of `model_type`. MiniLM, E5 and BGE are "bert" or "xlm-roberta".
 FAMILIES = ("bert", "camembert", "distilbert", "mpnet", "roberta", "xlm-roberta")
+
+# Weights that a model may lack: a bare encoder's pooler, and one that only training reads.
+_UNREAD = re.compile(r"^pooler\.|\.masked_spec_embed$")
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,9 @@ def load_encoder(files: ModelFiles, subfolder: str) -> Encoder:
     if family not in FAMILIES:
         found = f"is a '{family}' model" if family else "has no config.json with a model_type"
         raise ExportError(f"{files.source} {found}. Choose one of: {', '.join(FAMILIES)}.")
-    model = _load_weights(files, subfolder)
+    model = load_pretrained(transformers.AutoModel, files, subfolder)
+    # No embedding reads BERT's own pooler, so its weights stay out of the package.
+    model.pooler = None
 
     # RoBERTa and MPNet keep a row of the position table for padding and count on from the next,
     # and they find the padding by its id, not by the mask.
@@ -52,21 +58,20 @@ def load_encoder(files: ModelFiles, subfolder: str) -> Encoder:
     return Encoder(model, tuple(inputs), length, model.config.hidden_size)
 
 
-def _load_weights(files: ModelFiles, subfolder: str) -> Any:
+def load_pretrained(loader: Any, files: ModelFiles, subfolder: str) -> Any:
+    """`loader` is one of the Auto classes of transformers. The model is in float32."""
     files.fetch_weights(subfolder)
     with explained(f"cannot load {files.source}", "Save or download the model again."):
-        model, report = transformers.AutoModel.from_pretrained(
+        model, report = loader.from_pretrained(
             files.root / subfolder,
             dtype=torch.float32,
             output_loading_info=True,
             trust_remote_code=False,
         )
     # transformers fills gaps with random numbers, which would serve nonsense without a sign.
-    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
+    if missing := sorted(key for key in report["missing_keys"] if not _UNREAD.search(key)):
         raise ExportError(
             f"{files.source} lacks {len(missing)} weights that its config.json calls for, such as "
-            f"{missing[0]}. Save or download the model again."
+            f"{missing[0]}. Save or download the model again, or check --task."
         )
-    # No embedding reads BERT's own pooler, so its weights stay out of the package.
-    model.pooler = None
     return model

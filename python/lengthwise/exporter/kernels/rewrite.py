@@ -35,6 +35,8 @@ def with_panel_linears(program: ExportedProgram) -> ExportedProgram:
         module_call_graph=program.module_call_graph,
         example_inputs=program.example_inputs,
         constants=program.constants,
+        # The default would refuse an operation in place, such as `scores += bias`.
+        verifiers=program.verifiers,
     )
 
 

@@ -1,0 +1,10 @@
+"""The client. Import its names from `lengthwise`.
+
+`blocking` and `aio` differ only in how they wait. `session` holds what they share.
+"""
+
+from lengthwise.client.aio import AsyncClient
+from lengthwise.client.blocking import Client
+from lengthwise.client.results import InferenceError, ModelInfo, Reply, TensorInfo
+
+__all__ = ["AsyncClient", "Client", "InferenceError", "ModelInfo", "Reply", "TensorInfo"]

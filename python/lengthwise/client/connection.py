@@ -1,0 +1,154 @@
+"""Channels to the servers, and when and where a call is tried again."""
+
+import ipaddress
+import itertools
+import os
+import random
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from lengthwise.client.messages import CLASSES, METHODS, PACKAGE, SERVICE
+from lengthwise.client.results import InferenceError
+
+File = str | os.PathLike[str]
+
+_ADDRESS = re.compile(r"(?:\[(?P<ip>[0-9a-fA-F:.]+)\]|(?P<name>[\w.-]+)):(?P<port>[0-9]{1,5})")
+_FIRST_WAIT_SECONDS = 0.1
+_LONGEST_WAIT_SECONDS = 2.0
+_CHANNEL_OPTIONS = (
+    ("grpc.max_receive_message_length", -1),
+    # A name may have several addresses, as a headless Kubernetes service does.
+    ("grpc.lb_policy_name", "round_robin"),
+    # By gRPC's own waits, of up to two minutes, a restarted server would go unnoticed.
+    ("grpc.initial_reconnect_backoff_ms", int(1000 * _FIRST_WAIT_SECONDS)),
+    ("grpc.max_reconnect_backoff_ms", int(1000 * _LONGEST_WAIT_SECONDS)),
+    ("grpc.use_local_subchannel_pool", 1),
+)
+
+
+class Endpoint:
+    """One server. `api` is `grpc` or `grpc.aio`."""
+
+    def __init__(self, api: Any, address: str, credentials: Any) -> None:
+        self.address = address
+        options = list(_CHANNEL_OPTIONS)
+        if _is_loopback(address):
+            # gRPC would send even these through $http_proxy, whose loopback is another machine's.
+            options.append(("grpc.enable_http_proxy", 0))
+        # The scheme keeps a host's name from being read as one.
+        target = f"dns:///{address}"
+        if credentials is None:
+            self.channel = api.insecure_channel(target, options)
+        else:
+            self.channel = api.secure_channel(target, credentials, options)
+        self.methods = {
+            name: self.channel.unary_unary(
+                f"/{PACKAGE}.{SERVICE}/{name}",
+                request_serializer=CLASSES[f"{name}Request"].SerializeToString,
+                response_deserializer=CLASSES[f"{name}Response"].FromString,
+            )
+            for name in METHODS
+        }
+
+
+class Attempts:
+    """The tries of one call. They go round the servers, and wait only between rounds."""
+
+    def __init__(
+        self, endpoints: Sequence[Endpoint], first: int, retries: int, deadline: float | None
+    ) -> None:
+        self._endpoints = endpoints
+        self._first = first
+        self._retries = retries
+        self._deadline = deadline
+        self._failures = 0
+
+    @property
+    def endpoint(self) -> Endpoint:
+        return self._endpoints[(self._first + self._failures) % len(self._endpoints)]
+
+    @property
+    def seconds_left(self) -> float | None:
+        return None if self._deadline is None else max(0.0, self._deadline - time.monotonic())
+
+    def wait_after(self, failure: Any) -> float:
+        """The seconds until the next try. Raises InferenceError if there is to be none."""
+        code, message = failure.code().name, failure.details() or ""
+        if code != "UNAVAILABLE":
+            raise InferenceError(code, message) from None
+        error = InferenceError(code, f"{self.endpoint.address}: {message}")
+        self._failures += 1
+        rounds, rest = divmod(self._failures, len(self._endpoints))
+        if rest:
+            return 0.0
+        longest = min(_FIRST_WAIT_SECONDS * 2.0 ** min(rounds - 1, 32), _LONGEST_WAIT_SECONDS)
+        # Callers that were refused together must not come back together.
+        wait = random.uniform(longest / 2, longest)
+        left = self.seconds_left
+        if rounds > self._retries or (left is not None and wait >= left):
+            raise error from None
+        return wait
+
+
+class Servers:
+    """Calls take turns on the addresses."""
+
+    def __init__(self, api: Any, addresses: Sequence[str], credentials: Any) -> None:
+        self.endpoints = [Endpoint(api, address, credentials) for address in addresses]
+        self._turns = itertools.count()
+
+    def attempts(self, retries: int, deadline: float | None) -> Attempts:
+        return Attempts(self.endpoints, next(self._turns), retries, deadline)
+
+
+def checked_addresses(given: str | Sequence[str]) -> list[str]:
+    addresses = (
+        [part.strip() for part in given.split(",")] if isinstance(given, str) else list(given)
+    )
+    for address in addresses or [""]:
+        match = _ADDRESS.fullmatch(address)
+        if match is None or not 0 < int(match["port"]) < 2**16:
+            raise ValueError(f"an address is HOST:PORT, such as 127.0.0.1:8001, got {address!r}")
+    return addresses
+
+
+def tls_credentials(tls: bool, ca: File | None, cert: File | None, key: File | None) -> Any:
+    """None for plain text."""
+    if (cert is None) != (key is None):
+        raise ValueError("tls_cert and tls_key go together: give both or neither")
+    if not (tls or ca or cert):
+        return None
+    return grpc.ssl_channel_credentials(
+        _pem("tls_ca", ca), _pem("tls_key", key), _pem("tls_cert", cert)
+    )
+
+
+def headers_for(token: str | None) -> tuple[tuple[str, str], ...]:
+    if token is None:
+        return ()
+    # A token that was read from a file often ends with a newline.
+    if not re.fullmatch(r"[!-~]+", token.strip()):
+        raise ValueError("a token is printable ASCII with no spaces, and is not empty")
+    return (("authorization", f"Bearer {token.strip()}"),)
+
+
+def _pem(argument: str, file: File | None) -> bytes | None:
+    if file is None:
+        return None
+    text = Path(file).read_bytes()
+    if b"-----BEGIN " not in text:
+        raise ValueError(f"{argument} must name a PEM file, and {file} is not one")
+    return text
+
+
+def _is_loopback(address: str) -> bool:
+    host = address.rpartition(":")[0].strip("[]")
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

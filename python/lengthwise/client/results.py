@@ -1,0 +1,81 @@
+"""What calls return and raise."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+class InferenceError(Exception):
+    """A call failed.
+
+    Attributes:
+        code: The name of the gRPC status, such as "INVALID_ARGUMENT".
+        message: The server's reason, or why none could be reached.
+    """
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+class Reply(Mapping[str, Any]):
+    """Outputs by name: NumPy arrays, or PyTorch tensors if any input was one.
+
+    Attributes:
+        version: The version of the model that answered.
+        truncated: Whether the server cut an input to the model's longest length.
+    """
+
+    def __init__(self, outputs: Mapping[str, Any], *, version: str, truncated: bool) -> None:
+        self._outputs = outputs
+        self.version = version
+        self.truncated = truncated
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._outputs:
+            raise KeyError(f"the reply has no output {name!r}, only {', '.join(self._outputs)}")
+        return self._outputs[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._outputs)
+
+    def __len__(self) -> int:
+        return len(self._outputs)
+
+    def __repr__(self) -> str:
+        return f"Reply({self._outputs!r}, version={self.version!r}, truncated={self.truncated})"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TensorInfo:
+    """An input or an output.
+
+    Attributes:
+        dtype: As in model.yaml, such as "float32".
+        shape: With the batch axis, if it has one. An axis that varies is -1.
+        optional: Whether an input may be left out.
+    """
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    optional: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelInfo:
+    """A served model.
+
+    Attributes:
+        properties: What else the server says, such as `length.l_tok`, `device` and `mixing`.
+    """
+
+    name: str
+    versions: tuple[str, ...]
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    properties: Mapping[str, str]

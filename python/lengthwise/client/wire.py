@@ -1,0 +1,120 @@
+"""Arrays to messages and back. PyTorch is used only if the caller has already imported it."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lengthwise.client.results import ModelInfo, Reply, TensorInfo
+
+_WIRE_TYPES = {
+    "bool": "BOOL",
+    "bfloat16": "BF16",
+    **{f"float{bits}": f"FP{bits}" for bits in (16, 32, 64)},
+    **{f"{sign}int{n}": f"{sign.upper()}INT{n}" for sign in ("", "u") for n in (8, 16, 32, 64)},
+}
+_DTYPES = {wire: dtype for dtype, wire in _WIRE_TYPES.items()}
+_BFLOAT16_NAN = 0x7FC0
+
+
+def read_info(response: Any) -> ModelInfo:
+    def tensors(role: str, entries: Any) -> tuple[TensorInfo, ...]:
+        return tuple(
+            TensorInfo(
+                name=entry.name,
+                dtype=_DTYPES.get(entry.datatype, entry.datatype),
+                shape=tuple(entry.shape),
+                optional=response.properties.get(f"{role}.{entry.name}.optional") == "true",
+            )
+            for entry in entries
+        )
+
+    return ModelInfo(
+        name=response.name,
+        versions=tuple(response.versions),
+        inputs=tensors("input", response.inputs),
+        outputs=tensors("output", response.outputs),
+        properties=dict(response.properties),
+    )
+
+
+def write_inputs(request: Any, item: Any, model: ModelInfo) -> bool:
+    """Casts each value to the model's type. Returns whether any was a PyTorch tensor."""
+    dtypes = {tensor.name: tensor.dtype for tensor in model.inputs}
+    has_tensors = False
+    for name, value in _flattened(
+        item if isinstance(item, Mapping) else {_sole_input(model): item}
+    ):
+        if name not in dtypes:
+            raise ValueError(
+                f"model '{model.name}' has no input '{name}', only {', '.join(dtypes)}"
+            )
+        if _is_tensor(value):
+            has_tensors, value = True, value.detach().cpu()
+            value = (value.float() if str(value.dtype) == "torch.bfloat16" else value).numpy()
+        array = _cast(name, value, dtypes[name])
+        request.inputs.add(name=name, datatype=_WIRE_TYPES[dtypes[name]], shape=array.shape)
+        request.raw_input_contents.append(array.tobytes())
+    return has_tensors
+
+
+def read_reply(response: Any, as_tensors: bool) -> Reply:
+    outputs = {}
+    for entry, raw in zip(response.outputs, response.raw_output_contents, strict=True):
+        dtype = _DTYPES[entry.datatype]
+        if dtype == "bfloat16":
+            # NumPy lacks the type. It is the upper half of a float32.
+            array: Any = (np.frombuffer(raw, "<u2").astype(np.uint32) << 16).view(np.float32)
+        else:
+            array = np.frombuffer(raw, np.dtype(dtype).newbyteorder("<")).astype(dtype)
+        array = array.reshape(tuple(entry.shape))
+        if as_tensors:
+            torch = sys.modules["torch"]
+            array = torch.from_numpy(array).to(getattr(torch, dtype))
+        outputs[entry.name] = array
+    truncated = "truncated" in response.parameters and response.parameters["truncated"].bool_param
+    return Reply(outputs, version=response.model_version, truncated=truncated)
+
+
+def _sole_input(model: ModelInfo) -> str:
+    required = [tensor.name for tensor in model.inputs if not tensor.optional]
+    if len(required) != 1:
+        raise ValueError(f"model '{model.name}' needs {', '.join(required)}: pass a dict of them")
+    return required[0]
+
+
+def _flattened(item: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in item.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def _is_tensor(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def _cast(name: str, value: Any, dtype: str) -> NDArray[Any]:
+    """Floats may be rounded, but an integer input takes only values that it holds exactly."""
+    try:
+        given = np.asarray(value)
+    except ValueError:
+        raise ValueError(
+            f"input '{name}' has rows of different lengths. Pass them to map() as items."
+        ) from None
+    if given.dtype.kind not in "biuf" and given.dtype.name != "bfloat16":
+        hint = " Tokenize text first." if given.dtype.kind in "US" else ""
+        raise ValueError(f"input '{name}' must hold numbers, got {type(value).__name__}.{hint}")
+    if dtype == "bfloat16":
+        bits = given.astype(np.float32).view(np.uint32).astype(np.uint64)
+        nearest = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+        return np.where(np.isnan(given), _BFLOAT16_NAN, nearest).astype("<u2")
+    with np.errstate(invalid="ignore"):
+        cast = given.astype(np.dtype(dtype).newbyteorder("<"), copy=False)
+    if cast.dtype.kind != "f" and cast is not given and (changed := cast != given).any():
+        raise ValueError(f"input '{name}' is {dtype}, which cannot hold {given[changed].flat[0]}")
+    return cast

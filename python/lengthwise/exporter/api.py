@@ -1,0 +1,71 @@
+"""`lengthwise.export`. Importing this module does not import PyTorch."""
+
+import importlib.util
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lengthwise.exporter.errors import ExportError
+from lengthwise.exporter.folder import require_replaceable
+from lengthwise.exporter.report import ExportReport
+
+if TYPE_CHECKING:
+    import torch
+
+
+def export(
+    module: "torch.nn.Module",
+    folder: str | os.PathLike[str],
+    *,
+    inputs: Mapping[str, str | Mapping[str, Any]],
+    example: Mapping[str, Any],
+    lengths: Mapping[str, Mapping[str, Any]] | None = None,
+    outputs: Sequence[str] | Mapping[str, str | Mapping[str, Any]] | None = None,
+    device: "str | torch.device | None" = None,
+    dtype: "str | torch.dtype | None" = None,
+    native: bool = False,
+) -> ExportReport:
+    """Compiles `module` into a model folder, in which inputs of any length can share a batch.
+
+        lengthwise.export(module, "models/speaker",
+                          inputs={"frames": "(b, 6, l_t)"},
+                          lengths={"l_t": {"max": 400}},
+                          example={"frames": torch.randn(6, 80)})
+
+    If padding would change the module's answers, the compiled graph masks it. If that cannot be
+    done, the export says where and why, and the folder batches only equal lengths. `module` itself
+    is left as it was. Progress goes to stderr.
+
+    Args:
+        module: Takes a batch. It is exported in evaluation mode.
+        folder: Its name is the model's name. It must be new, empty or a model folder.
+        inputs: For each argument of `forward`, a shape, or a mapping of model.yaml's keys for an
+            input. In a shape, `b` is the batch axis and `l_NAME` a length.
+        example: One item of typical size, without the batch axis.
+        lengths: model.yaml's keys for each length. Only `max` is required.
+        outputs: Names for the results in order, or those to keep from a returned dict. As a
+            mapping it also gives shapes, or model.yaml's keys for an output.
+        device: Where it will run: `cpu`, `cuda` or `cuda:N`. By default, where the module is.
+        dtype: `float16` or `bfloat16` to compute in. Callers still send and get the same types.
+        native: Use all of this processor's instructions, although others may lack them.
+
+    Raises:
+        ExportError: With the cause and the fix. `folder` is then unchanged.
+    """
+    require_libraries("torch", "yaml")
+    require_replaceable(Path(folder))
+
+    from lengthwise.exporter import pipeline, planning
+    from lengthwise.exporter.description import describe
+
+    target = planning.target_for(module, device, dtype, native=native)
+    plan = planning.plan(describe(module, inputs, example, lengths or {}, outputs), target)
+    return pipeline.write(plan, Path(folder), target)
+
+
+def require_libraries(*names: str) -> None:
+    if missing := [name for name in names if importlib.util.find_spec(name) is None]:
+        raise ExportError(
+            f"exporting needs {', '.join(missing)}. Install this package with its `export` extra."
+        )

@@ -1,0 +1,109 @@
+"""nn.LSTM, nn.GRU and nn.RNN as a loop in the graph. PyTorch's tracer would unroll them.
+
+A forward scan never reads padding before a real cell. What remains is flipping a sequence and
+taking its last step, for which the masking pass has rules.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch._higher_order_ops.scan import scan
+from torch.nn import functional
+
+from lengthwise.exporter.errors import ExportError
+
+# (the input's part of the gates, the hidden state's part, the states) -> the next states.
+_Cell = Callable[[Tensor, Tensor, Sequence[Tensor]], list[Tensor]]
+
+
+def _lstm_cell(given: Tensor, recalled: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+    enter, forget, update, emit = (given + recalled).chunk(4, -1)
+    memory = forget.sigmoid() * states[1] + enter.sigmoid() * update.tanh()
+    return [emit.sigmoid() * memory.tanh(), memory]
+
+
+def _gru_cell(given: Tensor, recalled: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+    (reset, keep, new), (old_reset, old_keep, old) = given.chunk(3, -1), recalled.chunk(3, -1)
+    candidate = (new + (reset + old_reset).sigmoid() * old).tanh()
+    return [candidate + (keep + old_keep).sigmoid() * (states[0] - candidate)]
+
+
+def _scan(
+    cell: _Cell, steps: Tensor, states: list[Tensor], weights: Sequence[Tensor]
+) -> list[Tensor]:
+    """[time, b, features] -> each state after every step, as [time, b, size]."""
+    biases = weights[2:4] if len(weights) >= 4 else (None, None)
+    # Cloned, because cuDNN keeps all weights in one buffer, and a scan's inputs must not alias.
+    recurrent = weights[1].clone()
+    bias = None if biases[1] is None else biases[1].clone()
+    projection = weights[-1].clone() if len(weights) % 2 else None
+
+    def step(states: list[Tensor], given: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        hidden, *others = cell(given, functional.linear(states[0], recurrent, bias), states)
+        states = [hidden if projection is None else functional.linear(hidden, projection), *others]
+        return states, [state.clone() for state in states]
+
+    gates = functional.linear(steps, weights[0], biases[0])
+    history: list[Tensor] = scan(step, [state.clone() for state in states], gates)[1]
+    return history
+
+
+def _layers(cell: _Cell, steps: Tensor, initial: Any, *arguments: Any) -> tuple[Tensor, ...]:
+    """Takes and returns what torch.lstm and torch.gru do."""
+    weights, _, layers, _, _, is_bidirectional, is_batch_first = arguments
+    initial = [initial] if isinstance(initial, Tensor) else initial
+    directions = 1 + is_bidirectional
+    size = len(weights) // (layers * directions)
+    steps = steps.transpose(0, 1) if is_batch_first else steps
+    finals = []
+    for layer in range(layers):
+        outputs = []
+        for direction in range(directions):
+            index = layer * directions + direction
+            history = _scan(
+                cell,
+                steps.flip(0) if direction else steps,
+                [states[index] for states in initial],
+                weights[index * size : (index + 1) * size],
+            )
+            outputs.append(history[0].flip(0) if direction else history[0])
+            finals.append([states[-1] for states in history])
+        steps = torch.cat(outputs, -1)
+    last = map(torch.stack, zip(*finals, strict=True))
+    return (steps.transpose(0, 1) if is_batch_first else steps), *last
+
+
+def _refuse_packing(*_: object) -> NoReturn:
+    raise ExportError(
+        "a PackedSequence cannot be traced. Give the recurrent layer the padded tensor: "
+        "the export masks it, which has the same effect."
+    )
+
+
+_CELLS: dict[Callable[..., Any], _Cell] = {
+    torch.lstm: _lstm_cell,
+    torch.gru: _gru_cell,
+    torch.rnn_tanh: lambda given, recalled, _: [(given + recalled).tanh()],
+    torch.rnn_relu: lambda given, recalled, _: [(given + recalled).relu()],
+}
+
+
+def recurrent_stand_ins(sizes: Sequence[Any]) -> dict[Callable[..., Any], Callable[..., Any]]:
+    """`sizes` are the symbolic sizes of the model's inputs."""
+
+    def reading_sizes(cell: _Cell) -> _Cell:
+        # AOTInductor can size a scan's result only in terms of the symbols that its body reads.
+        def step(given: Tensor, recalled: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+            for size in sizes:
+                given = given + torch.full((), size, dtype=torch.int64, device=given.device) * 0
+            return cell(given, recalled, states)
+
+        return step
+
+    layers = {
+        kind: functools.partial(_layers, reading_sizes(cell)) for kind, cell in _CELLS.items()
+    }
+    return {**layers, torch._pack_padded_sequence: _refuse_packing}

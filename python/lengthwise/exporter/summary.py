@@ -1,0 +1,44 @@
+"""What `lengthwise-export` prints when it has finished."""
+
+import shlex
+
+from lengthwise.exporter import folder
+from lengthwise.exporter.huggingface.catalog import TASKS
+from lengthwise.exporter.report import ExportReport
+from lengthwise.exporter.target import Target
+
+_MIXING = {
+    "padded": "Inputs of any length share a batch.",
+    "equal_lengths": "Only inputs of equal length share a batch: see the note above.",
+    "alone": "Each input runs alone: see the note above.",
+}
+
+
+def summary(report: ExportReport, target: Target, source: str, task: str) -> str:
+    home = report.folder
+    megabytes = (home / folder.MODULE_FILE).stat().st_size / 1e6
+    annotation = (home / folder.ANNOTATION_FILE).read_text(encoding="utf-8")
+    model = home.resolve().name
+    examples = shlex.quote(str(home / folder.EXAMPLES_FILE))
+    masking = " The padding is masked inside the model." if report.masked else ""
+    setup, item = TASKS[task]
+    return "\n".join(
+        [
+            f"Wrote {home / folder.MODULE_FILE} ({megabytes:.0f} MB, {target.device}, "
+            f"{target.dtype}) and {folder.ANNOTATION_FILE}:\n",
+            *(f"  {line}" for line in annotation.splitlines()),
+            f"\n{_MIXING[report.mixing]}{masking}",
+            f"Worst error against the original model: {report.error:.1e} "
+            f"(limit {target.tolerance:.0e})",
+            "Serve it with:\n",
+            f"  lengthwise serve {shlex.quote(str(home))} --device {target.device}",
+            "\nThen, from another terminal:\n",
+            f"  head -n 1 {examples} | lengthwise-client infer --model {shlex.quote(model)}",
+            f"  lengthwise-client bench --model {shlex.quote(model)}",
+            "\nOr from Python:\n",
+            "  import lengthwise",
+            f"  {setup}",
+            f"  {item.format(source=source)}",
+            f"  print(lengthwise.Client(model={model!r}).infer(item))",
+        ]
+    )
