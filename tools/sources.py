@@ -33,12 +33,24 @@ def includes(root: Path, path: Path) -> list[str]:
     return _INCLUDE.findall((root / path).read_text(encoding="utf-8"))
 
 
+def _ours(root: Path, file: Path, name: str) -> list[Path]:
+    """The repository's headers that `file` may mean by `name`."""
+    places = (Path(name), Path("include", name), file.parent / name)
+    return [header for header in places if (root / header).is_file()]
+
+
 def with_headers(root: Path, path: Path) -> list[Path]:
     """`path`, then each of the repository's headers that it includes at any depth."""
     found = [path]
     for file in found:
         for name in includes(root, file):
-            for header in (Path(name), Path("include", name), file.parent / name):
-                if header not in found and (root / header).is_file():
+            for header in _ours(root, file, name):
+                if header not in found:
                     found.append(header)
     return found
+
+
+def library_headers(root: Path, path: Path) -> set[str]:
+    """The names of other headers that `path` includes, itself or through the repository's."""
+    files = with_headers(root, path)
+    return {name for file in files for name in includes(root, file) if not _ours(root, file, name)}

@@ -5,6 +5,8 @@ import json
 import os
 import shlex
 import subprocess
+import tempfile
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
@@ -14,6 +16,10 @@ from tools import sources
 
 # Clang cannot read GCC's precompiled header, so the flag that includes it is not among these.
 _KEPT_FLAGS = ("-D", "-U", "-I", "-isystem", "-std=")
+
+# Most of clang-tidy's time goes to parsing libraries' headers. Precompiling one costs about as much
+# as parsing it twice, so it pays from this many readers.
+_LEAST_READERS = 3
 
 
 @dataclass(frozen=True)
@@ -74,11 +80,27 @@ def _fingerprint(root: Path, unit: Unit) -> str:
     return digest.hexdigest()
 
 
-def _check(root: Path, unit: Unit) -> bool:
-    marker = root / ".cache" / "tidy" / _fingerprint(root, unit)
-    if marker.exists():
-        return True
-    flags = [*unit.flags, *_system_headers(unit.compiler)]
+def _marker(root: Path, unit: Unit) -> Path:
+    return root / ".cache" / "tidy" / _fingerprint(root, unit)
+
+
+def _precompile(root: Path, units: list[Unit], header: Path) -> list[str]:
+    """Flags that load the library headers that `units`, which have equal flags, share."""
+    readers = Counter(name for unit in units for name in sources.library_headers(root, unit.path))
+    shared = sorted(name for name, count in readers.items() if count >= _LEAST_READERS)
+    if not shared:
+        return []
+    header.write_text("".join(f"#include <{name}>\n" for name in shared), encoding="utf-8")
+    flags = [*units[0].flags, *_system_headers(units[0].compiler), "-fpch-instantiate-templates"]
+    command = ["clang++-22", "-xc++-header", str(header), "-o", f"{header}.pch", *flags]
+    # If a header is missing or broken, clang-tidy says so with the file that includes it.
+    built = subprocess.run(command, cwd=root, capture_output=True, check=False).returncode == 0
+    return ["-include-pch", f"{header}.pch"] if built else []
+
+
+def _check(root: Path, unit: Unit, precompiled: list[str]) -> bool:
+    marker = _marker(root, unit)
+    flags = [*unit.flags, *_system_headers(unit.compiler), *precompiled]
     command = ["clang-tidy", "--quiet", str(unit.path), "--", *flags]
     result = subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
     if result.returncode != 0:
@@ -92,7 +114,20 @@ def _check(root: Path, unit: Unit) -> bool:
 
 def check(root: Path, units: list[Unit], jobs: int) -> bool:
     """Whether every unit is clean. Prints the findings."""
-    with ThreadPoolExecutor(jobs) as pool:
-        results = list(pool.map(lambda unit: _check(root, unit), units))
-    print(f"{sum(results)} of {len(units)} files are clean")
-    return all(results)
+    groups = defaultdict(list)
+    for unit in units:
+        if not _marker(root, unit).exists():
+            groups[unit.compiler, unit.flags].append(unit)
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(jobs) as pool:
+        headers = [
+            (group, pool.submit(_precompile, root, group, Path(scratch, f"{number}.h")))
+            for number, group in enumerate(groups.values())
+        ]
+        results = [
+            pool.submit(_check, root, unit, header.result())
+            for group, header in headers
+            for unit in group
+        ]
+        failures = sum(not result.result() for result in results)
+    print(f"{len(units) - failures} of {len(units)} files are clean")
+    return failures == 0

@@ -94,3 +94,23 @@ def test_tidy_finds_a_new_fault_in_the_header_of_a_clean_file(
     write(tmp_path, {"a.h": "struct bad_name {};"})
     assert not tidy.check(tmp_path, units, jobs=1)
     assert "invalid case style for struct 'bad_name'" in capsys.readouterr().out
+
+
+def test_tidy_precompiles_what_files_share_and_still_finds_faults(
+    tmp_path: Path, capsys: pytest.CaptureFixture[str], monkeypatch: pytest.MonkeyPatch
+) -> None:
+    shutil.copy(ROOT / ".clang-tidy", tmp_path)
+    source = '#include "a.h"\nbool Empty(const std::vector<int>& v) {{ return {}; }}\n'
+    bodies = {"a.cc": "v.empty()", "b.cc": "v.size() == 0", "c.cc": "v.empty()"}
+    files = write(tmp_path, {name: source.format(body) for name, body in bodies.items()})
+    write(tmp_path, {"environment.yml": "", "a.h": "#include <vector>\n"})
+    commands, run = [], subprocess.run
+    monkeypatch.setattr(subprocess, "run", lambda c, **o: commands.append(c) or run(c, **o))
+
+    units = [tidy.Unit(file, shutil.which("g++"), ("-std=c++20",)) for file in files]
+    assert not tidy.check(tmp_path, units, jobs=2)
+    assert sum("-include-pch" in command for command in commands) == 3
+    printed = capsys.readouterr().out
+    assert "b.cc: FAILED" in printed
+    assert "readability-container-size-empty" in printed
+    assert "2 of 3 files are clean" in printed
