@@ -1,6 +1,6 @@
 lengthwise_library(lengthwise_annotation
-  SOURCES bindings.cc dtype.cc formula.cc leaf_checks.cc length_checks.cc shape.cc signature.cc
-          text.cc windows.cc
+  SOURCES bindings.cc dtype.cc formula.cc leaf_checks.cc length_checks.cc matching.cc shape.cc
+          signature.cc text.cc windows.cc
   LINKS absl::check absl::cord absl::inlined_vector absl::status absl::status_macros absl::statusor
         absl::str_format absl::strings)
 

@@ -44,6 +44,14 @@ absl::StatusOr<std::optional<std::string_view>> LineReader::Next() {
   return std::nullopt;
 }
 
+bool LineReader::SkipBadLine() {
+  if (!std::exchange(in_bad_line_, false)) return false;
+  int byte = 0;
+  while (byte != EOF && byte != '\n' && byte != '\r') byte = getc_unlocked(file_.get());
+  after_carriage_return_ = byte == '\r';
+  return true;
+}
+
 std::string LineReader::Where() const { return absl::StrCat(name_, ":", line_number_); }
 
 absl::Status LineReader::ReadLine() {
@@ -52,12 +60,14 @@ absl::Status LineReader::ReadLine() {
   if (after_carriage_return_ && byte == '\n') byte = getc_unlocked(file_.get());
   for (; byte != EOF && byte != '\n' && byte != '\r'; byte = getc_unlocked(file_.get())) {
     if (line_.size() == max_line_bytes_) {
+      in_bad_line_ = true;
       return Invalid("%s: the line is longer than %d bytes; put each record on a line of its own",
                      Where(), max_line_bytes_);
     }
     line_.push_back(static_cast<char>(byte));
     if (IsUtf16Mark(line_)) return Invalid("%s: the text is UTF-16; save it as UTF-8", Where());
     if (byte == 0) {
+      in_bad_line_ = line_number_ > 1;
       return Invalid("%s: found a zero byte, as in UTF-16 or a binary file; save it as UTF-8 text",
                      Where());
     }

@@ -29,6 +29,10 @@ class LineReader {
   // place, ends the reading: a line is too long, the file is UTF-16 or binary, or it is unreadable.
   absl::StatusOr<std::optional<std::string_view>> Next();
 
+  // After an error that is one line's alone, drops the rest of that line, so that Next can go on.
+  // False if the whole file is at fault.
+  bool SkipBadLine();
+
   // Of the line that Next last gave, counting from 1 as an editor does.
   int64_t line_number() const { return line_number_; }
 
@@ -54,6 +58,7 @@ class LineReader {
   std::string line_;
   int64_t line_number_ = 0;
   bool after_carriage_return_ = false;
+  bool in_bad_line_ = false;
 };
 
 }  // namespace lengthwise

@@ -36,7 +36,7 @@ absl::StatusOr<std::vector<int64_t>> LengthTable::Column(std::string_view label)
   const auto found = std::ranges::find(labels_, CanonicalLabel(label));
   if (found == labels_.end()) {
     const std::vector<std::string_view> known(labels_.begin(), labels_.end());
-    return Invalid("there is no length %s to group by; %s", Quote(label), Suggest(label, known));
+    return Invalid("there is no length %s; %s", Quote(label), Suggest(label, known));
   }
   std::vector<int64_t> column(size_);
   for (int64_t item = 0; item < size_; ++item)

@@ -16,6 +16,7 @@ namespace lengthwise {
 // Each item's size along each length label.
 class LengthTable {
  public:
+  LengthTable() = default;
   explicit LengthTable(std::vector<std::string> labels);
 
   // Adds an item. Requires one length for each label.
