@@ -55,6 +55,21 @@ def patches(x, embed, attention):
     return attention(cells, cells, cells, need_weights=False)[0]
 
 
+def assigned(x):
+    x[..., -1] = x[..., 0] * 2
+    x[:, :2, :-1] = x[:, 2:, 1:].clone()
+    x[..., -2:] += 1
+    return x
+
+
+def relative_attention(x, table):
+    """Scores for each distance, shifted into place by a view, as in a Conformer."""
+    rows, steps = x.shape[:2]
+    scores = F.pad(x @ table.weight[50 - steps + 1 : 50 + steps].T, (1, 0))
+    scores = scores.view(rows, 2 * steps, steps)[:, 1:].reshape(rows, steps, -1)
+    return scores[..., :steps].softmax(-1) @ x
+
+
 CASES = {
     "convolution": sequence(
         *each(
@@ -124,6 +139,8 @@ CASES = {
             x[torch.arange(x.shape[0]), :, -(x[:, 0, 0] > 3).long()],
         ]
     ),
+    "assignment": sequence(assigned),
+    "relative positions": tokens(relative_attention, nn.Embedding(101, 4)),
     "flip and roll": sequence(lambda x: [x.flip(2).cumsum(2), x.flip(1, 2), x.roll(2, 2)]),
     "concatenation": sequence(lambda x: torch.cat([x, x[..., :1] * 2, x[..., 1:], -x], 2)),
     "padding": sequence(

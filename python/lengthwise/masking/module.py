@@ -31,9 +31,9 @@ def is_size_assertion(node: fx.Node) -> bool:
 class MaskedModule(nn.Module):
     """Takes the program's inputs, then an integer [b] tensor for each of `labels`.
 
-    Returns the program's outputs as a tuple, with the real cells first along every axis. Raises
-    MaskingError at an operation that it knows it cannot make exact. It cannot know them all, so
-    its answers must be compared with those of lone rows. Exporting it gives an ordinary graph.
+    Returns the program's outputs as a tuple, with the real cells first along every axis, or raises
+    MaskingError where it loses track of the rows. Not every operation has a rule, so its answers
+    must be compared with those of lone rows. Exporting it gives an ordinary graph.
     """
 
     def __init__(self, program: ExportedProgram, shapes: Shapes) -> None:
@@ -49,7 +49,10 @@ class MaskedModule(nn.Module):
         return self.run(tensors)
 
     def run(self, tensors: Sequence[Tensor], observe: Observer | None = None) -> tuple[Tensor, ...]:
-        """`observe` sees each node and its value, in which every tensor is a Padded."""
+        """`observe` sees each node and its value, in which every tensor is a Padded.
+
+        With it, an operation that its rule cannot treat is an error. Otherwise it runs as it is.
+        """
         inputs, lengths = tensors[: len(self._shapes)], tensors[len(self._shapes) :]
         padded = {
             self.symbols.by_label[axis]: size
@@ -93,7 +96,14 @@ class _Interpreter(fx.Interpreter):
         rule = rules.find(node.target)
         if rule not in LIFTING and any(x.lifted for x in call.operands):
             raise NoRuleError("reads a tensor that differs by row but has no batch axis")
-        return self._describe(rule(call), traced, [x.layout for x in call.operands])
+        try:
+            result = rule(call)
+        except NoRuleError:
+            if self._observe or any(x.lifted for x in call.operands):
+                raise
+            # Later steps may undo the harm, as they do for a Conformer's relative positions.
+            result = call.run(call.x.data.contiguous()) if rule is rules.movement.view else call.run()
+        return self._describe(result, traced, [x.layout for x in call.operands])
 
     def _compute_other(self, node: fx.Node) -> Any:
         """Arithmetic on sizes, picking one of several results, or a subgraph."""

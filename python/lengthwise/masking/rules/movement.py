@@ -60,6 +60,30 @@ def slice_(call: Call) -> Any:
     return call.result(x.take(axis, _place(call, x, axis, "start").clamp(min=0) + steps), [x])
 
 
+@rule("select_scatter")
+def assign_one(call: Call) -> Any:
+    """`x[:, -1] = y`"""
+    axis = call["dim"]
+    if not _counts_from_end(call, "index") or not call.x.ragged([axis]):
+        return call.run()
+    x = call.x.compacted(axis)
+    is_target = x.positions(axis) == _place(call, x, axis, "index")
+    return x.holding(torch.where(is_target, call["src"].data.unsqueeze(axis), x.data))
+
+
+@rule("slice_scatter")
+def assign_slice(call: Call) -> Any:
+    """`x[:, :-1] = y`"""
+    axis, step = call["dim"], call["step"]
+    if not call.x.ragged([axis]) or not any(_counts_from_end(call, n) for n in ("start", "end")):
+        return call.run()
+    x, source = call.x.compacted(axis), call["src"].compacted(axis)
+    start = 0 if call["start"] is None else _place(call, x, axis, "start").clamp(min=0)
+    offsets = x.positions(axis) - start
+    is_target = (offsets >= 0) & (offsets % step == 0) & (offsets // step < source.extent(axis))
+    return x.holding(torch.where(is_target, source.take(axis, offsets // step), x.data))
+
+
 @rule("flip")
 def flip(call: Call) -> Any:
     x = call.x
