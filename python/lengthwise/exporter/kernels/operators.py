@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-# The floats in one of this processor's vectors.
-LANES = {"AVX512": 16, "AVX2": 8}.get(torch.backends.cpu.get_cpu_capability(), 4)
+# The floats in one vector. A package built beside AVX-512 may be limited to AVX2, so both get 8.
+LANES = 8 if torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") else 4
 PANEL_WIDTH = 2 * LANES
 
 _TAGS = (torch.Tag.needs_contiguous_strides,)

@@ -1,5 +1,5 @@
 // The register tile that every kernel is built from. It uses the compiler's vector types, so one
-// source serves AVX2, AVX-512 and NEON. source.py defines LENGTHWISE_LANES and joins these files.
+// source serves AVX2, SSE and NEON. source.py defines LENGTHWISE_LANES and joins these files.
 
 namespace lengthwise::kernels {
 
