@@ -44,9 +44,9 @@ absl::StatusOr<const Model*> ServedModel::loaded() const {
       absl::StrCat(Title(folder_), " is loading; retry later or elsewhere"));
 }
 
-void ServedModel::Drain() {
+void ServedModel::Close() {
   stopped_ = true;
-  if (const Model* const model = loaded_) model->engine().Drain();
+  if (const Model* const model = loaded_) model->engine().Close();
 }
 
 void ServedModel::BatchFailed(int64_t rows, const absl::Status& why) {

@@ -41,9 +41,11 @@ class ServedModel final : private EngineObserver {
   // Unavailable while it loads.
   absl::StatusOr<const Model*> loaded() const;
 
-  // Whether it has loaded, and neither broken nor been drained.
+  // Whether it has loaded, and neither broken nor been closed.
   bool ready() const { return loaded_ != nullptr && !stopped_; }
-  void Drain();
+
+  // As Engine::Close.
+  void Close();
 
  private:
   void QueueChanged(int64_t jobs, int64_t rows) override { metrics_.QueueChanged(jobs, rows); }

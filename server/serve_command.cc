@@ -103,6 +103,9 @@ class Server {
   absl::Status ServeCalls() {
     ABSL_ASSIGN_OR_RETURN(auto credentials, MakeCredentials(settings_));
     ABSL_ASSIGN_OR_RETURN(BearerToken token, BearerToken::Read(settings_.token_file));
+    if (!settings_.token_file.empty() && settings_.tls_cert.empty()) {
+      spdlog::warn("the token travels unencrypted; set tls_cert unless a proxy in front has TLS");
+    }
     service_ = MakeInferenceService(*repository_, in_flight_, health_, std::move(token));
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
@@ -154,7 +157,7 @@ class Server {
       std::this_thread::sleep_for(kBrokenGrace);
       return ExitNow();
     }
-    for (ServedModel& model : repository_->models()) model.Drain();
+    for (ServedModel& model : repository_->models()) model.Close();
     in_flight_.WaitForAll();
     for (grpc::Server* server : {server_.get(), health_server_.get()}) {
       if (server != nullptr) server->Shutdown(std::chrono::system_clock::now() + kCloseGrace);

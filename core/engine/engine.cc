@@ -9,8 +9,9 @@
 namespace lengthwise {
 namespace {
 
-// A caller's own timer fires a little before ours, and then looks like a cancellation.
-constexpr Duration kDeadlineSkew = std::chrono::milliseconds(10);
+// A caller's own timer fires a little before ours, and then looks like a cancellation. The gap is
+// the time in transit, plus gRPC's rounding of the timeout, which grows with its size.
+Duration DeadlineSkew(Duration budget) { return std::chrono::milliseconds(10) + budget / 20; }
 
 // Refusing work teaches the cost model nothing, so an old prediction is tested, not trusted.
 constexpr Duration kCostsStayFresh = std::chrono::seconds(5);
@@ -97,7 +98,9 @@ void Engine::Cancel(Ticket ticket) {
     const MutexLock lock(mutex_);
     Call* const call = queue_.Find(ticket);
     if (call == nullptr) return;
-    const bool expired = call->job.deadline <= clock_.Now() + kDeadlineSkew;
+    const TimePoint deadline = call->job.deadline;
+    const bool expired =
+        deadline != kNever && deadline - clock_.Now() <= DeadlineSkew(deadline - call->arrived);
     cancelled = queue_.Fail(*call, expired ? absl::DeadlineExceededError("the deadline passed")
                                            : absl::CancelledError("the caller went away"));
     ReportQueue();
@@ -105,13 +108,17 @@ void Engine::Cancel(Ticket ticket) {
   if (cancelled) std::move(*cancelled).Answer();
 }
 
-void Engine::Drain() {
+void Engine::Close() {
   {
     const MutexLock lock(mutex_);
     refusal_.Update(absl::UnavailableError("the model is stopping; retry elsewhere"));
     scheduler_.StopHolding();
   }
   work_changed_.NotifyAll();
+}
+
+void Engine::Drain() {
+  Close();
   workers_.clear();
   {
     const MutexLock lock(mutex_);

@@ -59,8 +59,10 @@ class Engine {
   // Frees the job's place at once. Rows that are running finish first, since they are being read.
   void Cancel(Ticket ticket) ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // Refuses new jobs, and returns when all the admitted ones have been answered. One caller at a
-  // time.
+  // Refuses new jobs, and holds no batch back for more rows. Does not wait.
+  void Close() ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // Closes, and returns when all the admitted jobs have been answered. One caller at a time.
   void Drain() ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:
@@ -74,10 +76,17 @@ class Engine {
     Duration staging = {};    // How long Start has lately taken.
   };
 
+  // What one batch and its retries showed about memory.
+  struct Shortage {
+    std::optional<double> least_elements;  // Of the batches of several rows that ran out.
+    bool of_one_row = false;               // Some row ran out alone.
+  };
+
   // One runner, for the thread that drives it.
   struct Worker {
     Device& device;
     BatchRunner& runner;
+    Shortage* shortage = nullptr;  // Of the batch in hand.
   };
 
   // One run of one batch.
@@ -100,7 +109,7 @@ class Engine {
   Batch Take(const Plan& plan, TimePoint now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void TakeTurn(Device& device) ABSL_LOCKS_EXCLUDED(mutex_);
   absl::StatusOr<RowOutputs> Run(Worker worker, const Batch& batch) ABSL_LOCKS_EXCLUDED(mutex_);
-  absl::StatusOr<RowOutputs> Account(Device& device, const Attempt& attempt,
+  absl::StatusOr<RowOutputs> Account(Worker worker, const Attempt& attempt,
                                      absl::StatusOr<RowOutputs> outputs)
       ABSL_LOCKS_EXCLUDED(mutex_);
   bool Try(Worker worker, const Batch& batch) ABSL_LOCKS_EXCLUDED(mutex_);

@@ -46,7 +46,13 @@ absl::Status ForCaller(const absl::Status& error) {
 
 void Engine::Serve(Worker worker) {
   while (const std::optional<Batch> batch = NextBatch(worker.device)) {
+    Shortage shortage;
+    worker.shortage = &shortage;
     if (!Try(worker, *batch)) Isolate(worker, *batch);
+    // If one row is to blame, its batches say nothing about how large a batch can be.
+    if (!shortage.least_elements || shortage.of_one_row) continue;
+    const MutexLock lock(mutex_);
+    scheduler_.LimitElements(static_cast<int64_t>(*shortage.least_elements * 0.75));
   }
 }
 
@@ -125,13 +131,14 @@ absl::StatusOr<RowOutputs> Engine::Run(Worker worker, const Batch& batch) {
         absl::StrCat("the model gave ", outputs->rows(), " results for ", batch.size(), " rows"));
   }
   return Account(
-      device, {.tally = tally, .jobs = std::ssize(SharesOf(batch)), .work = work, .began = began},
+      worker, {.tally = tally, .jobs = std::ssize(SharesOf(batch)), .work = work, .began = began},
       std::move(outputs));
 }
 
 // Frees the device for its next batch, and learns from this one.
-absl::StatusOr<RowOutputs> Engine::Account(Device& device, const Attempt& attempt,
+absl::StatusOr<RowOutputs> Engine::Account(Worker worker, const Attempt& attempt,
                                            absl::StatusOr<RowOutputs> outputs) {
+  Device& device = worker.device;
   Calls broken;
   BatchReport report{.rows = attempt.tally.rows, .jobs = attempt.jobs};
   {
@@ -146,8 +153,10 @@ absl::StatusOr<RowOutputs> Engine::Account(Device& device, const Attempt& attemp
     if (outputs.ok() && costs_) {
       costs_->Observe(attempt.work, ToSeconds(report.compute));
       costs_measured_at_ = now;
-    } else if (absl::IsResourceExhausted(outputs.status()) && report.rows > 1) {
-      scheduler_.LimitElements(static_cast<int64_t>(elements * 0.75));
+    } else if (absl::IsResourceExhausted(outputs.status())) {
+      auto& [least, of_one_row] = *worker.shortage;
+      of_one_row |= report.rows == 1;
+      if (report.rows > 1) least = std::min(least.value_or(elements), elements);
     } else if (absl::IsDataLoss(outputs.status())) {
       broken = Break(outputs.status());
       outputs = refusal_;
