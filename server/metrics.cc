@@ -64,7 +64,7 @@ void ModelMetrics::Loaded(const ModelFacts& facts) {
           With("mode", std::string(MixingName(mixing))))
         .Set(mixing == facts.mixing ? 1 : 0);
   }
-  if (facts.check.verdict == Verdict::kUnchecked) return;
+  if (facts.check.worst.output.empty()) return;
   Gauge("check_error", "The worst error that the load-time check found.", labels_)
       .Set(facts.check.worst.error);
 }

@@ -29,6 +29,11 @@ class Checker {
       report_.notes.push_back(
           absl::StrCat("checked on the folder's examples, since ", samples_.unsuited()));
     }
+    if (samples_.cut_short()) {
+      report_.notes.push_back(absl::StrCat("did not try lengths past ",
+                                           DescribeLengths(subject_.signature, samples_.Between(1)),
+                                           ", which would take too long"));
+    }
     ABSL_ASSIGN_OR_RETURN(const Row* middle, Make(At(0.6)));
     ABSL_ASSIGN_OR_RETURN(const Row* longer, Make(At(1)));
     ABSL_ASSIGN_OR_RETURN(bool agrees, Agrees({{middle}, {longer}, {middle}}, subject_.exact));
@@ -160,7 +165,8 @@ class Checker {
   }
 
   CheckReport Conclude(Verdict verdict) {
-    report_.verdict = verdict == Verdict::kAgrees && !compared_all_ ? Verdict::kUnchecked : verdict;
+    report_.verdict =
+        verdict == Verdict::kAgrees && !compared_all_ ? Verdict::kInconclusive : verdict;
     return std::move(report_);
   }
 
@@ -196,6 +202,7 @@ std::string CheckReport::Describe() const {
           "the model is not repeatable: run twice, ", worst.Describe(),
           ". Call eval() before exporting, to turn dropout off; if it is meant to be "
           "random, set check: {on_mismatch: allow}");
+    case Verdict::kInconclusive:
     case Verdict::kUnchecked:
       break;
   }
@@ -204,8 +211,8 @@ std::string CheckReport::Describe() const {
 
 Mixing CheckReport::SafeMixing() const {
   if (verdict == Verdict::kPaddingLeaks) return Mixing::kEqualLengths;
-  const bool alone = verdict == Verdict::kRowsInteract || verdict == Verdict::kNotRepeatable;
-  return alone ? Mixing::kAlone : Mixing::kPadded;
+  const bool trusted = verdict == Verdict::kAgrees || verdict == Verdict::kUnchecked;
+  return trusted ? Mixing::kPadded : Mixing::kAlone;
 }
 
 absl::StatusOr<CheckReport> Check(const CheckSubject& subject, Samples& samples) {

@@ -28,7 +28,8 @@ enum class Verdict : uint8_t {
   kPaddingLeaks,   // Rows of equal length agree, but padding changes answers.
   kRowsInteract,   // A row's answer depends on its neighbours.
   kNotRepeatable,  // The same row alone gives different answers.
-  kUnchecked,
+  kInconclusive,   // No input could be found that the model takes.
+  kUnchecked,      // The check is off.
 };
 
 struct CheckReport {

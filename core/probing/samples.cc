@@ -16,6 +16,12 @@ namespace {
 
 constexpr int64_t kGuessedSize = 4;
 
+// A row of up to this many cells is tried whatever it costs. Longer ones are tried until one is
+// this slow or this large.
+constexpr double kCellsAlwaysTried = 1024;
+constexpr double kSlowRowSeconds = 3;
+constexpr int64_t kLargeRowBytes = int64_t{4} << 20;
+
 // Parts of an input's range to draw from, in the order tried: a model may reject some values.
 constexpr auto kNarrowings = std::to_array<Range>({{0, 1}, {0.6, 1}, {0, 0.4}, {0, 0.01}});
 
@@ -121,8 +127,28 @@ absl::StatusOr<Samples> Samples::Find(const Signature& signature, const Pricing&
   return samples;
 }
 
+// People write a huge `max` to mean no limit, so it is approached by doubling. Failures are left to
+// TryRandom.
+absl::Status Samples::LimitReach(BatchRunner& runner) {
+  const auto cells = [](const Lengths& lengths) {
+    return std::max(Work::OfRow(lengths).cells, 1.0);
+  };
+  const auto steps = static_cast<int>(std::ceil(std::log2(cells(longest_) / cells(shortest_))));
+  for (int step = 0; step < steps && !cut_short_; ++step) {
+    const Lengths lengths = Between(static_cast<double>(step) / steps);
+    if (cells(lengths) < kCellsAlwaysTried) continue;
+    ABSL_ASSIGN_OR_RETURN(const Row* row, Make(lengths, /*seed=*/0));
+    const absl::StatusOr<double> seconds = TimeBatch(*signature_, runner, {row});
+    if (absl::IsDataLoss(seconds.status())) return seconds.status();
+    cut_short_ = seconds.value_or(0) > kSlowRowSeconds || made_.back().bytes() > kLargeRowBytes;
+    if (cut_short_) longest_ = lengths;
+  }
+  return absl::OkStatus();
+}
+
 // OutOfRange if values that suit the model at one length fail at an end of the legal range.
 absl::Status Samples::TryRandom(BatchRunner& runner) {
+  ABSL_RETURN_IF_ERROR(LimitReach(runner));
   absl::Status first_failure;
   absl::Status bad_end;
   int gives_nan = -1;

@@ -36,12 +36,16 @@ class Samples {
   // The examples' own rows that can share a batch with the others.
   const Rows& examples() const { return examples_; }
 
+  // Whether the longest lengths are below `max` because longer ones would slow the start.
+  bool cut_short() const { return cut_short_ && unsuited_.empty(); }
+
   // Why random values were not used; empty if they are.
   const std::string& unsuited() const { return unsuited_; }
 
  private:
   explicit Samples(const Signature& signature) : signature_(&signature) {}
 
+  absl::Status LimitReach(BatchRunner& runner);
   absl::Status TryRandom(BatchRunner& runner);
   absl::Status TryAt(const Lengths& lengths, BatchRunner& runner);
   void KeepExamples(std::span<const OwnedItem> examples, std::string_view key);
@@ -50,6 +54,7 @@ class Samples {
   const Signature* signature_;
   Lengths shortest_;
   Lengths longest_;
+  bool cut_short_ = false;
   int narrowing_ = 0;  // Which part of each input's range the random values come from.
   std::string unsuited_;
   Rows examples_;

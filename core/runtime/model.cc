@@ -146,7 +146,8 @@ class Model::Loader {
         "; export it with dynamic sizes, or set batching: {max_rows: 1} if it takes only one row"));
   }
 
-  // A guessed size may be what the model rejects, so that is no reason to refuse it.
+  // A guessed size may be what the model rejects, so that is no reason to refuse it. But nothing
+  // then shows that its rows can be mixed.
   absl::Status WithoutSamples(const absl::Status& why) {
     if (!absl::IsFailedPrecondition(why)) return why;
     const std::string advice = absl::StrCat(
@@ -155,6 +156,7 @@ class Model::Loader {
       return absl::FailedPreconditionError(advice);
     }
     facts_.check.notes.push_back(advice);
+    if (options_.check) facts_.check.verdict = Verdict::kInconclusive;
     return absl::OkStatus();
   }
 
@@ -190,8 +192,11 @@ class Model::Loader {
     const OnMismatch policy = spec_.check.on_mismatch;
     if (policy == OnMismatch::kAllow || facts_.check.SafeMixing() == Mixing::kPadded)
       return absl::OkStatus();
-    if (policy == OnMismatch::kRefuse)
-      return absl::FailedPreconditionError(facts_.check.Describe());
+    if (policy == OnMismatch::kRefuse) {
+      std::string why = facts_.check.Describe();
+      for (const std::string& note : facts_.check.notes) absl::StrAppend(&why, "; ", note);
+      return absl::FailedPreconditionError(why);
+    }
     facts_.mixing = facts_.check.SafeMixing();
     pricing_.grid = exact_;
     return absl::OkStatus();
