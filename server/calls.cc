@@ -15,8 +15,10 @@ namespace {
 // A status travels in metadata, where 8 KB is the limit and a byte may be escaped to three.
 constexpr size_t kLongestStatusMessage = 2000;
 
-// A stream stops reading while this many of its replies are owed, as when its client reads none.
+// A stream stops reading while this many of its replies are owed, as when its client reads none, or
+// while they and their requests hold this many bytes.
 constexpr size_t kMostOwed = 1024;
+constexpr size_t kMostOwedBytes = size_t{64} << 20;
 
 TimePoint DeadlineOf(const grpc::CallbackServerContext& context) {
   const auto now = std::chrono::system_clock::now();
@@ -68,11 +70,13 @@ class StreamCall final : public StreamReactor, public std::enable_shared_from_th
         return Advance();
       }
       owed_.push_back(exchange);
+      Charge(*exchange, exchange->request.ByteSizeLong());
     }
     exchange->inference.Start(
         deadline_, [self = shared_from_this(), raw = exchange.get()](const absl::Status& status) {
           const MutexLock lock(self->mutex_);
           raw->status = status;
+          self->Charge(*raw, raw->response.ByteSizeLong());
           self->Advance();
         });
     bool abandoned = false;
@@ -89,7 +93,7 @@ class StreamCall final : public StreamReactor, public std::enable_shared_from_th
     {
       const MutexLock lock(mutex_);
       writing_ = false;
-      owed_.pop_front();
+      DropOldest();
       if (ok) return Advance();
     }
     OnCancel();
@@ -122,9 +126,20 @@ class StreamCall final : public StreamReactor, public std::enable_shared_from_th
     inference::ModelInferRequest request;
     inference::ModelStreamInferResponse response;
     Inference inference;
+    size_t bytes = 0;
     bool started = false;
     std::optional<absl::Status> status;  // Set once it is answered.
   };
+
+  void Charge(Exchange& exchange, size_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    exchange.bytes += bytes;
+    owed_bytes_ += bytes;
+  }
+
+  void DropOldest() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    owed_bytes_ -= owed_.front()->bytes;
+    owed_.pop_front();
+  }
 
   // Starts whichever of a write, a read and the finish is due.
   void Advance() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
@@ -133,12 +148,13 @@ class StreamCall final : public StreamReactor, public std::enable_shared_from_th
       if (outcome_.ok()) {
         Write(*owed_.front());
       } else {
-        owed_.pop_front();
+        DropOldest();
       }
     }
     if (reads_ended_ || !outcome_.ok()) {
       if (owed_.empty() && !std::exchange(finished_, true)) Finish(ToGrpc(outcome_));
-    } else if (!reading_ && owed_.size() < kMostOwed && (owed_.empty() || owed_.back()->started)) {
+    } else if (!reading_ && owed_.size() < kMostOwed && owed_bytes_ < kMostOwedBytes &&
+               (owed_.empty() || owed_.back()->started)) {
       reading_ = std::make_shared<Exchange>(repository_, in_flight_);
       StartRead(&reading_->request);
     }
@@ -166,6 +182,7 @@ class StreamCall final : public StreamReactor, public std::enable_shared_from_th
   std::shared_ptr<StreamCall> self_ ABSL_GUARDED_BY(mutex_);  // gRPC's share, until OnDone.
   std::shared_ptr<Exchange> reading_ ABSL_GUARDED_BY(mutex_);
   std::deque<std::shared_ptr<Exchange>> owed_ ABSL_GUARDED_BY(mutex_);
+  size_t owed_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Status outcome_ ABSL_GUARDED_BY(mutex_);  // Once an error, nothing more is read or written.
   bool writing_ ABSL_GUARDED_BY(mutex_) = false;
   bool reads_ended_ ABSL_GUARDED_BY(mutex_) = false;

@@ -2,6 +2,7 @@
 #ifndef LENGTHWISE_SERVER_ORDERED_LINES_H_
 #define LENGTHWISE_SERVER_ORDERED_LINES_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <memory>
@@ -19,13 +20,15 @@ class OrderedLines {
   OrderedLines(int64_t most_rows, int64_t most_bytes)
       : most_rows_(most_rows), most_bytes_(most_bytes) {}
 
-  // Blocks until there is room. An empty window has room for any line.
+  // Blocks until there is room, also for the results to come. An empty window has room for any
+  // line.
   void Add(std::unique_ptr<Line> line) {
     const MutexLock lock(mutex_);
     while (!lines_.empty() &&
-           (rows_ + line->rows > most_rows_ || bytes_ + line->bytes > most_bytes_)) {
+           (rows_ + line->rows > most_rows_ || bytes_ + line->bytes + Reserved() > most_bytes_)) {
       room_.Wait(mutex_);
     }
+    ++incomplete_;
     rows_ += line->rows;
     bytes_ += line->bytes;
     lines_.push_back(std::move(line));
@@ -35,6 +38,8 @@ class OrderedLines {
   void Complete(Line& line, int64_t more_bytes) {
     const MutexLock lock(mutex_);
     line.complete = true;
+    --incomplete_;
+    largest_result_ = std::max(largest_result_, more_bytes);
     line.bytes += more_bytes;
     bytes_ += more_bytes;
     if (&line == lines_.front().get()) next_ready_.NotifyAll();
@@ -66,6 +71,13 @@ class OrderedLines {
   }
 
  private:
+  // Each result to come may be as large as the largest yet. Before the first, only a few are
+  // risked.
+  int64_t Reserved() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    constexpr int64_t kLinesRisked = 32;
+    return incomplete_ * (largest_result_ > 0 ? largest_result_ : most_bytes_ / kLinesRisked);
+  }
+
   const int64_t most_rows_;
   const int64_t most_bytes_;
 
@@ -75,6 +87,8 @@ class OrderedLines {
   std::deque<std::unique_ptr<Line>> lines_ ABSL_GUARDED_BY(mutex_);
   int64_t rows_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t incomplete_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t largest_result_ ABSL_GUARDED_BY(mutex_) = 0;
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;
 };
 

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/strip.h"
 #include "nlohmann/json.hpp"
 
 #include "core/annotation/json_tensor.h"
@@ -33,8 +34,8 @@ namespace fs = std::filesystem;
 constexpr int64_t kMostRows = 2048;
 constexpr int64_t kMostBytes = int64_t{256} << 20;
 
-// Copying and writing a JSON value recurse.
-constexpr int kDeepestKept = 64;
+// Copying and writing a JSON value recurse, and each level costs the parser memory.
+constexpr int kDeepestNesting = 64;
 
 struct Line {
   int64_t number = 0;
@@ -50,10 +51,17 @@ struct Line {
   bool complete = false;
 };
 
-bool IsShallow(const nlohmann::json& value, int depth) {
-  if (!value.is_structured()) return true;
-  return depth > 0 &&
-         std::ranges::all_of(value, [&](const auto& inner) { return IsShallow(inner, depth - 1); });
+bool IsShallow(std::string_view json) {
+  int64_t depth = 0;
+  bool in_text = false;
+  for (size_t at = 0; at < json.size() && depth <= kDeepestNesting; ++at) {
+    const char c = json[at];
+    if (c == '\\') ++at;
+    if (c == '"') in_text = !in_text;
+    if (!in_text && (c == '[' || c == '{')) ++depth;
+    if (!in_text && (c == ']' || c == '}')) --depth;
+  }
+  return depth <= kDeepestNesting;
 }
 
 class FileRun {
@@ -81,13 +89,17 @@ class FileRun {
  private:
   absl::Status ReadAll() {
     while (!write_failed_) {
-      ABSL_ASSIGN_OR_RETURN(const std::optional<std::string_view> text, reader_.Next());
-      if (!text) break;
+      const absl::StatusOr<std::optional<std::string_view>> text = reader_.Next();
+      if (!text.ok() && !reader_.SkipBadLine()) return text.status();
+      if (text.ok() && !*text) break;
       auto owned = std::make_unique<Line>();
       Line& line = *owned;
       line.number = reader_.line_number();
-      line.bytes = line.text_bytes = std::ssize(*text) + 1;
-      line.status = Parse(*text, line);
+      line.bytes = line.text_bytes = text.ok() ? std::ssize(**text) + 1 : 1;
+      line.status =
+          text.ok()
+              ? Catching([&] { return Parse(**text, line); })
+              : Invalid("%s", absl::StripPrefix(text.status().message(), reader_.Where() + ": "));
       window_.Add(std::move(owned));
       if (!line.status.ok()) {
         window_.Complete(line, 0);
@@ -106,11 +118,10 @@ class FileRun {
   }
 
   absl::Status Parse(std::string_view text, Line& line) const {
+    if (!IsShallow(text)) return Invalid("nests over %d deep", kDeepestNesting);
     ABSL_ASSIGN_OR_RETURN(nlohmann::json record, ParseJson(text));
     for (const std::string& key : flags_.keep) {
       if (!record.contains(key)) continue;
-      if (!IsShallow(record[key], kDeepestKept))
-        return Invalid("%s nests too deep to keep", Quote(key));
       line.kept[key] = record[key];
       if (!FindByWireName(model_.signature().inputs, key).ok()) record.erase(key);
     }
@@ -191,8 +202,9 @@ absl::Status RunFile(const std::string& directory, const RunFlags& flags,
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Model> model,
                         LoadOnlyModel(directory, settings.runtime));
   for (const std::string& key : flags.keep) {
-    if (FindByWireName(model->signature().outputs, key).ok()) {
-      return Invalid("--keep %s would clash with the output of that name", key);
+    if (key == "error" || key == "truncated" ||
+        FindByWireName(model->signature().outputs, key).ok()) {
+      return Invalid("--keep %s would clash with the result's own key of that name", key);
     }
   }
   std::ofstream file;

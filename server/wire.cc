@@ -169,6 +169,12 @@ absl::Status DecodeParameters(const Parameters& parameters, Decoded& decoded) {
   return absl::OkStatus();
 }
 
+bool HasMask(const Signature& signature, int label) {
+  return std::ranges::any_of(signature.inputs, [&](const Leaf& leaf) {
+    return leaf.spec.derive == Derive::kMask && leaf.Count(label) > 0;
+  });
+}
+
 }  // namespace
 
 absl::StatusOr<Decoded> Decoded::From(const ModelInferRequest& message,
@@ -222,6 +228,7 @@ int64_t LargestRequestBytes(const Signature& signature, const BatchingSpec& batc
       open |= !most;
       size *= static_cast<double>(
           most.value_or(axis.is_length() ? *signature.lengths[axis.id].spec.max : 1));
+      if (axis.is_length() && HasMask(signature, axis.id)) size *= kMostPaddedOverMax;
     }
     bytes += size;
   }

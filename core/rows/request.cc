@@ -13,10 +13,6 @@
 namespace lengthwise {
 namespace {
 
-// A tokenizer may pad past `max`, to a round number. The reply repeats that padding, so it is
-// bounded.
-constexpr int64_t kMostPaddedOverMax = 2;
-
 // The first `head` and the last `tail` cells of `axis`, side by side.
 HostTensor Splice(const View& cells, size_t axis, int64_t head, int64_t tail) {
   Dims dims = cells.dims;

@@ -18,6 +18,10 @@
 
 namespace lengthwise {
 
+// A tokenizer may pad past `max`, to a round number. The reply repeats that padding, so it is
+// bounded, by this factor.
+inline constexpr int64_t kMostPaddedOverMax = 2;
+
 // Borrows the signature and the tensors' bytes, which must outlive it.
 //
 // A request has items, one for each index of its batch axis. An item loses the padding that its

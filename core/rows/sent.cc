@@ -86,7 +86,16 @@ std::span<const int64_t> DropSpareOnes(const Leaf& leaf, std::span<const int64_t
   return dims;
 }
 
-absl::StatusOr<SentInput> MatchInput(const Leaf& leaf, const SentTensor& tensor, Sent& sent) {
+std::string AllowedShapes(const Leaf& leaf, BatchAxis batch_axis) {
+  const std::string item = FormatShape(Shape(leaf.item_axes.begin(), leaf.item_axes.end()));
+  if (!leaf.batched()) return item;
+  if (batch_axis == BatchAxis::kAbsent) return item + " of one item, with no batch axis";
+  if (leaf.Has(Axis::Kind::kAny)) return FormatShape(leaf.WireShape());
+  return FormatShape(leaf.WireShape()) + " or, with b left out of every input, " + item;
+}
+
+absl::StatusOr<SentInput> MatchInput(const Leaf& leaf, const SentTensor& tensor,
+                                     BatchAxis batch_axis, Sent& sent) {
   std::span<const int64_t> dims = tensor.dims;
   const int first_axis = leaf.batched() && sent.has_batch_axis && !dims.empty() ? 1 : 0;
   dims = DropSpareOnes(leaf, dims.subspan(first_axis));
@@ -94,12 +103,8 @@ absl::StatusOr<SentInput> MatchInput(const Leaf& leaf, const SentTensor& tensor,
   const size_t named_axes = leaf.item_axes.size() - (open_ended ? 1 : 0);
   if ((open_ended ? dims.size() < named_axes : dims.size() != named_axes) ||
       (leaf.batched() && sent.has_batch_axis && tensor.dims.empty())) {
-    const Shape item(leaf.item_axes.begin(), leaf.item_axes.end());
-    const bool both = leaf.batched() && (!open_ended || !sent.has_batch_axis);
-    return Invalid("%s: must have the shape %s%s, got %s", leaf.entry.subject,
-                   FormatShape(leaf.WireShape()),
-                   both ? " or, with b left out of every input, " + FormatShape(item) : "",
-                   FormatDims(tensor.dims));
+    return Invalid("%s: must have the shape %s, got %s", leaf.entry.subject,
+                   AllowedShapes(leaf, batch_axis), FormatDims(tensor.dims));
   }
   if (first_axis == 1 && tensor.dims[0] != sent.rows) {
     return Invalid("%s: has %d rows, but other inputs have %d", leaf.entry.subject, tensor.dims[0],
@@ -159,7 +164,8 @@ absl::StatusOr<Sent> Sent::Match(const Signature& signature, std::span<const Sen
   sent.inputs.resize(slots.size());
   for (size_t i = 0; i < slots.size(); ++i) {
     if (slots[i] == nullptr) continue;
-    ABSL_ASSIGN_OR_RETURN(sent.inputs[i], MatchInput(signature.inputs[i], *slots[i], sent));
+    ABSL_ASSIGN_OR_RETURN(sent.inputs[i],
+                          MatchInput(signature.inputs[i], *slots[i], batch_axis, sent));
   }
   for (size_t i = 0; i < slots.size(); ++i) {
     const Leaf& leaf = signature.inputs[i];
