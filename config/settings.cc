@@ -118,8 +118,7 @@ std::vector<std::string> StrayVariables(const TextByName& variables) {
 std::string SettingsAsYaml() {
   std::string yaml = AsComment(
       "Settings for `lengthwise serve DIR --config FILE`, at their defaults. A LENGTHWISE_* "
-      "variable "
-      "beats this file, and a flag beats both.");
+      "variable beats this file, and a flag beats both.");
   for (const Setting& setting : AllSettings()) {
     absl::StrAppend(&yaml, "\n", AsComment(setting.help), setting.key, ":",
                     setting.default_value.empty() ? "" : " ", setting.default_value, "\n");

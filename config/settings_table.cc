@@ -84,8 +84,7 @@ absl::StatusOr<std::string> LogLevel(Text text) {
 constexpr auto kSettings = std::to_array<Setting>({
     {"grpc", "HOST:PORT", "127.0.0.1:8001", kServe,
      "Where to take calls. Only this machine can reach the default; 0.0.0.0 opens it to all. Port "
-     "0 "
-     "picks a free one.",
+     "0 picks a free one.",
      [](Text text, Settings& s) { return Set(s.grpc, Address(text)); }},
     {"metrics", "HOST:PORT", "127.0.0.1:8002", kServe, "Where Prometheus scrapes /metrics, or off.",
      [](Text text, Settings& s) { return Set(s.metrics, AddressOrOff(text)); }},
@@ -142,7 +141,7 @@ constexpr auto kSettings = std::to_array<Setting>({
      "Require of each client a certificate that one of these authorities signed.",
      [](Text text, Settings& s) { return Set(s.tls_client_ca, File(text)); }},
     {"token_file", "FILE", "", kServe,
-     "Require this file's text as a bearer token on every call but health checks.",
+     "Require this file's text as a bearer token on every call but health checks and reflection.",
      [](Text text, Settings& s) { return Set(s.token_file, File(text)); }},
     {"log_level", "LEVEL", "info", kAll, "debug, info, warning or error.",
      [](Text text, Settings& s) { return Set(s.log_level, LogLevel(text)); }},

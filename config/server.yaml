@@ -1,0 +1,65 @@
+# Settings for `lengthwise serve DIR --config FILE`, at their defaults. A LENGTHWISE_* variable
+# beats this file, and a flag beats both.
+
+# Where to take calls. Only this machine can reach the default; 0.0.0.0 opens it to all. Port 0
+# picks a free one.
+grpc: 127.0.0.1:8001
+
+# Where Prometheus scrapes /metrics, or off.
+metrics: 127.0.0.1:8002
+
+# A second port with grpc.health.v1 alone and no TLS, for probes that cannot speak it.
+health: off
+
+# auto, cpu, cuda, or some GPUs as in cuda:0,2. auto takes every GPU if the module can run there.
+device: auto
+
+# CPU threads for each model. auto is the smaller of the affinity mask and the container's quota.
+threads: auto
+
+# Batches that run at once on the CPU. They split the threads, and each has a copy of the weights.
+# More gain throughput, and slow a lone request.
+workers: 1
+
+# How long a load may spend capturing CUDA graphs on each GPU. 0 turns graphs off.
+capture_budget: 60s
+
+# Turn it off if a TorchScript model stalls on each new shape.
+optimize_torchscript: on
+
+# Compare batched answers with lone ones when a model loads.
+check: on
+
+# The largest request. auto fits the largest legal one, and is at least 4MiB.
+max_message_bytes: auto
+
+# The most that each model's waiting requests may hold.
+max_queue_bytes: 1GiB
+
+# If one batch runs this long, the server fails its health checks, answers its queue and exits.
+stuck_after: 10m
+
+# Ask clients to reconnect this often, so that they find new replicas. Running calls finish. 0 means
+# never.
+max_connection_age: 0
+
+# After SIGTERM, how long to go on serving while not ready, so that a balancer can notice.
+drain_delay: 0
+
+# After that delay, how long accepted calls may take before the server gives up and exits 1.
+shutdown_timeout: 25s
+
+# The server's certificate chain, in PEM. Turns TLS on.
+tls_cert:
+
+# That certificate's private key, in PEM.
+tls_key:
+
+# Require of each client a certificate that one of these authorities signed.
+tls_client_ca:
+
+# Require this file's text as a bearer token on every call but health checks and reflection.
+token_file:
+
+# debug, info, warning or error.
+log_level: info
