@@ -78,6 +78,13 @@ TEST(SignatureTest, BlamesTheEntryThatCannotHold) {
        "both a tensor and"},
       {[](Spec& s) { s.inputs[0].shape = "(l_n, 2)"; }, "inputs/0/shape", "no batch axis"},
       {[](Spec& s) { s.inputs[0].shape = "(b, l_n, .., .y.)"; }, "inputs/0/shape", "two runs"},
+      {[](Spec& s) { s.inputs[0].shape = "(b, l_n, 65536, 0, 65536)"; }, "inputs/0/shape",
+       "integer axes make over"},
+      {[](Spec& s) {
+         s.inputs[0].shape = "(b, l_n, m_c)";
+         s.lengths.push_back({.name = "m_c", .formula = "l_n + 1"});
+       },
+       "lengths/m_c", "no shape has the length"},
       {[](Spec& s) { s.inputs[0].range = {.min = 1, .max = 9}; }, "inputs/0/pad",
        "outside its range"},
       {[](Spec& s) { s.inputs[0].pad = {.values = {300}}; }, "inputs/0/pad", "does not fit int8"},
