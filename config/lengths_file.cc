@@ -41,11 +41,16 @@ absl::Status NotALength(std::string_view text) {
                  several ? "; put one length on each line, with no other column or separator" : "");
 }
 
+// "1.000" is a thousand in much of Europe, where smaller numbers would have no point.
+bool MayBeThousands(std::string_view text) { return text.size() <= 7 && text.ends_with(".000"); }
+
 }  // namespace
 
 absl::StatusOr<LengthsFile> ReadLengths(const std::string& path) {
   ABSL_ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(path));
   LengthsFile file;
+  absl::Status ambiguous;
+  bool any_without_point = false;
   while (true) {
     ABSL_ASSIGN_OR_RETURN(const std::optional<std::string_view> line, lines.Next());
     if (!line) break;
@@ -54,6 +59,12 @@ absl::StatusOr<LengthsFile> ReadLengths(const std::string& path) {
     if (const std::optional<int64_t> length = ParseWholeNumber(text);
         length && *length >= 1 && *length <= kLongest) {
       file.lengths.push_back(*length);
+      any_without_point |= !absl::StrContains(text, '.');
+      if (ambiguous.ok() && MayBeThousands(text)) {
+        ambiguous = Invalid("%s: %s could be %d or %d000; write it with no point", lines.Where(),
+                            Quote(text), *length, *length);
+      }
+      if (any_without_point) ABSL_RETURN_IF_ERROR(ambiguous);
     } else if (file.lengths.empty() && IsHeading(text)) {
       ++file.heading_lines;
     } else {

@@ -25,7 +25,7 @@ def gates(models):
         "expiring": "",
         "deadline": "",
         "cancelled": "",
-        "running": "",
+        "running": "batching: {grouper: fifo}",
         "burst": "batching: {max_queue: 100}",
         "short_queue": "batching: {max_queue: 3}",
         "heavy": "",

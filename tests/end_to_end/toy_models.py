@@ -95,7 +95,7 @@ class Gate:
 
 
 def _read_pipe(path: Path) -> bytes:
-    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+    with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
         assert select.select([pipe], [], [], PATIENCE)[0], "the model never reached its gate"
         os.set_blocking(pipe.fileno(), True)
         return pipe.read()

@@ -1,0 +1,143 @@
+"""TLS, mutual TLS, the bearer token, and the port for probes."""
+
+import subprocess
+
+import grpc
+import pytest
+import tritonclient.grpc as triton
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from serving import Served, as_inputs, as_message, as_tensors, fails_with, run_program, write_model
+from toy_models import SUMS, assert_sums, noise, sums
+from tritonclient.grpc import service_pb2, service_pb2_grpc
+
+TOKEN = "open-sesame"
+AUTHORIZED = {"authorization": f"Bearer {TOKEN}"}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return write_model(tmp_path_factory.mktemp("models") / "sums", sums, SUMS)
+
+
+@pytest.fixture(scope="module")
+def secrets(tmp_path_factory):
+    """A token, and self-signed certificates: NAME.pem and NAME.key."""
+    root = tmp_path_factory.mktemp("secrets")
+    for name in ("server", "client", "stranger"):
+        command = f"""openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2
+            -subj /CN={name} -addext subjectAltName=IP:127.0.0.1
+            -keyout {name}.key -out {name}.pem"""
+        subprocess.run(command.split(), cwd=root, check=True, capture_output=True)
+    (root / "token").write_bytes(f"\ufeff{TOKEN}\r\n".encode())
+    return root
+
+
+@pytest.fixture(scope="module")
+def with_token(folder, secrets):
+    tls = ("--tls-cert", secrets / "server.pem", "--tls-key", secrets / "server.key")
+    with Served(folder, *tls, "--token-file", secrets / "token") as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def mutual(folder, secrets):
+    settings = "tls_cert: server.pem\ntls_key: server.key\ntls_client_ca: client.pem\n"
+    (secrets / "server.yaml").write_text(settings)
+    with Served(folder, "--config", secrets / "server.yaml", "--health", "127.0.0.1:0") as server:
+        yield server
+
+
+def connect(server, secrets, *, identity=None):
+    return triton.InferenceServerClient(
+        server.address,
+        ssl=True,
+        root_certificates=secrets / "server.pem",
+        private_key=identity and secrets / f"{identity}.key",
+        certificate_chain=identity and secrets / f"{identity}.pem",
+    )
+
+
+def secure_channel(server, secrets):
+    credentials = grpc.ssl_channel_credentials((secrets / "server.pem").read_bytes())
+    return grpc.secure_channel(server.address, credentials)
+
+
+def is_ready(channel) -> bool:
+    reply = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+    return reply.status == reply.SERVING
+
+
+def test_tls_and_the_token_let_a_caller_in(with_token, secrets):
+    with connect(with_token, secrets) as client:
+        result = client.infer("sums", as_inputs({"x": noise(3)}), headers=AUTHORIZED)
+    assert_sums(as_tensors(result), noise(3))
+    assert TOKEN not in with_token.log()
+
+
+def test_tls_turns_plain_text_away(with_token):
+    with fails_with("UNAVAILABLE"):
+        with_token.client.is_server_live()
+
+
+@pytest.mark.parametrize(
+    "header", [None, TOKEN, "Bearer", f"Bearer {TOKEN[:-1]}", f"Bearer {TOKEN}{TOKEN}"]
+)
+def test_every_call_but_health_needs_the_token(with_token, secrets, header):
+    headers = header and {"authorization": header}
+    with connect(with_token, secrets) as client:
+        for call in (
+            lambda: client.infer("sums", as_inputs({"x": noise(3)}), headers=headers),
+            lambda: client.get_server_metadata(headers=headers),
+            lambda: client.get_model_metadata("sums", headers=headers),
+            lambda: client.get_model_config("sums", headers=headers),
+            lambda: client.is_model_ready("sums", headers=headers),
+            lambda: client.get_inference_statistics(headers=headers),
+            lambda: client.get_model_repository_index(headers=headers),
+        ):
+            with fails_with("UNAUTHENTICATED"):
+                call()
+        assert client.is_server_live(headers=headers)
+        assert client.is_server_ready(headers=headers)
+
+
+def test_a_stream_needs_the_token_and_a_health_check_does_not(with_token, secrets):
+    with secure_channel(with_token, secrets) as channel:
+        stream = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelStreamInfer
+        message = as_message("sums", {"x": noise(3)})
+        with fails_with("UNAUTHENTICATED"):
+            next(stream(iter([message])))
+        assert not next(stream(iter([message]), metadata=AUTHORIZED.items())).error_message
+        assert is_ready(channel)
+
+
+def test_mutual_tls_lets_in_only_a_trusted_certificate(mutual, secrets):
+    with connect(mutual, secrets, identity="client") as client:
+        assert_sums(as_tensors(client.infer("sums", as_inputs({"x": noise(3)}))), noise(3))
+    for identity in (None, "stranger"):
+        with connect(mutual, secrets, identity=identity) as client, fails_with("UNAVAILABLE"):
+            client.is_server_live()
+
+
+def test_the_health_port_answers_probes_in_plain_text_and_nothing_else(mutual):
+    with grpc.insecure_channel(mutual.wait_for_log(r"serving health on (\S+)")[1]) as channel:
+        assert is_ready(channel)
+        with fails_with("UNIMPLEMENTED"):
+            service_pb2_grpc.GRPCInferenceServiceStub(channel).ServerMetadata(
+                service_pb2.ServerMetadataRequest()
+            )
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--tls-cert server.pem --tls-key client.key", "TLS key does not fit"),
+        ("--tls-cert server.key --tls-key server.pem", "has no CERTIFICATE"),
+        ("--token-file absent", "missing, empty or unreadable"),
+        ("--token-file server.pem", "one word"),
+    ],
+)
+def test_a_bad_secret_stops_the_start(folder, secrets, flags, words):
+    ports = ("--grpc", "127.0.0.1:0", "--metrics", "off")
+    finished = run_program("serve", folder, *ports, *flags.split(), cwd=secrets)
+    assert finished.returncode == 1
+    assert words in finished.stderr
