@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <fstream>
 #include <set>
+#include <sstream>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "yaml-cpp/eventhandler.h"
 #include "yaml-cpp/yaml.h"
 
 #include "core/annotation/spec_error.h"
@@ -33,6 +35,41 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& file) {
   // yaml-cpp does not take a lone CR as a line end. In UTF-16 the next byte says nothing.
   if (!absl::StrContains(text, '\n')) std::ranges::replace(text, '\r', '\n');
   return text;
+}
+
+// At a token that no value can start with, such as a comma, yaml-cpp makes empty documents without
+// end. This throws there, as its parser should have.
+class StallGuard final : public YAML::EventHandler {
+ public:
+  using Anchor = YAML::anchor_t;
+  using Mark = const YAML::Mark&;
+  using Text = const std::string&;
+
+  void OnDocumentStart(Mark mark) override {
+    if (std::exchange(last_start_, mark.pos) == mark.pos) {
+      throw YAML::ParserException(mark, "no value can start here");
+    }
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(Mark, Anchor) override {}
+  void OnAlias(Mark, Anchor) override {}
+  void OnScalar(Mark, Text, Anchor, Text) override {}
+  void OnSequenceStart(Mark, Text, Anchor, YAML::EmitterStyle::value) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(Mark, Text, Anchor, YAML::EmitterStyle::value) override {}
+  void OnMapEnd() override {}
+
+ private:
+  int last_start_ = -1;
+};
+
+std::vector<YAML::Node> LoadDocuments(const std::string& text) {
+  std::istringstream stream(text);
+  YAML::Parser parser(stream);
+  StallGuard guard;
+  while (parser.HandleNextDocument(guard)) {
+  }
+  return YAML::LoadAll(text);
 }
 
 }  // namespace
@@ -111,7 +148,7 @@ absl::StatusOr<Field> Field::Load(const std::filesystem::path& file) {
   Field root = builder.At(1, "the file");
   std::vector<YAML::Node> documents;
   try {
-    documents = YAML::LoadAll(text);
+    documents = LoadDocuments(text);
   } catch (const YAML::Exception& error) {
     const bool tabs = absl::StrContains(text, "\n\t");
     return builder.At(std::max(error.mark.line + 1, 1))

@@ -19,6 +19,7 @@ namespace {
 using Kind = Axis::Kind;
 
 constexpr size_t kMostLeaves = 1024;
+constexpr int64_t kMostFixedElements = int64_t{1} << 31;
 
 int64_t CountKind(const Leaf& leaf, Kind kind) {
   return std::ranges::count(leaf.axes, kind, &Axis::kind);
@@ -49,6 +50,17 @@ absl::Status CheckNames(const std::vector<Leaf>& leaves) {
     }
   }
   return absl::OkStatus();
+}
+
+// Lengthwise sizes derived and default inputs from their shapes alone. An empty axis must not hide
+// the others, whose product is a stride.
+absl::Status CheckIntegerAxes(const Leaf& leaf) {
+  Dims sizes;
+  for (const Axis& axis : leaf.axes) sizes.push_back(std::max<int64_t>(axis.size, 1));
+  if (CountElements(sizes).value_or(kMostFixedElements + 1) <= kMostFixedElements) {
+    return absl::OkStatus();
+  }
+  return leaf.entry.Fault("shape", "its integer axes make over %d elements", kMostFixedElements);
 }
 
 absl::Status CheckPackedShape(const Leaf& leaf) {
@@ -136,6 +148,7 @@ absl::Status CheckSizesKnown(const Leaf& leaf, const Signature& signature) {
 }
 
 absl::Status CheckInput(const Leaf& leaf, const Signature& signature) {
+  ABSL_RETURN_IF_ERROR(CheckIntegerAxes(leaf));
   if (CountKind(leaf, Kind::kBatch) > 1) return leaf.entry.Fault("shape", "has b more than once");
   if (CountKind(leaf, Kind::kAny) > 1) {
     return leaf.entry.Fault("shape", "has two runs of any axes, so neither's size could be told");
@@ -152,6 +165,7 @@ absl::Status CheckInput(const Leaf& leaf, const Signature& signature) {
 
 absl::Status CheckOutput(const Leaf& leaf, const Signature& signature) {
   const TensorSpec& spec = leaf.spec;
+  ABSL_RETURN_IF_ERROR(CheckIntegerAxes(leaf));
   for (const auto& [key, present] : {std::pair("range", spec.range.has_value()),
                                      {"default", spec.default_value.has_value()},
                                      {"pad", spec.pad.has_value()},

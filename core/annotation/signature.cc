@@ -58,8 +58,9 @@ void NumberLabels(Signature& signature) {
   // In the order listed, so that a formula may build on an earlier one that no output has.
   for (const LengthSpec& length : signature.spec.lengths) {
     const std::string label = CanonicalLabel(length.name);
-    if (!length.formula.empty() && signature.FindLabel(label) < 0)
+    if (!length.formula.empty() && label.starts_with("l_") && signature.FindLabel(label) < 0) {
       signature.labels.push_back(label);
+    }
   }
   NumberLabels(signature.outputs, /*lengths=*/true, signature);
   for (const std::string& label : signature.labels) {

@@ -40,6 +40,13 @@ bool IsSmall(Dims dims) {
   return CountElements(dims).value_or(kMostElements + 1) <= kMostElements;
 }
 
+// A model's author is trusted: its names may break a line, and its defaults may fill the memory.
+bool IsModest(const Leaf& input) {
+  Dims sizes;
+  for (const Axis& axis : input.axes) sizes.push_back(axis.size);
+  return IsSmall(sizes) && IsOneLine(input.spec.wire_name) && IsOneLine(input.spec.shape);
+}
+
 ShapeGrid ChooseGrid(const Signature& signature, uint64_t seed) {
   const bool bounded = std::ranges::all_of(
       signature.input_lengths(), [](const Length& length) { return length.spec.max.has_value(); });
@@ -155,6 +162,7 @@ void Serve(const Signature& signature, Model model, std::span<const ModelInferRe
         decoded.ok() ? Request::Create(signature, decoded->tensors, kMostItems) : decoded.status();
     if (!request.ok()) {
       CheckRefusal(request.status());
+      ABSL_CHECK(IsOneLine(request.status().message())) << "it could forge a log line";
     } else if (std::ranges::all_of(decoded->tensors, IsSmall, &SentTensor::dims)) {
       std::list<Caller>& batch = batches[(*request)->rows().front().key];
       batch.push_back({.decoded = *std::move(decoded), .request = *std::move(request)});
@@ -188,6 +196,10 @@ absl::StatusOr<Signature> EchoOf(const Signature& signature) {
 }
 
 void TryOut(const Signature& signature, uint64_t seed) {
+  if (!std::ranges::all_of(signature.inputs, IsModest) ||
+      !std::ranges::all_of(signature.labels, IsOneLine)) {
+    return;
+  }
   const ModelInferRequest messages[] = {MakeRequest(signature, seed),
                                         MakeRequest(signature, seed / 7)};
   ServeZeros(signature, messages, seed);
