@@ -1,0 +1,49 @@
+"""Small TorchScript models, which need no compiling."""
+
+import warnings
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+LONGEST = 256
+
+_ANNOTATION = f"""\
+format: 1
+inputs: [{{name: x, dtype: float32, shape: [b, l_t]}}]
+outputs: [{{name: y, dtype: float32, shape: [b, l_t]}}]
+lengths: {{l_t: {{max: {LONGEST}}}}}
+"""
+
+
+class Neighbours(torch.nn.Module):
+    """Adds each value to its neighbours, and throws on the poison of bench/soak_traffic.cc.
+
+    It convolves because convolutions keep a cache for each shape, which could grow without end.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        if bool((x == 2000).any()):
+            raise ValueError("poison")
+        return torch.conv1d(x[:, None], torch.ones(1, 1, 3), padding=1)[:, 0]
+
+
+class Heavy(torch.nn.Module):
+    """Costs in proportion to length, and far more than a call's trip through gRPC."""
+
+    def __init__(self, width: int = 1024) -> None:
+        super().__init__()
+        self.widen = torch.nn.Linear(1, width)
+        self.mix = torch.nn.Linear(width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        cells: Tensor = self.mix(self.mix(self.widen(x[:, :, None])).relu())
+        return cells.mean(2)
+
+
+def write_model(folder: Path, module: torch.nn.Module) -> Path:
+    folder.mkdir()
+    with warnings.catch_warnings(action="ignore"):  # TorchScript is deprecated.
+        torch.jit.save(torch.jit.script(module), folder / "model.pt")
+    (folder / "model.yaml").write_text(_ANNOTATION)
+    return folder

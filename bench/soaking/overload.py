@@ -1,0 +1,98 @@
+"""Bursts above capacity, in which every request has a deadline."""
+
+import json
+import random
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness.load import run_client
+from harness.server import Server
+from soaking.findings import Finding
+from soaking.models import LONGEST, Heavy, write_model
+
+_DEADLINE = "500ms"
+_LONG_SHARE = 0.05
+_LIGHT_LOAD = 0.3
+_LEAST_GOODPUT = 0.9
+_MOST_SLOWDOWN = 2
+
+Figures = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Callers:
+    """Long and short requests come from two clients, so that each has figures of its own."""
+
+    server: Server
+    files: Path
+
+    def send(self, kind: str, **flags: str | float) -> Figures:
+        return run_client(self.server.address, "heavy", requests=self.files / kind, **flags)
+
+    def at_rate(self, rate: float, seconds: float) -> tuple[Figures, Figures]:
+        def send(kind: str, share: float, seed: int) -> Figures:
+            return self.send(
+                kind, rate=rate * share, duration=seconds, timeout=_DEADLINE, seed=seed
+            )
+
+        with ThreadPoolExecutor() as pool:
+            long, short = pool.map(send, ("long", "short"), (_LONG_SHARE, 1 - _LONG_SHARE), (1, 2))
+        return long, short
+
+
+def overload(scratch: Path, seconds: float) -> list[Finding]:
+    _write_requests(scratch)
+    findings = []
+    with Server(write_model(scratch / "heavy", Heavy()), "--threads", "1") as server:
+        callers = _Callers(server, scratch)
+        capacity = callers.send("both", concurrency=64, duration=seconds)["requests_per_second"]
+        _, usual = callers.at_rate(_LIGHT_LOAD * capacity, 3)
+        for factor in (2, 5):
+            print(f"Sending {factor} times {capacity:.0f} requests/s", file=sys.stderr)
+            burst = callers.at_rate(factor * capacity, seconds)
+            # The burst's clients return at most one deadline after it ends.
+            _, after = callers.at_rate(_LIGHT_LOAD * capacity, 3)
+            findings += _judge_burst(factor, capacity, *burst)
+            findings.append(_judge_recovery(factor, usual, after))
+    return findings
+
+
+def _write_requests(folder: Path) -> None:
+    draw = random.Random(0)
+    long = [draw.randint(LONGEST * 7 // 8, LONGEST) for _ in range(round(1000 * _LONG_SHARE))]
+    short = [draw.randint(4, LONGEST // 4) for _ in range(1000 - len(long))]
+    both = draw.sample(long + short, 1000)
+    for kind, lengths in {"long": long, "short": short, "both": both}.items():
+        (folder / kind).write_text("".join(json.dumps({"x": [1] * n}) + "\n" for n in lengths))
+
+
+def _answered(figures: Figures) -> int:
+    return int(figures["requests"] - figures["errors"])
+
+
+def _judge_burst(factor: int, capacity: float, long: Figures, short: Figures) -> list[Finding]:
+    goodput = (_answered(long) + _answered(short)) / max(long["seconds"], short["seconds"])
+    long_share, short_share = (_answered(kind) / kind["requests"] for kind in (long, short))
+    return [
+        Finding(
+            f"{factor}x: at least {_LEAST_GOODPUT:.0%} of capacity answered in time",
+            f"{goodput:.0f} of {capacity:.0f} requests/s",
+            goodput >= _LEAST_GOODPUT * capacity,
+        ),
+        Finding(
+            f"{factor}x: the longest answered at least half as often",
+            f"{long_share:.0%} of the longest, {short_share:.0%} of the rest",
+            long_share >= short_share / 2,
+        ),
+    ]
+
+
+def _judge_recovery(factor: int, usual: Figures, after: Figures) -> Finding:
+    return Finding(
+        f"{factor}x: latency back to normal within a second",
+        f"p90 {after['p90_ms']:.1f} ms after, {usual['p90_ms']:.1f} before",
+        after["errors"] == 0 and after["p90_ms"] <= _MOST_SLOWDOWN * usual["p90_ms"],
+    )
