@@ -1,7 +1,7 @@
 lengthwise_library(lengthwise_client
-  SOURCES client.cc connection.cc wire.cc
+  SOURCES address.cc attempts.cc client.cc connection.cc credentials.cc wire.cc
   LINKS lengthwise_annotation absl::any_invocable)
-target_link_libraries(lengthwise_client PRIVATE lengthwise_proto)
+target_link_libraries(lengthwise_client PRIVATE lengthwise_proto OpenSSL::Crypto)
 
 lengthwise_library(lengthwise_client_commands
   SOURCES bench_command.cc commands.cc load.cc report.cc request_json.cc workload.cc

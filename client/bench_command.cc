@@ -11,6 +11,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 
+#include "client/address.h"
 #include "client/commands.h"
 #include "client/load.h"
 #include "client/report.h"
@@ -120,8 +121,9 @@ absl::Status Verdict(const LoadResult& result) {
 
 }  // namespace
 
-absl::Status RunBench(const ClientOptions& options, const BenchFlags& flags, std::ostream& out) {
+absl::Status RunBench(ClientOptions options, const BenchFlags& flags, std::ostream& out) {
   ABSL_RETURN_IF_ERROR(CheckFlags(flags));
+  options.retries = 0;
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Client::Create(options));
   ABSL_ASSIGN_OR_RETURN(const std::vector<InferRequest> requests, MakeRequests(*client, flags));
   if (flags.save_requests) {
@@ -133,7 +135,10 @@ absl::Status RunBench(const ClientOptions& options, const BenchFlags& flags, std
   }
 
   // Calls take turns on the connections, so this opens each of them before the timing starts.
-  for (int i = 0; i < options.connections; ++i) ABSL_RETURN_IF_ERROR(client->IsLive().status());
+  for (size_t left = ParseAddresses(options.address)->size() * options.connections; left > 0;
+       --left) {
+    ABSL_RETURN_IF_ERROR(client->IsLive().status());
+  }
   RunLoad(*client, requests,
           {.concurrency = flags.concurrency,
            .rate = flags.rate,

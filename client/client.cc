@@ -1,5 +1,6 @@
 #include "lengthwise/client.h"
 
+#include <grpcpp/alarm.h>
 #include <grpcpp/client_context.h>
 
 #include <algorithm>
@@ -7,9 +8,13 @@
 #include <condition_variable>
 #include <list>
 #include <mutex>
+#include <random>
+#include <thread>
 
 #include "absl/status/status_macros.h"
 
+#include "client/address.h"
+#include "client/attempts.h"
 #include "client/connection.h"
 #include "client/wire.h"
 #include "core/annotation/dtype.h"
@@ -26,27 +31,12 @@ constexpr std::chrono::nanoseconds kLongestTimeout = std::chrono::years(100);
 // Lets ~Client see that it would be waiting for its own thread.
 thread_local bool inside_callback = false;
 
-void SetTimeout(grpc::ClientContext& context, std::chrono::nanoseconds timeout) {
-  timeout = std::clamp(timeout, std::chrono::nanoseconds::zero(), kLongestTimeout);
-  context.set_deadline(std::chrono::system_clock::now() + timeout);
+std::optional<Attempts::TimePoint> NextTry(Attempts& attempts, const absl::Status& status) {
+  if (status.ok()) return std::nullopt;
+  thread_local std::minstd_rand random(std::random_device{}());
+  return attempts.After(status, std::chrono::system_clock::now(),
+                        std::uniform_real_distribution()(random));
 }
-
-// One inference call's context and messages.
-struct Exchange {
-  absl::Status Prepare(const InferRequest& source) {
-    if (source.timeout) SetTimeout(context, *source.timeout);
-    return EncodeRequest(source, request);
-  }
-
-  absl::StatusOr<InferReply> Conclude(const Connection& connection, const grpc::Status& status) {
-    ABSL_RETURN_IF_ERROR(connection.Explain(status));
-    return DecodeReply(request, reply);
-  }
-
-  grpc::ClientContext context;
-  inference::ModelInferRequest request;
-  inference::ModelInferResponse reply;
-};
 
 template <typename Request>
 Request AboutModel(const std::string& model, const std::string& version) {
@@ -59,47 +49,98 @@ Request AboutModel(const std::string& model, const std::string& version) {
 }  // namespace
 
 struct Call::State {
-  Exchange exchange;
+  void Cancel() {
+    std::unique_lock lock(mutex);
+    cancelled = true;
+    if (alarm) alarm->Cancel();
+    const std::shared_ptr<grpc::ClientContext> current = context;
+    lock.unlock();
+    if (current) current->TryCancel();
+  }
+
+  // gRPC takes each context only once. Null if the call has been cancelled.
+  std::shared_ptr<grpc::ClientContext> NewContext() {
+    const std::scoped_lock lock(mutex);
+    if (cancelled) return nullptr;
+    return context = std::make_shared<grpc::ClientContext>();
+  }
+
+  // Runs `resume` on another thread at `time`, or sooner if the call is cancelled.
+  void WaitUntil(Attempts::TimePoint time, std::function<void(bool)> resume) {
+    const std::scoped_lock lock(mutex);
+    alarm.emplace().Set(cancelled ? Attempts::TimePoint() : time, std::move(resume));
+  }
+
+  inference::ModelInferRequest request;
+  inference::ModelInferResponse reply;
   Client::InferCallback done;
+  Attempts attempts;
+
+  std::mutex mutex;  // Guards the members below.
+  std::shared_ptr<grpc::ClientContext> context;
+  std::optional<grpc::Alarm> alarm;
+  bool cancelled = false;
 };
 
 void Call::Cancel() const {
-  if (const std::shared_ptr<State> state = state_.lock()) state->exchange.context.TryCancel();
+  if (const std::shared_ptr<State> state = state_.lock()) state->Cancel();
 }
 
 // Shared with the asynchronous calls, which may outlive a Client that a callback destroys.
 class Client::Impl : public std::enable_shared_from_this<Impl> {
  public:
-  explicit Impl(const ClientOptions& options) : query_timeout_(options.query_timeout) {
-    for (int i = 0; i < options.connections; ++i) connections_.emplace_back(options.address);
+  template <typename Request, typename Reply>
+  using Method = grpc::Status (Connection::Stub::*)(grpc::ClientContext*, const Request&, Reply*);
+
+  Impl(const ClientOptions& options, const std::vector<std::string>& addresses,
+       const Credentials& credentials)
+      : query_timeout_(options.query_timeout),
+        servers_(std::ssize(addresses)),
+        retries_(options.retries) {
+    // In this order the next connection leads to the next server.
+    for (int i = 0; i < options.connections; ++i) {
+      for (const std::string& address : addresses) connections_.emplace_back(address, credentials);
+    }
   }
 
-  const Connection& NextConnection() {
-    return connections_[turn_.fetch_add(1, std::memory_order_relaxed) % connections_.size()];
+  Attempts Plan(std::optional<std::chrono::nanoseconds> timeout) {
+    Attempts attempts{.servers = servers_,
+                      .retries = retries_,
+                      .turn = turn_.fetch_add(1, std::memory_order_relaxed)};
+    if (timeout) {
+      attempts.deadline = std::chrono::system_clock::now() +
+                          std::clamp(*timeout, std::chrono::nanoseconds::zero(), kLongestTimeout);
+    }
+    return attempts;
   }
 
   template <typename Request, typename Reply>
-  absl::StatusOr<Reply> Query(grpc::Status (Connection::Stub::*method)(grpc::ClientContext*,
-                                                                       const Request&, Reply*),
-                              const Request& request = {}) {
-    const Connection& connection = NextConnection();
-    grpc::ClientContext context;
-    SetTimeout(context, query_timeout_);
-    Reply reply;
-    ABSL_RETURN_IF_ERROR(
-        connection.Explain((connection.stub().*method)(&context, request, &reply)));
-    return reply;
+  absl::StatusOr<Reply> Block(Method<Request, Reply> method, const Request& request,
+                              std::optional<std::chrono::nanoseconds> timeout) {
+    Attempts attempts = Plan(timeout);
+    while (true) {
+      grpc::ClientContext context;
+      const Connection& connection = Prepare(attempts, context);
+      Reply reply;
+      const absl::Status status =
+          connection.Explain((connection.stub().*method)(&context, request, &reply));
+      if (status.ok()) return reply;
+      const std::optional<Attempts::TimePoint> again = NextTry(attempts, status);
+      if (!again) return status;
+      std::this_thread::sleep_for(*again - std::chrono::system_clock::now());
+    }
+  }
+
+  template <typename Request, typename Reply>
+  absl::StatusOr<Reply> Query(Method<Request, Reply> method, const Request& request = {}) {
+    return Block(method, request, query_timeout_);
   }
 
   absl::Status Start(const std::shared_ptr<Call::State>& call) {
+    // Before Admit, after which it could be cancelled.
+    const std::shared_ptr<grpc::ClientContext> context = call->NewContext();
     ABSL_ASSIGN_OR_RETURN(const auto place, Admit(call));
-    const Connection* connection = &NextConnection();
-    Exchange& exchange = call->exchange;
-    connection->stub().async()->ModelInfer(
-        &exchange.context, &exchange.request, &exchange.reply,
-        [self = shared_from_this(), connection, place](const grpc::Status& status) {
-          self->Finish(place, (*place)->exchange.Conclude(*connection, status));
-        });
+    Send(place, *context);
     return absl::OkStatus();
   }
 
@@ -109,7 +150,7 @@ class Client::Impl : public std::enable_shared_from_this<Impl> {
     closed_ = true;
     const Calls calls = in_flight_;
     lock.unlock();
-    for (const auto& call : calls) call->exchange.context.TryCancel();
+    for (const auto& call : calls) call->Cancel();
   }
 
   void WaitUntilIdle() {
@@ -126,6 +167,35 @@ class Client::Impl : public std::enable_shared_from_this<Impl> {
     return in_flight_.insert(in_flight_.end(), call);
   }
 
+  const Connection& Prepare(const Attempts& attempts, grpc::ClientContext& context) const {
+    const Connection& connection = connections_[attempts.turn % connections_.size()];
+    connection.Authorize(context);
+    context.set_deadline(attempts.deadline);
+    return connection;
+  }
+
+  void Send(Calls::iterator place, grpc::ClientContext& context) {
+    Call::State& call = **place;
+    const Connection* connection = &Prepare(call.attempts, context);
+    connection->stub().async()->ModelInfer(
+        &context, &call.request, &call.reply,
+        [self = shared_from_this(), connection, place](const grpc::Status& status) {
+          self->Conclude(place, connection->Explain(status));
+        });
+  }
+
+  void Conclude(Calls::iterator place, const absl::Status& status) {
+    const std::shared_ptr<Call::State> call = *place;
+    if (status.ok()) return Finish(place, DecodeReply(call->request, call->reply));
+    const std::optional<Attempts::TimePoint> again = NextTry(call->attempts, status);
+    if (!again) return Finish(place, status);
+    call->WaitUntil(*again, [self = shared_from_this(), place](bool) {
+      const std::shared_ptr<grpc::ClientContext> context = (*place)->NewContext();
+      if (!context) return self->Finish(place, absl::CancelledError("cancelled between tries"));
+      self->Send(place, *context);
+    });
+  }
+
   void Finish(Calls::iterator place, absl::StatusOr<InferReply> result) {
     const bool was_inside = std::exchange(inside_callback, true);
     // The callback is destroyed here as well: what it captured may own the Client.
@@ -139,6 +209,8 @@ class Client::Impl : public std::enable_shared_from_this<Impl> {
   }
 
   const std::chrono::nanoseconds query_timeout_;
+  const int64_t servers_;
+  const int retries_;
   std::vector<Connection> connections_;
   std::atomic<size_t> turn_ = 0;
 
@@ -149,13 +221,16 @@ class Client::Impl : public std::enable_shared_from_this<Impl> {
 };
 
 absl::StatusOr<std::unique_ptr<Client>> Client::Create(const ClientOptions& options) {
-  ABSL_RETURN_IF_ERROR(CheckAddress(options.address));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> addresses, ParseAddresses(options.address));
   if (options.connections < 1 || options.connections > kMaxConnections) {
     return Invalid("connections must be from 1 to %d, got %d", kMaxConnections,
                    options.connections);
   }
   if (options.query_timeout.count() <= 0) return Invalid("query_timeout must be above zero");
-  return std::unique_ptr<Client>(new Client(std::make_shared<Impl>(options)));
+  if (options.retries < 0) return Invalid("retries must be 0 or more, got %d", options.retries);
+  ABSL_ASSIGN_OR_RETURN(const Credentials credentials, Credentials::Read(options));
+  return std::unique_ptr<Client>(
+      new Client(std::make_shared<Impl>(options, addresses, credentials)));
 }
 
 Client::Client(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
@@ -166,17 +241,18 @@ Client::~Client() {
 }
 
 absl::StatusOr<InferReply> Client::Infer(const InferRequest& request) {
-  Exchange exchange;
-  ABSL_RETURN_IF_ERROR(exchange.Prepare(request));
-  const Connection& connection = impl_->NextConnection();
-  return exchange.Conclude(connection, connection.stub().ModelInfer(
-                                           &exchange.context, exchange.request, &exchange.reply));
+  inference::ModelInferRequest message;
+  ABSL_RETURN_IF_ERROR(EncodeRequest(request, message));
+  ABSL_ASSIGN_OR_RETURN(auto reply,
+                        impl_->Block(&Connection::Stub::ModelInfer, message, request.timeout));
+  return DecodeReply(message, reply);
 }
 
 absl::StatusOr<Call> Client::InferAsync(const InferRequest& request, InferCallback done) {
   if (!done) return Invalid("InferAsync needs a callback");
   const auto call = std::make_shared<Call::State>();
-  ABSL_RETURN_IF_ERROR(call->exchange.Prepare(request));
+  ABSL_RETURN_IF_ERROR(EncodeRequest(request, call->request));
+  call->attempts = impl_->Plan(request.timeout);
   call->done = std::move(done);
   // The callback may destroy this Client before Start has returned.
   const std::shared_ptr<Impl> impl = impl_;

@@ -11,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/time/time.h"
 
+#include "client/address.h"
 #include "client/properties.h"
 #include "client/request_json.h"
 #include "core/annotation/dtype.h"
@@ -68,6 +69,17 @@ void PrintState(Client& client, const ModelState& state, std::ostream& out) {
   }
 }
 
+absl::Status PrintServer(const ClientOptions& options, std::ostream& out) {
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Client::Create(options));
+  ABSL_ASSIGN_OR_RETURN(const bool ready, client->IsReady());
+  ABSL_ASSIGN_OR_RETURN(const ServerInfo server, client->GetServerInfo());
+  out << absl::StrFormat("%s %s at %s: %s\n", server.name, server.version, options.address,
+                         ready ? "ready" : "not ready");
+  ABSL_ASSIGN_OR_RETURN(const std::vector<ModelState> states, client->ListModels());
+  for (const ModelState& state : states) PrintState(*client, state, out);
+  return ready ? absl::OkStatus() : absl::UnavailableError("the server is not ready");
+}
+
 }  // namespace
 
 absl::Status RunInfer(const ClientOptions& options, const InferFlags& flags, std::ostream& out,
@@ -84,14 +96,18 @@ absl::Status RunInfer(const ClientOptions& options, const InferFlags& flags, std
 }
 
 absl::Status RunStatus(const ClientOptions& options, std::ostream& out) {
-  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Client::Create(options));
-  ABSL_ASSIGN_OR_RETURN(const bool ready, client->IsReady());
-  ABSL_ASSIGN_OR_RETURN(const ServerInfo server, client->GetServerInfo());
-  out << absl::StrFormat("%s %s at %s: %s\n", server.name, server.version, options.address,
-                         ready ? "ready" : "not ready");
-  ABSL_ASSIGN_OR_RETURN(const std::vector<ModelState> states, client->ListModels());
-  for (const ModelState& state : states) PrintState(*client, state, out);
-  return ready ? absl::OkStatus() : absl::UnavailableError("the server is not ready");
+  ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> addresses, ParseAddresses(options.address));
+  if (addresses.size() == 1) return PrintServer(options, out);
+  absl::Status first_failure;
+  ClientOptions one = options;
+  for (const std::string& address : addresses) {
+    if (&address != &addresses.front()) out << '\n';
+    one.address = address;
+    const absl::Status status = About(address, PrintServer(one, out));
+    if (!status.ok()) out << status.message() << '\n';
+    first_failure.Update(status);
+  }
+  return first_failure;
 }
 
 absl::StatusOr<ModelInfo> ChooseModel(Client& client, const RequestFlags& flags) {
@@ -105,7 +121,8 @@ InferRequest MakeRequest(const ModelInfo& model, const RequestFlags& flags, Name
           .version = flags.version,
           .inputs = std::move(inputs),
           .outputs = flags.outputs,
-          .timeout = flags.timeout};
+          .timeout = flags.timeout,
+          .priority = flags.priority};
 }
 
 absl::StatusOr<std::chrono::nanoseconds> ParseDuration(std::string_view text) {

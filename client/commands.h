@@ -23,6 +23,7 @@ struct RequestFlags {
   std::string version;
   std::vector<std::string> outputs;
   std::optional<std::chrono::nanoseconds> timeout;
+  std::optional<int> priority;
 };
 
 struct InferFlags {
@@ -51,11 +52,11 @@ struct BenchFlags {
 absl::Status RunInfer(const ClientOptions& options, const InferFlags& flags, std::ostream& out,
                       std::ostream& notes);
 
-// Unavailable, after the listing, if the server is not ready.
+// Lists each of the addresses. An error, after that, unless all of them are ready.
 absl::Status RunStatus(const ClientOptions& options, std::ostream& out);
 
-// An error, after the report, if any timed request failed.
-absl::Status RunBench(const ClientOptions& options, const BenchFlags& flags, std::ostream& out);
+// An error, after the report, if any timed request failed. It never retries, which would hide that.
+absl::Status RunBench(ClientOptions options, const BenchFlags& flags, std::ostream& out);
 
 // The model that `flags` mean.
 absl::StatusOr<ModelInfo> ChooseModel(Client& client, const RequestFlags& flags);

@@ -4,32 +4,33 @@
 
 #include <memory>
 #include <string>
-#include <string_view>
 
 #include "absl/status/status.h"
 
+#include "client/credentials.h"
 #include "proto/inference.grpc.pb.h"
 
 namespace lengthwise::client {
-
-// InvalidArgument, with the fix, unless `address` is HOST:PORT.
-absl::Status CheckAddress(std::string_view address);
 
 // Thread-safe. Opens on first use, and shares its socket with no other Connection.
 class Connection {
  public:
   using Stub = inference::GRPCInferenceService::Stub;
 
-  // `address` must pass CheckAddress.
-  explicit Connection(std::string address);
+  // `address` comes from ParseAddresses.
+  Connection(std::string address, const Credentials& credentials);
 
   Stub& stub() const { return *stub_; }
+
+  // Adds the token, if there is one, to a call that is about to start.
+  void Authorize(grpc::ClientContext& context) const;
 
   // The result of a call on this connection. Tells an absent server from a busy one.
   absl::Status Explain(const grpc::Status& status) const;
 
  private:
   std::string address_;
+  std::string authorization_;
   std::shared_ptr<grpc::Channel> channel_;
   std::unique_ptr<Stub> stub_;
 };

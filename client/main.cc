@@ -27,10 +27,28 @@ void AddDuration(CLI::App& command, const std::string& name,
   command.add_option_function<std::string>(name, read, help)->type_name("TIME");
 }
 
-void AddAddress(CLI::App& command, ClientOptions& options) {
-  command.add_option("--address", options.address, "The server's gRPC address")
+void AddTlsFile(CLI::App& command, const std::string& name, std::optional<TlsOptions>& tls,
+                std::string TlsOptions::* file, const std::string& help) {
+  const auto set = [&tls, file](const std::string& path) {
+    if (!tls) tls.emplace();
+    (*tls).*file = path;
+  };
+  command.add_option_function<std::string>(name, set, help)->type_name("FILE");
+}
+
+void AddConnectionFlags(CLI::App& command, ClientOptions& options) {
+  command.add_option("--address", options.address, "The server's, or several between commas")
       ->type_name("HOST:PORT")
       ->capture_default_str();
+  const auto encrypt = [&options] { options.tls = options.tls.value_or(TlsOptions()); };
+  command.add_flag_callback("--tls", encrypt, "Encrypt; each --tls-* flag implies it");
+  AddTlsFile(command, "--tls-ca", options.tls, &TlsOptions::ca_file,
+             "The authorities to trust; by default, the public ones");
+  AddTlsFile(command, "--tls-cert", options.tls, &TlsOptions::cert_file,
+             "This client's certificate, for mutual TLS");
+  AddTlsFile(command, "--tls-key", options.tls, &TlsOptions::key_file, "Its private key");
+  command.add_option("--token-file", options.token_file, "Holds a bearer token to send")
+      ->type_name("FILE");
 }
 
 void AddRequestFlags(CLI::App& command, RequestFlags& flags) {
@@ -40,6 +58,8 @@ void AddRequestFlags(CLI::App& command, RequestFlags& flags) {
       ->type_name("NAME")
       ->allow_extra_args(false);
   AddDuration(command, "--timeout", flags.timeout, "Each request's deadline, such as 250ms");
+  command.add_option("--priority", flags.priority, "From 1, the most urgent, to 7; by default 4")
+      ->check(CLI::PositiveNumber.description(""));
 }
 
 CLI::App* AddInfer(CLI::App& app, InferFlags& flags) {
@@ -69,7 +89,7 @@ CLI::App* AddBench(CLI::App& app, BenchFlags& flags, ClientOptions& options) {
   bench->add_option("--warmup", flags.warmup, "Requests to send before the timing starts");
   bench->add_option("--seed", flags.seed, "Fixes the requests and their arrival times")
       ->capture_default_str();
-  bench->add_option("--connections", options.connections, "Connections to spread the calls over")
+  bench->add_option("--connections", options.connections, "Connections to each address")
       ->capture_default_str();
   bench->add_option("--save-requests", flags.save_requests, "Write the requests, one per line")
       ->type_name("FILE");
@@ -97,7 +117,12 @@ int Main(int argc, char** argv) {
   CLI::App* infer = AddInfer(app, infer_flags);
   CLI::App* bench = AddBench(app, bench_flags, options);
   CLI::App* status = app.add_subcommand("status", "Show health and models; fails unless ready");
-  for (CLI::App* command : {&app, infer, bench, status}) AddAddress(*command, options);
+  for (CLI::App* command : {&app, infer, bench, status}) AddConnectionFlags(*command, options);
+  for (CLI::App* command : {infer, status}) {
+    command
+        ->add_option("--retries", options.retries, "Further rounds of the addresses on UNAVAILABLE")
+        ->capture_default_str();
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -81,6 +81,12 @@ absl::Status EncodeRequest(const InferRequest& request, inference::ModelInferReq
   message.set_model_name(request.model);
   message.set_model_version(request.version);
   message.set_id(request.id);
+  if (request.priority) {
+    if (*request.priority < 1) {
+      return Invalid("priority starts at 1, the most urgent, got %d", *request.priority);
+    }
+    (*message.mutable_parameters())["priority"].set_uint64_param(*request.priority);
+  }
   for (const auto& [name, tensor] : request.inputs) {
     const absl::Status status = CheckTensor(tensor);
     if (!status.ok()) return About("input " + Quote(name), status);

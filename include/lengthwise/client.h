@@ -31,13 +31,28 @@
 namespace lengthwise::client {
 
 // The structs here may gain fields, so set them by name and not by position.
+struct TlsOptions {
+  std::string ca_file;  // The authorities to trust, in PEM. Empty trusts the usual public ones.
+  // For mutual TLS: this client's certificate chain and its private key, in PEM.
+  std::string cert_file;
+  std::string key_file;
+};
+
 struct ClientOptions {
-  // HOST:PORT, with an IPv6 address in brackets. Traffic is not encrypted.
+  // HOST:PORT, with an IPv6 address in brackets. Calls take turns on several, between commas.
   std::string address = "127.0.0.1:8001";
-  // Calls take turns on this many connections. At high rates, more let gRPC use more cores.
+  // To each address. At high rates, more let gRPC use more cores.
   int connections = 1;
   // Limits every call other than inference, which has a timeout of its own.
   std::chrono::nanoseconds query_timeout = std::chrono::seconds(10);
+  // At 0, a call is tried once. Otherwise Unavailable sends it on to the next address; when all
+  // have failed it waits, from 0.1 s doubling to 2 s, and goes round again, up to this many times.
+  // A timeout covers all the tries.
+  int retries = 0;
+  // Unset leaves traffic unencrypted.
+  std::optional<TlsOptions> tls;
+  // Holds a bearer token to send with every call. Without TLS, anyone on the path can read it.
+  std::string token_file;
 };
 
 using NamedTensors = std::map<std::string, HostTensor, std::less<>>;
@@ -50,6 +65,8 @@ struct InferRequest {
   std::vector<std::string> outputs;  // Empty asks for all.
   // Counts from the start of the call. The server skips work that it cannot finish in time.
   std::optional<std::chrono::nanoseconds> timeout;
+  // From 1, the most urgent, to 7. The server takes 4 if it is unset.
+  std::optional<int> priority;
 };
 
 using Parameter = std::variant<bool, int64_t, uint64_t, double, std::string>;
@@ -120,7 +137,8 @@ class Client {
  public:
   using InferCallback = absl::AnyInvocable<void(absl::StatusOr<InferReply>) &&>;
 
-  // Checks the options. Connections open on first use, and again after a failure.
+  // Checks the options, and reads their files once. Connections open on first use, and again after
+  // a failure.
   static absl::StatusOr<std::unique_ptr<Client>> Create(const ClientOptions& options = {});
 
   Client(const Client&) = delete;
@@ -137,7 +155,7 @@ class Client {
   // thread; otherwise it never runs. It must not block or throw, and may start further calls.
   absl::StatusOr<Call> InferAsync(const InferRequest& request, InferCallback done);
 
-  // These block. An empty `version` means the highest that is ready.
+  // These block, and ask one server. An empty `version` means the highest that is ready.
   absl::StatusOr<bool> IsLive();
   absl::StatusOr<bool> IsReady();
   absl::StatusOr<bool> IsModelReady(const std::string& model, const std::string& version = "");

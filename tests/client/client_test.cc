@@ -15,11 +15,16 @@ namespace {
 
 using absl::StatusCode;
 using testing::ElementsAre;
+using testing::IsEmpty;
 using testing::Key;
 using Result = absl::StatusOr<InferReply>;
 
 InferRequest Tokens() {
   return {.model = "text", .inputs = {{"input_ids", MakeTensor<int64_t>({3}, {5, 6, 7})}}};
+}
+
+std::string Both(const EchoServer& first, const EchoServer& second) {
+  return first.options().address + ", " + second.options().address;
 }
 
 struct Started {
@@ -173,6 +178,95 @@ TEST(ClientTest, SpreadsCallsOverItsConnections) {
   EXPECT_EQ(server.connections(), 3);
 }
 
+TEST(ClientTest, TakesTurnsOnItsAddresses) {
+  const EchoServer first;
+  const EchoServer second;
+  const auto client = Client::Create({.address = Both(first, second), .connections = 2}).value();
+  for (int i = 1; i <= 4; ++i) {
+    ASSERT_THAT(client->Infer(Tokens()), IsOk());
+    EXPECT_EQ(first.calls(), i);
+    ASSERT_THAT(Start(*client, Tokens()).result.get(), IsOk());
+    EXPECT_EQ(second.calls(), i);
+  }
+  EXPECT_EQ(second.connections(), 2);
+}
+
+TEST(ClientTest, RetriesOnTheNextAddressOnlyIfAsked) {
+  const EchoServer full({.failure = absl::UnavailableError("full")});
+  const EchoServer idle;
+  ClientOptions options{.address = Both(full, idle)};
+  EXPECT_THAT(Client::Create(options).value()->Infer(Tokens()), Fails(StatusCode::kUnavailable));
+  options.retries = 1;
+  EXPECT_THAT(Client::Create(options).value()->Infer(Tokens()), IsOk());
+  EXPECT_THAT(Start(*Client::Create(options).value(), Tokens()).result.get(), IsOk());
+  EXPECT_EQ(full.calls(), 3);
+  EXPECT_EQ(idle.calls(), 2);
+}
+
+TEST(ClientTest, RetriesOneServerAsOftenAsAsked) {
+  const absl::Status full = absl::UnavailableError("full");
+  const EchoServer server({.failure = full, .failing_calls = 5});
+  const auto client = Client::Create({.address = server.options().address, .retries = 1}).value();
+  EXPECT_EQ(client->Infer(Tokens()).status(), full);
+  EXPECT_EQ(Start(*client, Tokens()).result.get().status(), full);
+  EXPECT_EQ(server.calls(), 4);
+  EXPECT_THAT(Start(*client, Tokens()).result.get(), IsOk());
+  EXPECT_EQ(server.calls(), 6);
+}
+
+TEST(ClientTest, CancelAndTheDestructorEndRetries) {
+  EchoServer server({.failure = absl::UnavailableError("full")});
+  auto client = Client::Create({.address = server.options().address, .retries = 1'000'000}).value();
+  Started cancelled = Start(*client, Tokens());
+  Started abandoned = Start(*client, Tokens());
+  server.WaitForCalls(4);
+
+  cancelled.call.Cancel();
+  EXPECT_THAT(cancelled.result.get(), Fails(StatusCode::kCancelled));
+  client.reset();
+  EXPECT_THAT(abandoned.result.get(), Fails(StatusCode::kCancelled));
+}
+
+TEST(ClientTest, SendsAPriorityOnlyIfItHasOne) {
+  const EchoServer server;
+  InferRequest request = Tokens();
+  EXPECT_THAT(server.Connect()->Infer(request).value().parameters, IsEmpty());
+  request.priority = 2;
+  EXPECT_EQ(server.Connect()->Infer(request).value().parameters.at("priority"),
+            Parameter(uint64_t{2}));
+  request.priority = 0;
+  EXPECT_THAT(server.Connect()->Infer(request), IsInvalid("priority starts at 1"));
+}
+
+TEST(ClientTest, SendsItsTokenWithEveryTry) {
+  const EchoServer server({.failure = absl::UnavailableError("full"), .failing_calls = 1});
+  const ScratchFile token("\xEF\xBB\xBF s3cret\r\n");
+  const auto client =
+      Client::Create(
+          {.address = server.options().address, .retries = 1, .token_file = token.path()})
+          .value();
+  const Parameter header = "Bearer s3cret";
+  EXPECT_EQ(Start(*client, Tokens()).result.get().value().parameters.at("authorization"), header);
+  EXPECT_EQ(client->Infer(Tokens()).value().parameters.at("authorization"), header);
+}
+
+TEST(ClientTest, NamesACredentialsFileThatCannotServe) {
+  const ScratchFile words("two\nwords");
+  const ScratchFile blank("\n");
+  const ScratchFile huge(std::string(2 << 20, 'a'));
+  const ScratchFile certificate("-----BEGIN CERTIFICATE-----\n");
+  const auto with_tls = [](const TlsOptions& tls) { return Client::Create({.tls = tls}); };
+  EXPECT_THAT(Client::Create({.token_file = words.path()}), IsInvalid("one word"));
+  EXPECT_THAT(Client::Create({.token_file = blank.path()}), IsInvalid("one word"));
+  EXPECT_THAT(Client::Create({.token_file = huge.path()}), IsInvalid("over the limit"));
+  EXPECT_THAT(Client::Create({.token_file = words.path() + "x"}), IsInvalid("x is missing"));
+  EXPECT_THAT(Client::Create({.token_file = testing::TempDir()}), IsInvalid("unreadable"));
+  EXPECT_THAT(with_tls({.ca_file = words.path()}), IsInvalid(words.path() + " has no CERTIFICATE"));
+  EXPECT_THAT(with_tls({.cert_file = certificate.path()}), IsInvalid("both"));
+  EXPECT_THAT(with_tls({.cert_file = certificate.path(), .key_file = certificate.path()}),
+              IsInvalid("has no PRIVATE KEY"));
+}
+
 TEST(ClientTest, ReadsHealthAndMetadata) {
   const EchoServer server({.models = {TextModel()}, .ready = false});
   const auto client = server.Connect();
@@ -206,10 +300,11 @@ TEST(ClientTest, NamesTheAddressThatItCannotReach) {
 
 TEST(ClientTest, ChecksItsOptions) {
   for (const char* address : {"", "host", ":8001", "host:", "host:0", "host:65536", "host:+1",
-                              "::1:8001", "a b:1", "http://host:8001"}) {
+                              "::1:8001", "a b:1", "http://host:8001", "a:1,", "a:1,b"}) {
     EXPECT_THAT(Client::Create({.address = address}), IsInvalid("HOST:PORT")) << address;
   }
   EXPECT_THAT(Client::Create({.address = "[::1]:8001"}), IsOk());
+  EXPECT_THAT(Client::Create({.retries = -1}), IsInvalid("retries"));
   EXPECT_THAT(Client::Create({.connections = 0}), IsInvalid("connections"));
   EXPECT_THAT(Client::Create({.query_timeout = {}}), IsInvalid("query_timeout"));
 }

@@ -35,6 +35,26 @@ TEST_F(CommandsTest, InferUsesTheOnlyModel) {
   EXPECT_EQ(notes.str(), "");
 }
 
+TEST_F(CommandsTest, RequestsCarryThePriority) {
+  EXPECT_EQ(MakeRequest(TextModel(), {.priority = 2}, {}).priority, 2);
+}
+
+TEST_F(CommandsTest, StatusListsEveryAddressAndFailsIfOneIsNotReady) {
+  const EchoServer starting({.ready = false});
+  const EchoServer ready;
+  EXPECT_THAT(
+      RunStatus({.address = starting.options().address + "," + ready.options().address}, out),
+      Fails(StatusCode::kUnavailable, starting.options().address));
+  EXPECT_THAT(out.str(), HasSubstr(ready.options().address + ": ready"));
+}
+
+TEST_F(CommandsTest, BenchNeverRetries) {
+  const EchoServer server({.models = {TextModel()}, .failure = absl::UnavailableError("full")});
+  EXPECT_FALSE(
+      RunBench({.address = server.options().address, .retries = 3}, {.count = 2}, out).ok());
+  EXPECT_EQ(server.calls(), 2);
+}
+
 TEST_F(CommandsTest, InferNeedsANameAmongSeveralModels) {
   const EchoServer server({.models = {TextModel()}, .loading = {"audio"}});
   EXPECT_THAT(Infer(server, {.data = kRequest}), IsInvalid("--model with one of: audio, text"));

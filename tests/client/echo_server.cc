@@ -30,6 +30,7 @@ void Echo(const inference::ModelInferRequest& request, inference::ModelInferResp
   reply.set_model_name(request.model_name());
   reply.set_model_version(request.model_version());
   reply.set_id(request.id());
+  *reply.mutable_parameters() = request.parameters();
   for (int i = 0; i < request.inputs_size(); ++i) {
     const auto& input = request.inputs(i);
     const auto names_it = [&](const auto& output) { return output.name() == input.name(); };
@@ -108,12 +109,17 @@ class EchoServer::Service final : public inference::GRPCInferenceService::Servic
 
   grpc::Status ModelInfer(ServerContext* context, const inference::ModelInferRequest* request,
                           inference::ModelInferResponse* reply) override {
-    WaitWhileHeld(context->peer());
-    if (!options.failure.ok()) {
+    const int number = WaitWhileHeld(context->peer());
+    if (!options.failure.ok() && number <= options.failing_calls) {
       return {static_cast<grpc::StatusCode>(options.failure.code()),
               std::string(options.failure.message())};
     }
     Echo(*request, *reply);
+    if (const auto header = context->client_metadata().find("authorization");
+        header != context->client_metadata().end()) {
+      (*reply->mutable_parameters())["authorization"].set_string_param(
+          std::string(header->second.begin(), header->second.end()));
+    }
     if (options.truncated) (*reply->mutable_parameters())["truncated"].set_bool_param(true);
     Spoil(options.fault, *reply);
     return {};
@@ -135,14 +141,16 @@ class EchoServer::Service final : public inference::GRPCInferenceService::Servic
     return found == options.models.end() ? nullptr : &*found;
   }
 
-  void WaitWhileHeld(std::string peer) {
+  // Returns the call's number, from 1.
+  int WaitWhileHeld(std::string peer) {
     std::unique_lock lock(mutex);
     peers.insert(std::move(peer));
-    ++calls;
+    const int number = ++calls;
     most_in_flight = std::max(most_in_flight, ++in_flight);
     changed.notify_all();
     changed.wait(lock, [this] { return !options.hold; });
     --in_flight;
+    return number;
   }
 };
 

@@ -1,8 +1,10 @@
 // A real gRPC server on a free loopback port, whose models return their inputs as outputs.
+// A reply also repeats the request's parameters, and its authorization header as one more.
 #ifndef LENGTHWISE_TESTS_CLIENT_ECHO_SERVER_H_
 #define LENGTHWISE_TESTS_CLIENT_ECHO_SERVER_H_
 
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <string>
 #include <vector>
@@ -23,6 +25,7 @@ struct EchoOptions {
   bool hold = false;  // Answers no inference call until Release.
   bool truncated = false;
   absl::Status failure;  // The answer to every inference call, unless it is OK.
+  int failing_calls = std::numeric_limits<int>::max();  // Later ones are spared `failure`.
   Fault fault = Fault::kNone;
 };
 
