@@ -178,7 +178,8 @@ def _judge(
     cases: Sequence[check.Case],
     tolerance: float,
 ) -> _Verdict:
-    plain = check.compare(adapter.run, annotation, cases, tolerance)
+    with explained("the module fails on a padded batch", "Give its inputs a `pad` that it takes."):
+        plain = check.compare(adapter.run, annotation, cases, tolerance)
     may_be_luck = plain.error <= tolerance and _reads_padding(adapter, annotation, cases, tolerance)
     if plain.error <= _ROUNDING * tolerance and not may_be_luck:
         return _Verdict()
@@ -215,7 +216,10 @@ def _reads_padding(
             for x in annotation.inputs
         ]
         loud = replace(annotation, inputs=tuple(inputs))
-        if check.compare(adapter.run, loud, mixed, tolerance).error > tolerance:
+        try:
+            if check.compare(adapter.run, loud, mixed, tolerance).error > tolerance:
+                return True
+        except (RuntimeError, IndexError):
             return True
     return False
 
@@ -238,9 +242,8 @@ def _limited(
     """Keeps the unchanged program, for batches in which it is right."""
     alone = [row for case in whole.cases for row in case.alone()]
     equal = [case for case in whole.cases if not case.is_mixed and len(case.rows) > 1]
-    if (
-        again := check.compare(adapter.run, whole.annotation, alone[:4], tolerance)
-    ).error > tolerance:
+    again = check.compare(adapter.run, whole.annotation, alone[:4], tolerance)
+    if again.error > tolerance:
         raise ExportError(
             f"the module does not repeat its own answers: {again}. Remove randomness and state "
             "from forward(), and check any formula that you gave."

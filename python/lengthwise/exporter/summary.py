@@ -22,6 +22,9 @@ def summary(report: ExportReport, target: Target, source: str, task: str) -> str
     examples = shlex.quote(str(home / folder.EXAMPLES_FILE))
     masking = " The padding is masked inside the model." if report.masked else ""
     setup, item = TASKS[task]
+    # DistilBERT's tokenizer makes token types that its model does not take.
+    takes_types = "name: token_type_ids" in annotation
+    options = "" if takes_types else ", return_token_type_ids=False"
     return "\n".join(
         [
             f"Wrote {home / folder.MODULE_FILE} ({megabytes:.0f} MB, {target.device}, "
@@ -38,7 +41,7 @@ def summary(report: ExportReport, target: Target, source: str, task: str) -> str
             "\nOr from Python:\n",
             "  import lengthwise",
             f"  {setup}",
-            f"  {item.format(source=source)}",
+            f"  {item.format(source=source, options=options)}",
             f"  print(lengthwise.Client(model={model!r}).infer(item))",
         ]
     )

@@ -80,6 +80,10 @@ class _Interpreter(fx.Interpreter):
             value = self._compute(n)
         except NoRuleError as error:
             raise MaskingError(Finding.at(n, str(error))) from None
+        except (RuntimeError, IndexError, TypeError) as error:
+            # The model can still be served without masking, so this must not end its export.
+            reason = str(error).partition("\n")[0]
+            raise MaskingError(Finding.at(n, f"fails on a padded batch: {reason}")) from error
         if self._observe:
             self._observe(n, value)
         return value
@@ -102,7 +106,9 @@ class _Interpreter(fx.Interpreter):
             if self._observe or any(x.lifted for x in call.operands):
                 raise
             # Later steps may undo the harm, as they do for a Conformer's relative positions.
-            result = call.run(call.x.data.contiguous()) if rule is rules.movement.view else call.run()
+            result = (
+                call.run(call.x.data.contiguous()) if rule is rules.movement.view else call.run()
+            )
         return self._describe(result, traced, [x.layout for x in call.operands])
 
     def _compute_other(self, node: fx.Node) -> Any:

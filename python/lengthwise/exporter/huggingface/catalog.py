@@ -9,16 +9,13 @@ if TYPE_CHECKING:
 
 EMBEDDING = "embedding"
 
-_TOKENIZER = (
-    "from transformers import AutoTokenizer",
-    "item = AutoTokenizer.from_pretrained({source!r})({text})",
-)
 _SENTENCE = '"The ferry waits for the last bus."'
 _PAIR = f'"What does the ferry wait for?", {_SENTENCE}'
 
 
 def _tokenized(text: str, after: str = "") -> tuple[str, str]:
-    return _TOKENIZER[0], _TOKENIZER[1].replace("{text}", text) + after
+    call = f"AutoTokenizer.from_pretrained({{source!r}})({text}{{options}})"
+    return "from transformers import AutoTokenizer", f"item = {call}{after}"
 
 
 # For each task: an import, and a line that makes one item to send.
