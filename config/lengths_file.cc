@@ -26,8 +26,14 @@ std::string_view Bare(std::string_view line) {
   return absl::StripAsciiWhitespace(line);
 }
 
-// A line that starts like a number is more likely a bad length than a title.
+// A line that starts like a number, or marks a missing one, is more likely a bad length than a
+// title.
 bool IsHeading(std::string_view text) {
+  const bool wide_digit = text >= "０" && text < "：";  // The colon follows the nine.
+  if (wide_digit) return false;
+  for (const std::string_view missing : {"n/a", "na", "null", "none"}) {
+    if (absl::EqualsIgnoreCase(text, missing)) return false;
+  }
   const bool is_rule = text.size() > 1 && text.find_first_not_of("-=_*") == std::string_view::npos;
   double number = 0;
   return is_rule || !(absl::ascii_isdigit(text.front()) ||

@@ -51,6 +51,8 @@ def test_reads_a_column_as_a_spreadsheet_saves_it():
         ("0\n4\n", "input:1: expected a whole number from 1"),
         ("3\n1,024\n", "one length on each line"),
         ("3\n1.000\n", "1.000"),
+        ("length\nN/A\n3\n4\n", "input:2"),
+        ("length\n\uff11\uff12\n3\n4\n", "input:2"),
         ("3\ntotal\n", "input:2"),
         ("length\n", "has no lengths"),
         ("3\n3\n", "ask for fewer"),
