@@ -32,6 +32,9 @@ class _Callers:
     def send(self, kind: str, **flags: str | float) -> Figures:
         return run_client(self.server.address, "heavy", requests=self.files / kind, **flags)
 
+    def lightly(self, capacity: float) -> Figures:
+        return self.send("short", rate=_LIGHT_LOAD * capacity, count=100, timeout=_DEADLINE)
+
     def at_rate(self, rate: float, seconds: float) -> tuple[Figures, Figures]:
         def send(kind: str, share: float, seed: int) -> Figures:
             return self.send(
@@ -49,12 +52,12 @@ def overload(scratch: Path, seconds: float) -> list[Finding]:
     with Server(write_model(scratch / "heavy", Heavy()), "--threads", "1") as server:
         callers = _Callers(server, scratch)
         capacity = callers.send("both", concurrency=64, duration=seconds)["requests_per_second"]
-        _, usual = callers.at_rate(_LIGHT_LOAD * capacity, 3)
+        usual = callers.lightly(capacity)
         for factor in (2, 5):
             print(f"Sending {factor} times {capacity:.0f} requests/s", file=sys.stderr)
             burst = callers.at_rate(factor * capacity, seconds)
             # The burst's clients return at most one deadline after it ends.
-            _, after = callers.at_rate(_LIGHT_LOAD * capacity, 3)
+            after = callers.lightly(capacity)
             findings += _judge_burst(factor, capacity, *burst)
             findings.append(_judge_recovery(factor, usual, after))
     return findings
