@@ -1,6 +1,7 @@
 #include "core/grouping/adaptive_grouper.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <numeric>
 #include <utility>
@@ -14,6 +15,18 @@ namespace {
 // A batch stops growing once its time per row is this close to the best: more rows would only make
 // their callers wait longer, and outgrow the processor's caches.
 constexpr double kNearlyBest = 1.01;
+
+constexpr double kNotLegal = std::numeric_limits<double>::infinity();
+
+// For a device that runs any count of rows. Large batches need fewer choices than small ones.
+std::vector<int64_t> RowCountsToTry(int64_t most) {
+  constexpr int64_t kFineUpTo = 16;
+  std::vector<int64_t> counts = Ladder(std::min(most, kFineUpTo), /*per_doubling=*/4);
+  for (const int64_t count : Ladder(most, /*per_doubling=*/2)) {
+    if (count > kFineUpTo) counts.push_back(count);
+  }
+  return counts;
+}
 
 // The items that have the same lengths on the grid.
 struct Bin {
@@ -29,7 +42,7 @@ class Planner {
  public:
   Planner(const Pricing& pricing, const LengthTable& table) : pricing_(pricing) {
     const std::vector<int64_t>& steps = pricing.grid.row_steps;
-    rungs_ = steps.empty() ? Ladder(pricing.max_rows, /*per_doubling=*/4) : steps;
+    rungs_ = steps.empty() ? RowCountsToTry(pricing.max_rows) : steps;
     Sort(table);
     least_seconds_.resize(table.size() + 1);
     last_batch_rows_.resize(table.size() + 1);
@@ -38,7 +51,9 @@ class Planner {
   Partition Plan() && {
     for (const Bin& bin : bins_) {
       PriceRungs(bin);
-      for (int64_t end = bin.start + 1; end <= bin.start + bin.size; ++end) Solve(bin, end);
+      for (int64_t end = bin.start + 1; end <= bin.start + bin.size; ++end) {
+        bin.lengths.size() > 1 ? SolveSeveralLengths(bin, end) : SolveOneLength(bin, end);
+      }
     }
     Partition partition;
     for (int64_t end = std::ssize(sorted_); end > 0; end -= last_batch_rows_[end]) {
@@ -51,15 +66,7 @@ class Planner {
  private:
   // A counting sort, so items keep their order inside a bin.
   void Sort(const LengthTable& table) {
-    absl::flat_hash_map<Lengths, size_t> index_of;
-    std::vector<size_t> bin_of(table.size());
-    for (int64_t item = 0; item < table.size(); ++item) {
-      const auto [entry, is_new] =
-          index_of.try_emplace(pricing_.grid.RoundLengths(table[item]), bins_.size());
-      if (is_new) bins_.push_back(MakeBin(entry->first));
-      bin_of[item] = entry->second;
-      ++bins_[entry->second].size;
-    }
+    const std::vector<size_t> bin_of = FillBins(table);
     std::vector<Bin*> ranked;
     ranked.reserve(bins_.size());
     for (Bin& bin : bins_) ranked.push_back(&bin);
@@ -75,6 +82,36 @@ class Planner {
       sorted_[bins_[bin_of[item]].start + placed[bin_of[item]]++] = item;
     }
     std::ranges::sort(bins_, {}, &Bin::start);
+  }
+
+  // Returns each item's index in `bins_`.
+  std::vector<size_t> FillBins(const LengthTable& table) {
+    absl::flat_hash_map<Lengths, size_t> index_of;
+    const auto find_bin = [&](int64_t item) {
+      const auto [entry, is_new] =
+          index_of.try_emplace(pricing_.grid.RoundLengths(table[item]), bins_.size());
+      if (is_new) bins_.push_back(MakeBin(entry->first));
+      return entry->second;
+    };
+    // With one length, most items repeat a recent one, and need no rounding or hashing.
+    struct Recent {
+      int64_t length = -1;
+      size_t bin = 0;
+    };
+    std::array<Recent, 512> recent;
+    std::vector<size_t> bin_of(table.size());
+    for (int64_t item = 0; item < table.size(); ++item) {
+      if (table.labels().size() == 1) {
+        const int64_t length = table[item][0];
+        Recent& seen = recent[static_cast<size_t>(length) % recent.size()];
+        if (seen.length != length) seen = {.length = length, .bin = find_bin(item)};
+        bin_of[item] = seen.bin;
+      } else {
+        bin_of[item] = find_bin(item);
+      }
+      ++bins_[bin_of[item]].size;
+    }
+    return bin_of;
   }
 
   Bin MakeBin(const Lengths& lengths) const {
@@ -99,32 +136,39 @@ class Planner {
     }
   }
 
-  // Finds the best way to run the first `end` sorted items, of which the last is in `bin`.
-  void Solve(const Bin& bin, int64_t end) {
-    double least = std::numeric_limits<double>::infinity();
+  // Finds the best way to run the first `end` sorted items.
+  // `seconds_of(rung, rows)` is the time of a last batch of that many; infinite if it is not legal.
+  template <typename SecondsOf>
+  void Solve(int64_t end, const SecondsOf& seconds_of) {
+    double least = kNotLegal;
     int64_t best_rows = 1;
-    const bool several_lengths = bin.lengths.size() > 1;
-    Lengths longest = several_lengths ? bin.lengths : Lengths();
-    const Bin* reached = &bin;
-    for (size_t rung = 0; rung < rung_seconds_.size(); ++rung) {
+    for (size_t rung = 0, rungs = rung_seconds_.size(); rung < rungs; ++rung) {
       const int64_t rows = std::min(rungs_[rung], end);
-      double seconds = rung_seconds_[rung];
-      if (several_lengths) {
-        while (reached->start > end - rows) Widen(longest, *--reached);
-        const Work row = Work::OfRow(longest);
-        if (!pricing_.Fits(row * static_cast<double>(pricing_.grid.RoundRows(rows)))) break;
-        seconds = Seconds(row, pricing_.grid.RoundRows(rows));
-      } else if (rows < rungs_[rung]) {
-        seconds = Seconds(bin.row, pricing_.grid.RoundRows(rows));
-      }
-      if (const double total = least_seconds_[end - rows] + seconds; total < least) {
-        least = total;
-        best_rows = rows;
-      }
+      const double total = least_seconds_[end - rows] + seconds_of(rung, rows);
+      best_rows = total < least ? rows : best_rows;
+      least = std::min(least, total);
       if (rows == end) break;
     }
     least_seconds_[end] = least;
     last_batch_rows_[end] = best_rows;
+  }
+
+  // With one length, the last item of a batch is its longest.
+  void SolveOneLength(const Bin& bin, int64_t end) {
+    Solve(end, [&](size_t rung, int64_t rows) {
+      return rows == rungs_[rung] ? rung_seconds_[rung]
+                                  : Seconds(bin.row, pricing_.grid.RoundRows(rows));
+    });
+  }
+
+  void SolveSeveralLengths(const Bin& bin, int64_t end) {
+    Lengths longest = bin.lengths;
+    const Bin* reached = &bin;
+    Solve(end, [&](size_t /*rung*/, int64_t rows) {
+      while (reached->start > end - rows) Widen(longest, *--reached);
+      const Work work = Work::OfRow(longest) * static_cast<double>(pricing_.grid.RoundRows(rows));
+      return pricing_.Fits(work) ? pricing_.costs->Seconds(work) : kNotLegal;
+    });
   }
 
   static void Widen(Lengths& longest, const Bin& bin) {

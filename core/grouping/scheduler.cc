@@ -76,20 +76,34 @@ Partition Scheduler::Group(std::span<const Waiting> queue, TimePoint now) const 
     std::ranges::stable_sort(ranked, std::greater(),
                              [&](int64_t row) { return FeltWait(queue[row], now); });
   }
+  const auto same_key = [&](const Waiting& row) { return row.key == queue.front().key; };
   Partition groups;
+  if (std::ranges::all_of(queue, same_key)) {
+    AddGroups(queue, ranked, groups);
+    return groups;
+  }
   const auto key_of = [&](int64_t rank) { return queue[ranked[rank]].key; };
-  for (const std::vector<int64_t>& ranks : GroupByKey(std::ssize(queue), key_of)) {
-    LengthTable table(labels_);
-    for (const int64_t rank : ranks) table.Add(queue[ranked[rank]].lengths);
-    absl::StatusOr<Partition> partition = grouper_->Group(table);
-    ABSL_CHECK_OK(partition.status());
-    for (std::vector<int64_t>& group : *partition) {
-      if (!std::ranges::is_sorted(group)) std::ranges::sort(group);
-      for (int64_t& item : group) item = ranked[ranks[item]];
-      groups.push_back(std::move(group));
-    }
+  for (std::vector<int64_t>& rows : GroupByKey(std::ssize(queue), key_of)) {
+    for (int64_t& row : rows) row = ranked[row];
+    AddGroups(queue, rows, groups);
   }
   return groups;
+}
+
+// Partitions `rows`, whose keys are equal, and keeps their order inside each group.
+void Scheduler::AddGroups(std::span<const Waiting> queue, const std::vector<int64_t>& rows,
+                          Partition& groups) const {
+  LengthTable table(labels_);
+  for (const int64_t row : rows) table.Add(queue[row].lengths);
+  absl::StatusOr<Partition> partition = grouper_->Group(table);
+  ABSL_CHECK_OK(partition.status());
+  // Dealing the rows out again is quicker than sorting each group.
+  std::vector<size_t> group_of(rows.size());
+  for (std::vector<int64_t>& group : *partition) {
+    for (const int64_t item : group) group_of[item] = groups.size();
+    groups.emplace_back(std::move(group)).clear();
+  }
+  for (size_t item = 0; item < rows.size(); ++item) groups[group_of[item]].push_back(rows[item]);
 }
 
 Scheduler::Offer Scheduler::MakeOffer(std::span<const Waiting> queue,

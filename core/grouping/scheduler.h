@@ -76,6 +76,8 @@ class Scheduler {
   struct Offer;
 
   Partition Group(std::span<const Waiting> queue, TimePoint now) const;
+  void AddGroups(std::span<const Waiting> queue, const std::vector<int64_t>& rows,
+                 Partition& groups) const;
   Offer MakeOffer(std::span<const Waiting> queue, const std::vector<int64_t>& group,
                   TimePoint now) const;
   bool IsFull(Tally tally) const;
