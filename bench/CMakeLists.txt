@@ -1,0 +1,11 @@
+lengthwise_library(lengthwise_simulator
+  SOURCES simulator/simulation.cc simulator/time_table.cc
+  LINKS lengthwise_client_commands lengthwise_engine)
+lengthwise_program(simulate SOURCES simulator/main.cc LINKS lengthwise_simulator absl::flags_parse)
+
+lengthwise_program(micro_benchmarks
+  SOURCES micro.cc
+  LINKS lengthwise_client_commands lengthwise_collation benchmark::benchmark)
+
+lengthwise_program(echo_server SOURCES echo_server.cc LINKS lengthwise_proto)
+lengthwise_program(lengthwise-soak-traffic SOURCES soak_traffic.cc LINKS lengthwise_client)

@@ -4,3 +4,7 @@ lengthwise_test(core_test
 
 # On its own, so that little has to be built to run it under ThreadSanitizer.
 lengthwise_test(engine_test SOURCES engine_test.cc LINKS lengthwise_engine)
+
+lengthwise_test(simulator_test SOURCES simulator_test.cc LINKS lengthwise_simulator)
+target_compile_definitions(simulator_test PRIVATE
+  TIME_TABLE="${PROJECT_SOURCE_DIR}/bench/simulator/minilm_cpu.csv")

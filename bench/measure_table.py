@@ -1,0 +1,38 @@
+"""Times a padded embedding package on a grid of shapes, and prints the CSV that `simulate` reads."""
+
+import argparse
+import time
+from pathlib import Path
+
+import torch
+import yaml
+
+ROWS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+LENGTHS = (8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="from lengthwise-export --layout padded")
+    parser.add_argument("--max-elements", type=int, default=1024, help="skip larger batches")
+    parser.add_argument("--repeats", type=int, default=3, help="the best one counts")
+    options = parser.parse_args()
+    inputs = yaml.safe_load((options.folder / "model.yaml").read_text())["inputs"]
+    model = torch._inductor.aoti_load_package(str(options.folder / "model.pt2"))
+
+    def seconds(rows: int, length: int) -> float:
+        batch = [torch.ones(rows, length, dtype=getattr(torch, spec["dtype"])) for spec in inputs]
+        began = time.perf_counter()
+        model(*batch)
+        return time.perf_counter() - began
+
+    print("rows,length,ms")
+    for rows in ROWS:
+        for length in LENGTHS:
+            if rows * length <= options.max_elements:
+                best = min(seconds(rows, length) for _ in range(options.repeats))
+                print(f"{rows},{length},{1e3 * best:.3f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
