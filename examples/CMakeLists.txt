@@ -1,0 +1,1 @@
+lengthwise_program(protein_ligand TORCH SOURCES protein_ligand.cc LINKS lengthwise_collection)
