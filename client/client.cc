@@ -185,6 +185,7 @@ class Client::Impl : public std::enable_shared_from_this<Impl> {
   }
 
   void Conclude(Calls::iterator place, const absl::Status& status) {
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the wait may end the call first.
     const std::shared_ptr<Call::State> call = *place;
     if (status.ok()) return Finish(place, DecodeReply(call->request, call->reply));
     const std::optional<Attempts::TimePoint> again = NextTry(call->attempts, status);
