@@ -18,7 +18,8 @@ void ForEachCell(const View& view, const Visit& visit) {
   for (int64_t left = *CountElements(view.dims); left > 0; --left) {
     visit(index, view.data + std::inner_product(index.begin(), index.end(), view.strides.begin(),
                                                 int64_t{0}));
-    for (size_t axis = index.size(); axis-- > 0 && ++index[axis] == view.dims[axis];) {
+    for (size_t axis = index.size(); axis-- > 0;) {
+      if (++index[axis] < view.dims[axis]) break;
       index[axis] = 0;
     }
   }
