@@ -1,4 +1,4 @@
-"""Times a padded embedding package on a grid of shapes, and prints the CSV that `simulate` reads."""
+"""Times a padded embedding package on a grid of shapes, and prints a CSV for `simulate`."""
 
 import argparse
 import time

@@ -1,4 +1,4 @@
-"""A bidirectional LSTM. Padded, its backward pass would start in the padding; packed, it is exact."""
+"""A bidirectional LSTM. Padded, it would read the padding first; packed, it is exact."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""What the Python examples share: serve a module, call it from many callers, compare the answers."""
+"""What the Python examples share: serve a module, call it concurrently, compare the answers."""
 
 import shutil
 import tempfile
@@ -14,7 +14,7 @@ from tritonclient.utils import np_to_triton_dtype
 
 from harness.server import Server
 
-type Tensors = Mapping[str, torch.Tensor]
+Tensors = Mapping[str, torch.Tensor]
 
 
 @contextmanager

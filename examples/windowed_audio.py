@@ -20,7 +20,7 @@ framer = Framer().requires_grad_(False)
 items = [{"wave": torch.randn(int(seconds * 16_000))} for seconds in (600, 0.5, 7.3)]
 with serve(framer, Path(__file__).with_suffix(".yaml")) as server:
     replies = call_all(server, items)
-# This model sees less than half the overlap to each side, so its windows join into the answer of one
-# long run. A model that sees further, such as a transformer, gives the answer of windowed inference.
+# This model sees less than half the overlap to each side, so its windows join into one long run.
+# A model that sees further, such as a transformer, gives the answer of windowed inference.
 for item, reply in zip(items, replies, strict=True):
     compare("frames", reply["frames"], framer(item["wave"][None])[0])

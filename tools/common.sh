@@ -22,6 +22,8 @@ enter_environment() {
   export PATH=$root/build/bin:$environment/bin:$PATH
   export CC=$environment/bin/gcc CXX=$environment/bin/g++
   export CMAKE_PREFIX_PATH=$environment
+  # For the harness that benchmarks and examples start servers with.
+  export PYTHONPATH=$root/bench${PYTHONPATH:+:$PYTHONPATH}
   export PYTHONNOUSERSITE=1
   unset PYTHONHOME
 }
