@@ -17,7 +17,8 @@ class FakeClock final : public Clock {
  public:
   TimePoint Now() const override { return now_; }
 
-  void WaitUntil(Condition& condition, Mutex& mutex, TimePoint time) override {
+  void WaitUntil(Condition& condition, Mutex& mutex, TimePoint time) override
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
     {
       const std::scoped_lock lock(waiters_mutex_);
       waiters_.emplace(&condition, &mutex);

@@ -69,7 +69,7 @@ class Maker {
     bytes.resize(count * DTypeBytes(dtype));
     for (int64_t at = 0; at < count; ++at) {
       const bool mask = leaf.spec.derive == Derive::kMask;
-      Store(dtype, mask ? Number(IsReal(dims, lengths, at)) : Value(leaf),
+      Store(dtype, mask ? static_cast<Number>(IsReal(dims, lengths, at)) : Value(leaf),
             reinterpret_cast<std::byte*>(&bytes[at * DTypeBytes(dtype)]));
     }
     inference::ModelInferRequest::InferInputTensor& input = *message.add_inputs();
