@@ -1,0 +1,1 @@
+"""Exports, serves and checks published models with trained weights. See docs/models.md."""

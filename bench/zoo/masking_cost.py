@@ -1,0 +1,66 @@
+"""What masking costs: the same model compiled with and without it, on the same padded batch."""
+
+import statistics
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from lengthwise.exporter import compiler, samples, tracing
+from lengthwise.exporter.adapter import Adapter
+from lengthwise.exporter.huggingface.files import ModelFiles
+from lengthwise.exporter.huggingface.tasks import load_task
+from lengthwise.exporter.target import Target
+from zoo.models import Model
+
+# The rows of the timed batch, for each task whose models are masked.
+BATCHES: dict[str, list[dict[str, int]]] = {
+    "next-token": [{"l_tok": tokens} for tokens in (128, 121, 117, 110, 104, 99, 93, 90)],
+    "speech": [{"l_wave": samples} for samples in (64_000, 58_000, 52_000, 45_000)],
+    "image-classification": [
+        {"l_height": height, "l_width": width}
+        for height, width in ((256, 200), (224, 224), (190, 256), (240, 180))
+    ],
+}
+
+_ROUNDS = 9
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Median processor seconds for the batch, on one thread."""
+
+    plain: float
+    masked: float
+
+
+def measure_cost(model: Model) -> Cost:
+    """The two take turns, so that a change in the machine's load falls on both."""
+    described, target = load_task(ModelFiles(model.source), model.task, None), Target()
+    annotation, example = described.annotation, described.example
+    adapter = Adapter(described.module, [tensor.name for tensor in annotation.inputs]).eval()
+    sizes = BATCHES[model.task]
+    batch = samples.collate(annotation, samples.random_rows(annotation, sizes, "cpu", example))
+    lengths = [torch.tensor([row[label] for row in sizes]) for label in annotation.lengths]
+    with tempfile.TemporaryDirectory() as folder:
+        package = Path(folder) / "plain.pt2"
+        compiler.compile_package(
+            tracing.trace(adapter, annotation, "cpu", example), package, target
+        )
+        plain = compiler.load_package(package, target)
+    masked = compiler.load_package(model.folder / "model.pt2", target)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    seconds: tuple[list[float], list[float]] = [], []
+    for _ in range(1 + _ROUNDS):
+        for times, run, inputs in (
+            (seconds[0], plain, batch),
+            (seconds[1], masked, (*batch, *lengths)),
+        ):
+            start = time.process_time()
+            run(inputs)
+            times.append(time.process_time() - start)
+    torch.set_num_threads(threads)
+    return Cost(*(statistics.median(times[1:]) for times in seconds))
