@@ -22,8 +22,8 @@ constexpr bool kAll = false;
 
 template <typename Target, typename Value>
 absl::Status Set(Target& target, absl::StatusOr<Value> value) {
-  if (value.ok()) target = *std::move(value);
-  return value.status();
+  ABSL_ASSIGN_OR_RETURN(target, std::move(value));
+  return absl::OkStatus();
 }
 
 bool Is(Text text, Text word) { return absl::EqualsIgnoreCase(text, word); }

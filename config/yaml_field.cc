@@ -1,6 +1,7 @@
 #include "config/yaml_field.h"
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 #include <set>
 #include <sstream>
@@ -29,8 +30,10 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& file) {
   if (!stream || std::filesystem::is_directory(file, ignored)) {
     return absl::NotFoundError(absl::StrCat(file.string(), ": is not a file that can be read"));
   }
-  std::string text(kMostBytes + 1, '\0');
-  text.resize(stream.read(text.data(), std::ssize(text)).gcount());
+  std::string text;
+  for (std::array<char, 4096> chunk; stream && text.size() <= kMostBytes;) {
+    text.append(chunk.data(), stream.read(chunk.data(), chunk.size()).gcount());
+  }
   if (text.size() > kMostBytes) return Invalid("%s: is over the limit of 4 MiB", file.string());
   // yaml-cpp does not take a lone CR as a line end. In UTF-16 the next byte says nothing.
   if (!absl::StrContains(text, '\n')) std::ranges::replace(text, '\r', '\n');

@@ -63,7 +63,7 @@ void PrintOverload(Scenario scenario, const Rates& goodput, Duration limit, int 
   std::cout << in_time << '\n' << fairness << '\n';
 }
 
-void Compare(Scenario scenario, Duration limit) {
+void Compare(const Scenario& scenario, Duration limit) {
   std::vector<BatchingSpec> fifo;
   for (const int64_t rows : {4, 8, 16, 32, 64, 256})
     fifo.push_back({.grouper = GrouperKind::kFifo, .max_rows = rows});

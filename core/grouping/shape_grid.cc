@@ -78,10 +78,10 @@ int64_t ShapeGrid::RoundLength(size_t label, int64_t length) const {
   return RoundUp(NextStep(lengths[label].steps, length), lengths[label].multiple);
 }
 
-Lengths ShapeGrid::RoundLengths(std::span<const int64_t> real) const {
-  Lengths rounded(real.size());
-  for (size_t label = 0; label < real.size(); ++label)
-    rounded[label] = RoundLength(label, real[label]);
+Lengths ShapeGrid::RoundLengths(std::span<const int64_t> lengths) const {
+  Lengths rounded(lengths.size());
+  for (size_t label = 0; label < lengths.size(); ++label)
+    rounded[label] = RoundLength(label, lengths[label]);
   return rounded;
 }
 

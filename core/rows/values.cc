@@ -58,7 +58,10 @@ absl::StatusOr<Ones> FindOnes(const View& mask) {
       ones.last[axis] = std::max(ones.last[axis], index[axis]);
     }
     ones.count += value == 1 ? 1 : 0;
-    for (size_t axis = rank; axis-- > 0 && ++index[axis] == mask.dims[axis];) index[axis] = 0;
+    for (size_t axis = rank; axis-- > 0;) {
+      if (++index[axis] < mask.dims[axis]) break;
+      index[axis] = 0;
+    }
   }
   return ones;
 }

@@ -20,8 +20,9 @@ class RequestTest : public testing::Test {
       sent.push_back({name, tensor.dtype, tensor.dims, tensor.bytes});
     absl::StatusOr<std::unique_ptr<Request>> created =
         Request::Create(signature_, sent, /*max_items=*/3);
-    if (created.ok()) request = *std::move(created);
-    return created.status();
+    if (!created.ok()) return created.status();
+    request = *std::move(created);
+    return absl::OkStatus();
   }
 
   HostTensor Echo() const {
