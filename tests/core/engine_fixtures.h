@@ -134,6 +134,7 @@ class Caller {
     job.answer = [promise = std::move(promise)](const absl::StatusOr<RowOutputs>& outputs) mutable {
       if (!outputs.ok()) return promise.set_value(outputs.status());
       std::vector<double> values;
+      values.reserve(outputs->rows());
       for (size_t row = 0; row < outputs->rows(); ++row)
         values.push_back(Values((*outputs)[row][0])[0]);
       promise.set_value(values);

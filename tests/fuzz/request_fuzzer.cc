@@ -97,7 +97,7 @@ size_t Mutate(uint8_t* data, size_t size, size_t max_size, unsigned seed) {
     Reshape(*message, random);
   }
   const std::string bytes = message->SerializeAsString().substr(0, max_size);
-  std::memcpy(data, bytes.data(), bytes.size());
+  bytes.copy(reinterpret_cast<char*>(data), bytes.size());
   return way <= 2 ? bytes.size() : LLVMFuzzerMutate(data, bytes.size(), max_size);
 }
 
