@@ -83,6 +83,7 @@ absl::Status CDimPadder::Fill(PaddedBatch& batch) const {
 absl::StatusOr<std::vector<GapFiller>> MakeFillers(const Signature& signature,
                                                    const Padders& padders) {
   std::vector<std::string_view> names;
+  names.reserve(signature.inputs.size());
   for (const Leaf& leaf : signature.inputs) names.push_back(leaf.spec.name);
   std::vector<GapFiller> fillers(names.size());
   for (const auto& [name, padder] : padders) {
