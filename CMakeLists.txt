@@ -14,6 +14,8 @@ add_subdirectory(client)
 add_subdirectory(config)
 add_subdirectory(server)
 
+include(cmake/package.cmake)
+
 if(LENGTHWISE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(bench)

@@ -1,32 +1,78 @@
 # docker build -t lengthwise .
-# docker run -p 8001:8001 -p 8002:8002 -v "$PWD/models:/models:ro" lengthwise
+# docker build -t lengthwise:cuda --target cuda .
+# docker build -t lengthwise-exporter --target exporter .
+# docker build -t lengthwise-exporter:cuda --target exporter --build-arg EXPORTER_DEVICE=cuda .
+#
+# docs/installing.md says how to run them.
 
-# Any image with apt and glibc. Both stages use it, so the programs meet the glibc they were built on.
+# Any x86-64 image with apt and glibc 2.34 or later.
 ARG BASE=debian:bookworm-slim
 
-FROM ${BASE} AS build
+# Each environment has a layer of its own, which a change to the sources does not rebuild.
+FROM ${BASE} AS installer
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates curl \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /src
-
-# The environment has a layer of its own, which a change to the sources does not rebuild.
-ARG MICROMAMBA_RELEASE_URL
 COPY environment.yml ./
-COPY tools/common.sh tools/fetch-micromamba tools/setup tools/
-RUN tools/setup --no-pip
+COPY tools/common.sh tools/fetch-micromamba tools/
+COPY tools/image/environment tools/image/network.sh tools/image/
 
+FROM installer AS build-exporter
+ARG EXPORTER_DEVICE=cpu
+ARG MICROMAMBA_RELEASE_URL
+RUN --mount=type=secret,id=certificates \
+    tools/image/environment exporter "$EXPORTER_DEVICE" /opt/lengthwise
+COPY LICENSE pyproject.toml ./
+COPY python python
+COPY tools/image/exporter tools/image/
+RUN --mount=type=secret,id=certificates tools/image/exporter /opt/lengthwise
+
+FROM installer AS build-cuda
+ARG MICROMAMBA_RELEASE_URL
+RUN --mount=type=secret,id=certificates tools/image/environment server cuda /src/.cache/env
 COPY . .
-RUN ["bash", "-ec", "source tools/common.sh; enter_environment; build \"${programs[@]}\""]
-RUN tools/bundle /opt/lengthwise
+RUN --mount=type=cache,target=/root/.cache/ccache tools/image/server /opt/lengthwise
 
-FROM ${BASE}
-COPY --from=build /opt/lengthwise /opt/lengthwise
-ENV PATH=/opt/lengthwise/bin:$PATH
-ENV LENGTHWISE_GRPC=0.0.0.0:8001 LENGTHWISE_METRICS=0.0.0.0:8002
+FROM installer AS build-cpu
+ARG MICROMAMBA_RELEASE_URL
+RUN --mount=type=secret,id=certificates tools/image/environment server cpu /src/.cache/env
+COPY . .
+RUN --mount=type=cache,target=/root/.cache/ccache tools/image/server /opt/lengthwise
+
+FROM ${BASE} AS runtime
+COPY --from=installer /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+RUN echo 'lengthwise:x:10001:10001::/nonexistent:/usr/sbin/nologin' >>/etc/passwd \
+    && echo 'lengthwise:x:10001:' >>/etc/group \
+    && install --directory --owner=10001 --group=10001 /models
+ENV PATH=/opt/lengthwise/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+# The GPU's driver comes from the host, through NVIDIA's container toolkit.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+
+FROM runtime AS exporter
+# Anyone may write to /cache, so that --user can match the owner of a mounted /models.
+RUN install --directory --owner=10001 --group=10001 --mode=1777 /cache
+COPY --from=build-exporter /opt/lengthwise /opt/lengthwise
+# PyTorch names its scratch folder after USER.
+ENV HOME=/cache HF_HOME=/cache/huggingface USER=lengthwise
+ENV CUDA_HOME=/opt/lengthwise/cuda LIBRARY_PATH=/opt/lengthwise/cuda/lib/stubs
 # A number, so that Kubernetes can verify runAsNonRoot.
 USER 10001:10001
+WORKDIR /models
+ENTRYPOINT ["lengthwise-export"]
+CMD ["--help"]
+
+FROM runtime AS server
+ENV LENGTHWISE_GRPC=0.0.0.0:8001 LENGTHWISE_METRICS=0.0.0.0:8002 LENGTHWISE_HEALTH=127.0.0.1:8003
+USER 10001:10001
 EXPOSE 8001 8002
-HEALTHCHECK --interval=15s --timeout=10s --start-period=2m CMD ["lengthwise-client", "status"]
+# The first success ends the start period, so a long one delays nothing.
+HEALTHCHECK --interval=10s --timeout=10s --start-period=10m CMD ["lengthwise-health"]
 ENTRYPOINT ["lengthwise"]
 CMD ["serve", "/models"]
+
+FROM server AS cuda
+COPY --from=build-cuda /opt/lengthwise /opt/lengthwise
+
+FROM server AS cpu
+COPY --from=build-cpu /opt/lengthwise /opt/lengthwise
