@@ -2,5 +2,5 @@
 # Makes downloads trust the authorities in the build secret `certificates`, if there is one.
 
 if [[ -s /run/secrets/certificates ]]; then
-  export {CONDA_SSL_VERIFY,CURL_CA_BUNDLE,PIP_CERT,SSL_CERT_FILE}=/run/secrets/certificates
+  export {CURL_CA_BUNDLE,MAMBA_SSL_VERIFY,PIP_CERT,SSL_CERT_FILE}=/run/secrets/certificates
 fi
