@@ -1,0 +1,53 @@
+"""Runs programs that come from a tarball, a wheel or an image, and not from the build."""
+
+import re
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+PATIENCE = 900
+TOKENS = [101, 7592, 2088, 102]
+
+
+def run(*command, **options) -> str:
+    """The standard output of a command that must succeed."""
+    result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def assert_embedding(actual, expected) -> None:
+    np.testing.assert_allclose(np.asarray(actual, np.float32), expected, atol=1e-5, rtol=0)
+
+
+@dataclass
+class Running:
+    process: subprocess.Popen[str]
+    address: str
+
+
+@contextmanager
+def serving(*command, cwd: Path | str = "/") -> Iterator[Running]:
+    """A server that is ready, with an empty environment. It must exit with 0 on SIGTERM."""
+    with subprocess.Popen(command, cwd=cwd, env={}, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            log = ""
+            while not re.search(r"(?<!not )\bready$", log):
+                line = process.stderr.readline()
+                assert line, f"the server exited. Its log:\n{log}"
+                log += line
+            yield Running(process, re.search(r"listening for gRPC on (\S+:\d+)", log)[1])
+            process.terminate()
+            assert process.wait(PATIENCE) == 0, process.stderr.read()
+        finally:
+            process.kill()
+
+
+def serving_from(prefix: Path, models: Path):
+    """The server of an unpacked tarball, on a free port."""
+    flags = ("--grpc", "127.0.0.1:0", "--metrics", "off")
+    return serving(prefix / "bin" / "lengthwise", "serve", models.name, *flags, cwd=models.parent)

@@ -1,0 +1,81 @@
+"""The Python package works once installed. `./run test-package` runs these.
+
+The git URL installs the last commit, so it does not see uncommitted changes.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+import zipfile
+from pathlib import Path
+
+import pytest
+from outside import TOKENS, assert_embedding, run, serving_from
+
+from harness.paths import REPOSITORY
+
+# Without PYTHONPATH, which leads into the checkout.
+VARIABLES = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+CALL = """
+import json, sys, lengthwise
+with lengthwise.Client(sys.argv[1]) as client:
+    print(json.dumps(client.infer({"input_ids": json.loads(sys.argv[2])})["embedding"].tolist()))
+"""
+
+
+def wheel() -> Path:
+    (file,) = Path(os.environ["DIST"]).glob("*.whl")
+    return file
+
+
+class Venv:
+    def __init__(self, folder: Path, requirement: Path | str) -> None:
+        self.folder = folder
+        run(sys.executable, "-m", "venv", folder, env=VARIABLES)
+        self.run("pip", "install", requirement)
+
+    def run(self, program: str, *arguments) -> str:
+        return run(self.folder / "bin" / program, *arguments, cwd=self.folder, env=VARIABLES)
+
+    def embed(self, address: str) -> list[float]:
+        return json.loads(self.run("python", "-c", CALL, address, json.dumps(TOKENS)))
+
+    def borrow_pytorch(self) -> None:
+        """Saves gigabytes. Python reads no .pth file there, so the editable install stays hidden."""
+        (packages,) = self.folder.glob("lib/python3.*/site-packages")
+        (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+
+
+def test_the_wheel_holds_the_package_and_nothing_else():
+    names = {name for name in zipfile.ZipFile(wheel()).namelist() if ".dist-info/" not in name}
+    assert names == set(
+        run("git", "ls-files", "-co", "--exclude-standard", cwd=REPOSITORY / "python").split()
+    )
+
+
+def test_the_client_needs_no_pytorch(prefix, minilm_folder, minilm_reference, tmp_path):
+    venv = Venv(tmp_path / "venv", wheel())
+    assert "torch" not in venv.run("pip", "list")
+    with serving_from(prefix, minilm_folder) as server:
+        assert_embedding(venv.embed(server.address), minilm_reference(TOKENS))
+
+    command = [venv.folder / "bin" / "lengthwise-export", "source", tmp_path / "model"]
+    refusal = subprocess.run(command, env=VARIABLES, capture_output=True, text=True)
+    assert refusal.returncode == 1
+    assert "`export` extra" in refusal.stderr
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_it_exports_a_model_and_calls_it(source, prefix, tiny_bert, tiny_reference, tmp_path):
+    venv = Venv(tmp_path / "venv", wheel() if source == "wheel" else f"git+{REPOSITORY.as_uri()}")
+    venv.borrow_pytorch()
+    found = venv.run("python", "-c", "import lengthwise; print(lengthwise.__file__)")
+    assert Path(found).is_relative_to(venv.folder)
+
+    venv.run("lengthwise-export", tiny_bert, tmp_path / "tiny")
+    assert (tmp_path / "tiny" / "model.pt2").is_file()
+    with serving_from(prefix, tmp_path / "tiny") as server:
+        assert_embedding(venv.embed(server.address), tiny_reference(TOKENS))
