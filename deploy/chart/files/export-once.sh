@@ -1,0 +1,25 @@
+#!/bin/sh
+# Exports $MODEL into ./$MODEL_NAME/$MODEL_VERSION, unless that is already there. Arguments go to
+# lengthwise-export. Compose and the chart both run it before the server starts.
+set -eu
+
+source=${MODEL:?set it to a Hugging Face name or a folder}
+name=${MODEL_NAME:-$(basename "$source")}
+folder=$name/${MODEL_VERSION:-1}
+
+# Of the pods that share a volume, one exports while the others wait.
+exec 9>>.export.lock
+flock 9
+
+if [ -f "$folder/model.yaml" ]; then
+  echo "$folder is already exported. To export again, raise the version."
+  exit 0
+fi
+
+# Servers ignore a hidden folder, so a failed export leaves nothing that could stop them.
+rm -rf .export
+lengthwise-export "$@" "$source" ".export/$name"
+mkdir -p "$name"
+mv -T ".export/$name" "$folder"
+rmdir .export
+echo "Moved it to $folder."

@@ -1,0 +1,30 @@
+# docker compose -f compose.yaml -f deploy/compose.gpu.yaml up
+
+x-gpus: &gpus
+  reservations:
+    devices: [{driver: nvidia, count: all, capabilities: [gpu]}]
+
+services:
+  exporter:
+    image: lengthwise-exporter:cuda
+    build:
+      args: {EXPORTER_DEVICE: cuda}
+    command: ${EXPORT_ARGS:---device cuda --dtype float16}
+    deploy:
+      resources: *gpus
+    # A model is compiled for one kind of device.
+    volumes: ["cuda-models:/models"]
+
+  replica:
+    image: lengthwise:cuda
+    build: {target: cuda}
+    deploy:
+      # One server uses every GPU. A second would only split its batches.
+      replicas: 1
+      resources: *gpus
+    environment:
+      LENGTHWISE_DEVICE: cuda
+    volumes: ["cuda-models:/models:ro"]
+
+volumes:
+  cuda-models:
