@@ -64,6 +64,14 @@ def test_linear_matches_pytorch(library, rows, depth, has_bias, gelu):
     torch.testing.assert_close(actual, expected, rtol=1e-5, atol=1e-5)
 
 
+def test_a_large_bias_is_rounded_in_once(library):
+    torch.manual_seed(0)
+    features, weight, bias = torch.randn(7, 768), torch.randn(32, 768) / 28, torch.full([32], 1e3)
+    exact = nn.functional.linear(features.double(), weight.double(), bias.double())
+    step = 2.0**-14  # Between neighbouring floats near 1000.
+    assert (run_linear(library, features, weight, bias, gelu=False) - exact).abs().max() < step
+
+
 def test_gelu_is_accurate_at_every_magnitude_and_keeps_nan(library):
     x = torch.cat([torch.linspace(-12, 12, 4001), torch.tensor([-1e9, 1e9, 1e30, torch.nan])])
     actual = run_linear(library, x[:, None], torch.ones(32, 1), None, gelu=True)[:, 0]

@@ -13,6 +13,7 @@ import torch._inductor
 from torch.export import ExportedProgram
 
 from lengthwise.exporter.kernels import rewrite, source
+from lengthwise.exporter.rounding import with_centred_keys
 from lengthwise.exporter.samples import Batch
 from lengthwise.exporter.target import Target
 
@@ -44,6 +45,7 @@ class Hardware:
 
 
 def compile_package(program: ExportedProgram, path: Path, target: Target) -> None:
+    program = with_centred_keys(program)
     if rewrite.wins_here():
         program = rewrite.with_panel_linears(program)
     settings = {

@@ -28,19 +28,18 @@ struct Linear {
 
 template <int kRows, bool kPrefetch = false>
 [[gnu::always_inline]] inline void LinearTile(const Linear& job, int64_t first, int64_t panel) {
-  Line sums[kRows];
-#pragma GCC unroll 8
-  for (int row = 0; row < kRows; ++row) {
-    sums[row].low = job.bias ? job.bias[panel].low : Vec{};
-    sums[row].high = job.bias ? job.bias[panel].high : Vec{};
-  }
+  Line sums[kRows] = {};
   Accumulate<kRows, kPrefetch>({job.input + first * job.depth, job.depth, 1},
                                job.panels + panel * job.depth, job.depth, sums);
+  // The bias comes last. Were a large one first, every step of the sum would round at its size.
+  const Line bias = job.bias ? job.bias[panel] : Line{};
 #pragma GCC unroll 8
   for (int row = 0; row < kRows; ++row) {
     Line& line = reinterpret_cast<Line*>(job.output + (first + row) * job.width)[panel];
-    line.low = job.gelu ? Gelu(sums[row].low) : sums[row].low;
-    line.high = job.gelu ? Gelu(sums[row].high) : sums[row].high;
+    const Vec low = sums[row].low + bias.low;
+    const Vec high = sums[row].high + bias.high;
+    line.low = job.gelu ? Gelu(low) : low;
+    line.high = job.gelu ? Gelu(high) : high;
   }
 }
 

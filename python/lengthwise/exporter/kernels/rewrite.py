@@ -7,6 +7,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from lengthwise.exporter.kernels.operators import PANEL_WIDTH, to_panels
+from lengthwise.exporter.programs import with_graph
 
 
 def wins_here() -> bool:
@@ -17,27 +18,16 @@ def wins_here() -> bool:
 def with_panel_linears(program: ExportedProgram) -> ExportedProgram:
     """The same function, with its weights laid out for this processor. `program` is unchanged."""
     graph = copy.deepcopy(program.graph)
-    state = dict(program.state_dict)
+    state, panels = program.state_dict, {}
     parameters = program.graph_signature.inputs_to_parameters
     for node in graph.find_nodes(op="placeholder"):
         name = parameters.get(node.name)
         if name is None or not _fits(state[name]) or not _is_only_a_weight(node):
             continue
-        state[name] = torch.nn.Parameter(to_panels(state[name].detach()), requires_grad=False)
+        panels[name] = torch.nn.Parameter(to_panels(state[name].detach()), requires_grad=False)
         for linear in list(node.users):
             _replace(linear)
-    return ExportedProgram(
-        root=program.graph_module,
-        graph=graph,
-        graph_signature=program.graph_signature,
-        state_dict=state,
-        range_constraints=program.range_constraints,
-        module_call_graph=program.module_call_graph,
-        example_inputs=program.example_inputs,
-        constants=program.constants,
-        # The default would refuse an operation in place, such as `scores += bias`.
-        verifiers=program.verifiers,
-    )
+    return with_graph(program, graph, panels)
 
 
 def _fits(weight: torch.Tensor) -> bool:
