@@ -85,6 +85,12 @@ CASES = {
     "average pooling": image(
         *each(nn.AvgPool2d(3, 2, 1), nn.AvgPool2d(3, 1, 1, count_include_pad=False))
     ),
+    "a window as long as the input": sequence(
+        lambda x: [F.max_pool1d(-x, x.size(2)), F.avg_pool1d(x, kernel_size=x.shape[2])]
+    ),
+    "a window as large as the image": image(
+        lambda x: [F.max_pool2d(-x, x.shape[2:]), F.avg_pool2d(x, x.shape[2:], stride=1)]
+    ),
     "adaptive pooling": image(
         *each(nn.AdaptiveAvgPool2d(1), nn.AdaptiveAvgPool2d((3, 2)), nn.AdaptiveMaxPool2d((1, 2)))
     ),
@@ -93,6 +99,14 @@ CASES = {
     ),
     "norms": sequence(*each(nn.GroupNorm(2, 4), nn.InstanceNorm1d(4, affine=True))),
     "layer norm over time": sequence(lambda x: F.layer_norm(x, x.shape[1:])),
+    "RMS norm over time": sequence(lambda x: F.rms_norm(x, x.shape[1:])),
+    "rarer reductions": sequence(lambda x: [x.nanmean(2), x.count_nonzero(2), *x.aminmax(dim=2)]),
+    "splitting": sequence(lambda x: [*x.chunk(2, 2), *x.split([x.shape[2] - 1, 1], 2)]),
+    "bags of embeddings": sequence(
+        lambda x, *bags: [bag((x[:, 0].sigmoid() * 9).long()) for bag in bags],
+        *(nn.EmbeddingBag(10, 2, mode=mode, padding_idx=7) for mode in ("sum", "mean", "max")),
+        nn.EmbeddingBag(10, 2),
+    ),
     "totals": sequence(
         lambda x: [x.sum(2), x.mean((1, 2)), (x / 3).prod(2), x.logsumexp(-1, keepdim=True)]
     ),

@@ -10,6 +10,7 @@ from unittest import mock
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
@@ -29,7 +30,7 @@ def _max_pool1d(
     """The CPU's own kernel for one axis takes plain integers."""
 
     def pair(first: int, size: Any) -> tuple[int, int]:
-        return first, size if isinstance(size, int) else size[0]
+        return first, size[0] if isinstance(size, Sequence) else size
 
     window = pair(1, kernel_size), pair(1, stride or kernel_size), pair(0, padding)
     pooled = torch.max_pool2d(input.unsqueeze(-2), *window, pair(1, dilation), ceil_mode)
@@ -44,9 +45,46 @@ def _linspace(start: Any, end: Any, steps: Any, **options: Any) -> Tensor:
     return points.to(options.get("dtype") or points.dtype)
 
 
+def _pooling(
+    windowed: Callable[..., Tensor], rank: int, reduce: Callable[..., Tensor]
+) -> Callable[..., Tensor]:
+    """A window as large as its input, as in `max_pool1d(x, x.shape[2])`, becomes a reduction."""
+
+    def pool(input: Tensor, kernel_size: Any, stride: Any = None, *rest: Any, **named: Any) -> Any:
+        window = kernel_size if isinstance(kernel_size, Sequence) else [kernel_size] * rank
+        pairs = zip(window, input.shape[-rank:], strict=False)
+        is_whole = all(statically_known_true(size == whole) for size, whole in pairs)
+        is_plain = not rest and not named.get("padding") and not named.get("divisor_override")
+        if is_whole and is_plain and any(isinstance(size, torch.SymInt) for size in window):
+            return reduce(input, tuple(range(-rank, 0)), keepdim=True)
+        return windowed(input, kernel_size, stride or kernel_size, *rest, **named)
+
+    return pool
+
+
+def _embedding_bag(input: Tensor, weight: Tensor, **options: Any) -> Tensor:
+    """With a bag per row, the kernel would join all rows into one list, padding included."""
+    if input.dim() != 2 or options["max_norm"] is not None:
+        return functional.embedding_bag(input, weight, **options)
+    vectors, pad = functional.embedding(input, weight), options["padding_idx"]
+    counted = (input != (-1 if pad is None else pad % len(weight))).unsqueeze(2)
+    if options["mode"] == "max":
+        return torch.where(counted.any(1), torch.where(counted, vectors, -math.inf).amax(1), 0)
+    if options["per_sample_weights"] is not None:
+        vectors = vectors * options["per_sample_weights"].unsqueeze(2)
+    total = torch.where(counted, vectors, 0).sum(1)
+    return total if options["mode"] == "sum" else total / counted.sum(1).clamp(min=1)
+
+
 _STAND_INS: Mapping[Callable[..., Any], Callable[..., Any]] = {
-    functional.max_pool1d: _max_pool1d,
-    torch.max_pool1d: _max_pool1d,
+    functional.max_pool1d: _pooling(_max_pool1d, 1, torch.amax),
+    torch.max_pool1d: _pooling(_max_pool1d, 1, torch.amax),
+    functional.max_pool2d: _pooling(functional.max_pool2d, 2, torch.amax),
+    functional.max_pool3d: _pooling(functional.max_pool3d, 3, torch.amax),
+    functional.avg_pool1d: _pooling(functional.avg_pool1d, 1, torch.mean),
+    functional.avg_pool2d: _pooling(functional.avg_pool2d, 2, torch.mean),
+    functional.avg_pool3d: _pooling(functional.avg_pool3d, 3, torch.mean),
+    functional.embedding_bag: _embedding_bag,
     torch.linspace: _linspace,
 }
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import sympy
 import torch
 from torch import Tensor
 
@@ -10,7 +11,7 @@ from lengthwise.masking.call import Call, rule
 from lengthwise.masking.errors import NoRuleError
 from lengthwise.masking.layout import regroup, size_of
 from lengthwise.masking.padded import Padded
-from lengthwise.masking.sizes import evaluate
+from lengthwise.masking.sizes import evaluate, shape_of
 
 
 @rule("view", "_unsafe_view", "reshape")
@@ -58,6 +59,21 @@ def slice_(call: Call) -> Any:
         return call.result(call.run(x.data), [x])
     steps = x.positions(axis, evaluate(call.shape[axis], call.rows.padded)) * call["step"]
     return call.result(x.take(axis, _place(call, x, axis, "start").clamp(min=0) + steps), [x])
+
+
+@rule("split", "split_with_sizes")
+def split(call: Call) -> Any:
+    """Each piece starts where the row's own earlier pieces end."""
+    axis = call["dim"]
+    if not call.x.ragged([axis]):
+        return call.run()
+    x, pieces, start = call.x.compacted(axis), [], sympy.Integer(0)
+    for traced in call.node.meta["val"]:
+        size = shape_of(traced)[axis]
+        steps = x.positions(axis, evaluate(size, call.rows.padded))
+        pieces.append(x.resized(axis, x.take(axis, x.spread(call.rows.each(start)) + steps), size))
+        start += size
+    return pieces
 
 
 @rule("select_scatter")

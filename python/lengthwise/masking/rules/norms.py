@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lengthwise.masking.call import Call, rule
 from lengthwise.masking.padded import Padded
-from lengthwise.masking.rules.reductions import mean_of
+from lengthwise.masking.rules.reductions import mean_of, widened
 
 
 @rule("group_norm")
@@ -30,6 +30,17 @@ def layer_norm(call: Call) -> Any:
     if not call.x.ragged(axes):
         return call.run()
     return _scaled(call, _standardized(call.x, axes, call["eps"]), trailing=0)
+
+
+@rule("rms_norm")
+def rms_norm(call: Call) -> Any:
+    x, axes = call.x, range(-len(call["normalized_shape"]), 0)
+    if not x.ragged(axes):
+        return call.run()
+    data = widened(x.data)
+    epsilon = torch.finfo(data.dtype).eps if call["eps"] is None else call["eps"]
+    scale = torch.rsqrt(mean_of(x.holding(data.square()), axes) + epsilon)
+    return _scaled(call, data * scale, trailing=0)
 
 
 def _has_lengths(call: Call) -> bool:
@@ -55,6 +66,6 @@ def _scaled(call: Call, data: Tensor, trailing: int) -> Tensor:
     index = (..., *[None] * trailing)
     if call["weight"] is not None:
         data = data * call["weight"].data[index]
-    if call["bias"] is not None:
+    if call.get("bias") is not None:
         data = data + call["bias"].data[index]
     return data.to(call.example.dtype)

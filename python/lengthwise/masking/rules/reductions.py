@@ -81,6 +81,24 @@ def product(call: Call) -> Any:
     return call.run(call.x.filled(1, _axes(call)))
 
 
+@rule("count_nonzero")
+def count(call: Call) -> Any:
+    return call.run(call.x.filled(0, _axes(call)))
+
+
+@rule("nanmean")
+def mean_of_numbers(call: Call) -> Any:
+    return call.run(call.x.filled(math.nan, _axes(call)))
+
+
+@rule("aminmax")
+def extremes(call: Call) -> Any:
+    if not (axes := _axes(call)):
+        return _unmasked(call)
+    pairs = _NEUTRAL["amin"], _NEUTRAL["amax"]
+    return [_finished(call, pick(call.x.filled(far, axes), axes, True)) for far, pick in pairs]
+
+
 @rule("max", "min", "argmax", "argmin", "topk", "sort", "argsort")
 def ranking(call: Call) -> Any:
     """These return places too, which count real cells only."""
