@@ -263,6 +263,8 @@ MISTAKES = {
     "l_t needs its longest size": {"lengths": None},
     "unknown key 'l_tt'. Did you mean 'l_t'?": {"lengths": {"l_tt": {"max": 9}}},
     "the example has l_t=9, outside 1 to 5": {"lengths": {"l_t": {"max": 5}}},
+    "windows of l_t need both": {"lengths": {"l_t": {"max": 9, "overflow": "windows"}}},
+    "keep_ends of l_t must be two counts": {"lengths": {"l_t": {"max": 9, "keep_ends": 1}}},
     "must be (LOW, HIGH)": {"inputs": {"x": {"shape": "(b, l_t)", "range": (2, 1)}}},
     "the dtype must be one of": {"dtype": torch.int8},
     "cannot compile for cuda:99": {"device": "cuda:99"},

@@ -212,9 +212,30 @@ def _length(label: str, keys: Any, example: int) -> Length:
             f"the example has {label}={example}, outside {shortest} to {longest}. "
             "Change the example or the bounds."
         )
-    if keys.get("overflow", "reject") not in _OVERFLOWS:
+    length = Length(**keys)
+    _require_overflow_form(label, length)
+    return length
+
+
+def _require_overflow_form(label: str, length: Length) -> None:
+    """The server judges the numbers. A slip in the form should not cost a compile."""
+    overflow, ends, window = length.overflow or "reject", length.keep_ends, length.window
+    if overflow not in _OVERFLOWS:
         raise ExportError(f"the overflow of {label} must be one of: {', '.join(_OVERFLOWS)}")
-    return Length(**keys)
+    is_pair = isinstance(ends, list | tuple) and [type(end) for end in ends] == [int, int]
+    if ends is not None and not (is_pair and overflow in ("keep_head", "keep_tail")):
+        raise ExportError(
+            f"the keep_ends of {label} must be two counts, as in (1, 1), and go with the overflow "
+            "keep_head or keep_tail"
+        )
+    if window is None and overflow != "windows":
+        return
+    if overflow != "windows" or not isinstance(window, Mapping) or "max_total" not in window:
+        raise ExportError(
+            f'windows of {label} need both "overflow": "windows" and '
+            '"window": {"overlap": N, "align": N, "max_total": N}'
+        )
+    _require_known(f"the window of {label}", window, ("overlap", "align", "max_total"))
 
 
 def _output_length(label: str, keys: Any, labels: Sequence[str]) -> OutputLength:

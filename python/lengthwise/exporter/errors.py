@@ -1,10 +1,13 @@
 """Failures that the user can act on."""
 
+import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 _MAX_CAUSE_LINES = 6
+# Blank lines, and PyTorch's advice on debugging its own tracer.
+_NOISE = re.compile(r"^\s*$|TORCH_LOGS|TORCHDYNAMO_|guard_or_false|^Caused by: .*\(_export/")
 
 
 class ExportError(Exception):
@@ -27,7 +30,8 @@ def explained(problem: str, fix: str) -> Iterator[None]:
     except ExportError:
         raise
     except Exception as error:
-        cause = [line for line in str(error).splitlines() if line.strip()][:_MAX_CAUSE_LINES]
+        lines = str(error).splitlines()
+        cause = [line for line in lines if not _NOISE.search(line)][:_MAX_CAUSE_LINES]
         quoted = "".join(f"  {line}\n" for line in cause or [type(error).__name__])
         raise ExportError(f"{problem}:\n{quoted}{_place_of(error)}{fix}") from error
 
