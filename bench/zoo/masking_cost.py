@@ -1,15 +1,15 @@
 """What masking costs: the same model compiled with and without it, on the same padded batch."""
 
 import statistics
-import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
-from lengthwise.exporter import compiler, samples, tracing
+from lengthwise.exporter import compiler, folder, samples, tracing
 from lengthwise.exporter.adapter import Adapter
+from lengthwise.exporter.description import Description
 from lengthwise.exporter.huggingface.files import ModelFiles
 from lengthwise.exporter.huggingface.tasks import load_task
 from lengthwise.exporter.target import Target
@@ -36,20 +36,26 @@ class Cost:
     masked: float
 
 
+def unmasked_package(model: Model, described: Description) -> Path:
+    """Compiled on first use after each export, and kept in the model's folder."""
+    package, masked = model.folder / "unmasked.pt2", model.folder / "model.pt2"
+    if not package.exists() or package.stat().st_mtime < masked.stat().st_mtime:
+        annotation = described.annotation
+        adapter = Adapter(described.module, [tensor.name for tensor in annotation.inputs]).eval()
+        program = tracing.trace(adapter, annotation, "cpu", described.example)
+        with folder.staged(model.folder) as staging:
+            compiler.compile_package(program, staging / package.name, Target())
+    return package
+
+
 def measure_cost(model: Model) -> Cost:
     """The two take turns, so that a change in the machine's load falls on both."""
     described, target = load_task(ModelFiles(model.source), model.task, None), Target()
     annotation, example = described.annotation, described.example
-    adapter = Adapter(described.module, [tensor.name for tensor in annotation.inputs]).eval()
     sizes = BATCHES[model.task]
     batch = samples.collate(annotation, samples.random_rows(annotation, sizes, "cpu", example))
     lengths = [torch.tensor([row[label] for row in sizes]) for label in annotation.lengths]
-    with tempfile.TemporaryDirectory() as folder:
-        package = Path(folder) / "plain.pt2"
-        compiler.compile_package(
-            tracing.trace(adapter, annotation, "cpu", example), package, target
-        )
-        plain = compiler.load_package(package, target)
+    plain = compiler.load_package(unmasked_package(model, described), target)
     masked = compiler.load_package(model.folder / "model.pt2", target)
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
