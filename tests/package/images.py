@@ -1,4 +1,4 @@
-"""What the exporter's image compiles, the server's image serves. `tests/package/image` runs these."""
+"""The server's image serves what the exporter's compiles. `tests/package/image` runs these."""
 
 import json
 import os

@@ -44,7 +44,7 @@ class Venv:
         return json.loads(self.run("python", "-c", CALL, address, json.dumps(TOKENS)))
 
     def borrow_pytorch(self) -> None:
-        """Saves gigabytes. Python reads no .pth file there, so the editable install stays hidden."""
+        """Saves gigabytes. Python reads no .pth file there, so the checkout stays hidden."""
         (packages,) = self.folder.glob("lib/python3.*/site-packages")
         (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
 
