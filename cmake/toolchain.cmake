@@ -16,6 +16,12 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 # Invariants use ABSL_CHECK, which stays on.
 add_compile_definitions(NDEBUG)
 
+# conda's compiler keeps its binutils off PATH, and a bare system has none of its own.
+if(NOT CMAKE_AR)
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-prog-name=ar
+    OUTPUT_VARIABLE CMAKE_AR OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+endif()
+
 include(${CMAKE_CURRENT_LIST_DIR}/sanitizers.cmake)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
