@@ -1,0 +1,260 @@
+"""The Helm chart: what it renders, and whether an API server and a real replica accept that."""
+
+import http.client
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import grpc
+import pytest
+import yaml
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from serving import PATIENCE
+from shipped import CHART, DASHBOARD, alert_rules, output_of
+from stack import fetch, poll_until, require_private_network, running
+from traffic import assert_answers, our_client, through_client, write_version
+
+import lengthwise
+from harness.paths import program
+
+FROM_A_NAME = {"image": "server", "export": {"image": "exporter", "model": "maker/tiny"}}
+FROM_A_VOLUME = {
+    "image": "server",
+    "models": {"volume": {"persistentVolumeClaim": {"claimName": "m"}}},
+}
+SECURED = {"tls": {"secret": "tls", "clientCaSecret": "ca"}, "tokenSecret": "token"}
+EVERYTHING = {
+    **FROM_A_VOLUME,
+    **SECURED,
+    "export": {**FROM_A_NAME["export"], "args": ["--max-length", 128], "version": 20260101},
+    "gpus": 2,
+    "autoscaling": {"enabled": True, "targetBusyPercent": 70},
+    "dashboard": {"enabled": True},
+    "env": [{"name": "LRU_CACHE_CAPACITY", "value": "64"}],
+    "imagePullSecrets": [{"name": "registry"}],
+    "nodeSelector": {"pool": "gpu"},
+    "podAnnotations": {"team": "search"},
+    "podLabels": {"team": "search"},
+    "runtimeClassName": "nvidia",
+    "service": {"type": "LoadBalancer", "port": 443, "annotations": {"internal": "true"}},
+    "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}],
+}
+# Their kinds belong to the Prometheus operator, which a bare API server does not know.
+MONITORED = {"serviceMonitor": {"enabled": True}, "prometheusRule": {"enabled": True}}
+
+
+def helm_template(values: dict) -> subprocess.CompletedProcess[str]:
+    command = ["helm", "template", "embed", CHART, "--namespace=search", "--values=-"]
+    return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
+
+
+def render(values: dict) -> dict[str, dict]:
+    """The objects by kind, but for the headless service, which is under "Headless"."""
+    finished = helm_template(values)
+    assert finished.returncode == 0, finished.stderr
+    return {
+        "Headless" if each.get("spec", {}).get("clusterIP") == "None" else each["kind"]: each
+        for each in yaml.safe_load_all(finished.stdout)
+    }
+
+
+def pod_of(objects: dict) -> dict:
+    return objects["Deployment"]["spec"]["template"]["spec"]
+
+
+def variables_of(container: dict) -> dict[str, str]:
+    return {each["name"]: each["value"] for each in container["env"]}
+
+
+def write_certificate(key: Path, certificate: Path) -> None:
+    command = """openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2
+        -subj /CN=test -addext subjectAltName=IP:127.0.0.1"""
+    key.parent.mkdir(parents=True, exist_ok=True)
+    certificate.parent.mkdir(parents=True, exist_ok=True)
+    output_of(*command.split(), "-keyout", key, "-out", certificate)
+
+
+@pytest.fixture(scope="module")
+def kubectl(tmp_path_factory):
+    """For an API server with no nodes, whose namespace `search` warns of any unconfined pod."""
+    require_private_network()
+    folder = tmp_path_factory.mktemp("kubernetes")
+    key, certificate, tokens = folder / "key", folder / "certificate", folder / "tokens"
+    write_certificate(key, certificate)
+    tokens.write_text("test,admin,1,system:masters\n")
+    api_server = [
+        "kube-apiserver",
+        "--etcd-servers=http://127.0.0.1:2379",
+        "--bind-address=127.0.0.1",
+        "--advertise-address=127.0.0.1",
+        "--endpoint-reconciler-type=none",
+        "--service-cluster-ip-range=10.0.0.0/24",
+        "--service-account-issuer=test",
+        f"--service-account-key-file={certificate}",
+        f"--service-account-signing-key-file={key}",
+        f"--tls-cert-file={certificate}",
+        f"--tls-private-key-file={key}",
+        f"--token-auth-file={tokens}",
+    ]
+    command = [
+        "kubectl",
+        "--kubeconfig=/dev/null",
+        "--server=https://127.0.0.1:6443",
+        "--token=test",
+        f"--certificate-authority={certificate}",
+        f"--cache-dir={folder / 'cache'}",
+        "--warnings-as-errors",
+    ]
+    with (
+        running("etcd", f"--data-dir={folder / 'etcd'}", port="127.0.0.1:2379"),
+        running(*api_server, port="127.0.0.1:6443"),
+    ):
+        poll_until(lambda: subprocess.run([*command, "get", "--raw=/readyz"]).returncode == 0)
+        output_of(*command, "create", "namespace", "search")
+        restricted = "pod-security.kubernetes.io/warn=restricted"
+        output_of(*command, "label", "namespace", "search", restricted)
+        yield lambda *arguments, **options: output_of(*command, *arguments, **options)
+
+
+def test_the_chart_passes_lint():
+    output_of(
+        "helm", "lint", "--strict", CHART, "--values=-", input=json.dumps(EVERYTHING | MONITORED)
+    )
+
+
+def test_kubernetes_accepts_every_object_and_finds_the_pods_restricted(kubectl):
+    def apply(values: dict) -> int:
+        flags = ("--dry-run=server", "--validate=strict", "--filename=-")
+        return len(kubectl("apply", *flags, input=helm_template(values).stdout).splitlines())
+
+    assert [apply(values) for values in (FROM_A_NAME, FROM_A_VOLUME, EVERYTHING)] == [4, 4, 6]
+    with pytest.raises(AssertionError, match="would violate PodSecurity"):
+        apply(FROM_A_NAME | {"securityContext": {"allowPrivilegeEscalation": True}})
+
+
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        ({}, "set image"),
+        ({"image": "server"}, "nothing to serve"),
+        ({"image": "server", "export": {"model": "tiny"}}, "needs export.image"),
+        (FROM_A_NAME | {"tls": {"clientCaSecret": "ca"}}, "needs tls.secret"),
+        (FROM_A_NAME | {"settings": {"drain_delay": "1h"}}, "see shutdown.drainSeconds"),
+        (FROM_A_NAME | {"autoscaling": {"minReplicas": 9}}, "above autoscaling.maxReplicas"),
+        (FROM_A_NAME | {"autoscaling": {"targetBusyPercent": 100}}, "targetBusyPercent"),
+        (FROM_A_NAME | {"replicaCount": 3}, "replicaCount"),
+    ],
+)
+def test_values_that_cannot_work_are_refused(values, complaint):
+    finished = helm_template(values)
+    assert finished.returncode == 1
+    assert complaint in finished.stderr
+
+
+def test_the_pod_gets_its_gpus_and_its_time():
+    times = {"startupSeconds": 301, "shutdown": {"drainSeconds": 40, "timeoutSeconds": 60}}
+    objects = render(EVERYTHING | times)
+    pod = pod_of(objects)
+    (server,), (exporter,) = pod["containers"], pod["initContainers"]
+    assert pod["enableServiceLinks"] is False
+    assert [each["resources"]["limits"]["nvidia.com/gpu"] for each in (server, exporter)] == [2, 2]
+    assert " ".join(exporter["args"]) == "--device cuda --dtype float16 --max-length 128"
+    assert variables_of(exporter)["MODEL_VERSION"] == "20260101"
+    settings = {"DEVICE": "cuda", "DRAIN_DELAY": "40s", "SHUTDOWN_TIMEOUT": "60s"}
+    assert {key: variables_of(server)[f"LENGTHWISE_{key}"] for key in settings} == settings
+    assert pod["terminationGracePeriodSeconds"] > 40 + 60
+    startup = server["startupProbe"]
+    assert startup["periodSeconds"] * startup["failureThreshold"] >= 301
+    # Or each upgrade would undo the autoscaler's work.
+    assert "replicas" not in objects["Deployment"]["spec"]
+    (metric,) = objects["HorizontalPodAutoscaler"]["spec"]["metrics"]
+    assert metric["pods"]["target"]["averageValue"] == "700m"
+
+
+def test_every_selector_finds_its_object():
+    objects = render(EVERYTHING | MONITORED)
+    pod_labels = objects["Deployment"]["spec"]["template"]["metadata"]["labels"].items()
+    for kind in ("Service", "Headless", "PodDisruptionBudget"):
+        selector = objects[kind]["spec"]["selector"]
+        assert {}.items() < selector.get("matchLabels", selector).items() <= pod_labels
+    monitor = objects["ServiceMonitor"]["spec"]
+    wanted = monitor["selector"]["matchLabels"].items()
+    monitored = [
+        kind for kind, each in objects.items() if wanted <= each["metadata"]["labels"].items()
+    ]
+    assert monitored == ["Headless"]
+    assert monitor["endpoints"][0]["port"] in [
+        p["name"] for p in objects["Headless"]["spec"]["ports"]
+    ]
+    target = objects["HorizontalPodAutoscaler"]["spec"]["scaleTargetRef"]
+    assert target["name"] == objects["Deployment"]["metadata"]["name"]
+
+
+def test_the_alerts_select_the_release_and_the_dashboard_is_whole(tmp_path):
+    objects = render(EVERYTHING | MONITORED)
+    (tmp_path / "rules.yml").write_text(yaml.safe_dump(objects["PrometheusRule"]["spec"]))
+    assert f"{len(alert_rules())} rules" in output_of(
+        "promtool", "check", "rules", tmp_path / "rules.yml"
+    )
+    job = objects["ServiceMonitor"]["spec"]["endpoints"][0]["relabelings"][0]["replacement"]
+    for rule in objects["PrometheusRule"]["spec"]["groups"][0]["rules"]:
+        selectors = re.findall(r"\b(?:lengthwise_\w+|up)(\S*)", rule["expr"])
+        assert selectors
+        assert all(each.startswith(f'{{namespace="search",job="{job}"') for each in selectors)
+        assert rule["labels"].get("job", job) == job
+    assert objects["ConfigMap"]["data"]["lengthwise.json"] == DASHBOARD.read_text()
+
+
+def test_a_real_server_takes_the_rendered_settings_and_answers_the_probes(tmp_path):
+    require_private_network()
+    more = {
+        "settings": {"check": False, "max_queue_bytes": 2**30, "threads": 1},
+        "shutdown": {"drainSeconds": 5},
+    }
+    (server,) = pod_of(render(FROM_A_VOLUME | SECURED | more))["containers"]
+
+    def on_host(text: str) -> str:
+        mounted = any(Path(text).is_relative_to(m["mountPath"]) for m in server["volumeMounts"])
+        return f"{tmp_path}{text}" if mounted else text
+
+    def passes(probe: str) -> bool:
+        check = server[probe]["grpc"]
+        with grpc.insecure_channel(f"127.0.0.1:{check['port']}") as channel:
+            request = health_pb2.HealthCheckRequest(service=check["service"])
+            reply = health_pb2_grpc.HealthStub(channel).Check(request, timeout=PATIENCE)
+        return reply.status == reply.SERVING
+
+    write_version(tmp_path / "models", 1)
+    secrets = tmp_path / "secrets"
+    write_certificate(secrets / "tls/tls.key", secrets / "tls/tls.crt")
+    write_certificate(tmp_path / "client.key", secrets / "client-ca/ca.crt")
+    (secrets / "token").mkdir()
+    (secrets / "token/token").write_text("open-sesame")
+    trust = {"tls_ca": secrets / "tls/tls.crt"}
+    identity = {"tls_cert": secrets / "client-ca/ca.crt", "tls_key": tmp_path / "client.key"}
+
+    ports = {port["name"]: f"127.0.0.1:{port['containerPort']}" for port in server["ports"]}
+    command = (program("lengthwise"), *map(on_host, server["args"]))
+    env = {name: on_host(value) for name, value in variables_of(server).items()}
+    with running(*command, port=ports["grpc"], env=env) as process:
+        poll_until(lambda: passes("startupProbe"))
+        assert (passes("readinessProbe"), passes("livenessProbe")) == (True, True)
+        assert fetch(ports["metrics"], "/metrics")[0] == http.client.OK
+        for code, credentials in (
+            ("UNAUTHENTICATED", identity),
+            ("UNAVAILABLE", {"token": "open-sesame"}),
+        ):
+            with (
+                our_client(ports["grpc"], retries=0, **trust, **credentials) as client,
+                pytest.raises(lengthwise.InferenceError) as refusal,
+            ):
+                assert_answers(through_client(client), 1)
+            assert refusal.value.code == code
+
+        with our_client(ports["grpc"], token="open-sesame", **trust, **identity) as client:
+            process.terminate()
+            poll_until(lambda: not passes("readinessProbe"))
+            assert passes("livenessProbe")
+            assert_answers(through_client(client), 3)
+        assert process.wait(PATIENCE) == 0

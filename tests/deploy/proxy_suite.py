@@ -1,0 +1,163 @@
+"""The shipped haproxy.cfg in front of real replicas, with the settings that Compose gives them."""
+
+import os
+import queue
+import shutil
+import signal
+
+import grpc
+import pytest
+import torch
+from serving import PATIENCE, as_message, fails_with, wait_until, write_model
+from stack import PROXY, Stack, answered, poll_until, proxy_slots, running, wait_for_proxy
+from torch import Tensor
+from toy_models import HOLD, Gate, floats, noise
+from traffic import (
+    ANNOTATION,
+    MODEL,
+    Load,
+    assert_answers,
+    assert_right,
+    one_channel,
+    our_client,
+    read_response,
+    through_client,
+    through_stub,
+    write_version,
+)
+
+from harness.paths import program
+
+
+class NeverLoads(torch.nn.Module):
+    """Blocks on a named pipe that nobody reads."""
+
+    def __init__(self, pipe: str) -> None:
+        super().__init__()
+        self.pipe = pipe
+
+    def forward(self, x: Tensor) -> Tensor:
+        torch.save(x, self.pipe)
+        return x
+
+
+@pytest.fixture
+def stack(tmp_path):
+    """As in Compose, the proxy starts before any replica has an address."""
+    with Stack(tmp_path) as stack:
+        stack.start_proxy()
+        yield stack
+
+
+@pytest.fixture
+def replicas(stack):
+    replicas = [stack.start_replica(1), stack.start_replica(2)]
+    wait_for_proxy(*replicas)
+    return replicas
+
+
+@pytest.fixture
+def stub(stack):
+    with one_channel(PROXY) as stub:
+        yield stub
+
+
+def test_one_channel_spreads_evenly_and_a_later_replica_gets_its_share(stack, replicas, stub):
+    assert_answers(through_stub(stub), 60)
+    assert answered(*replicas) == [30, 30]
+
+    with Load(through_stub(stub)):
+        replicas.append(stack.start_replica(3))
+        wait_for_proxy(*replicas)
+    before = answered(*replicas)
+    assert_answers(through_stub(stub), 60)
+    shares = [now - then for now, then in zip(answered(*replicas), before, strict=True)]
+    assert shares == [20, 20, 20]
+
+
+def test_a_replica_that_is_loading_gets_no_call(stack, replicas, stub, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    folder = write_model(tmp_path / MODEL, NeverLoads(str(tmp_path / "pipe")), ANNOTATION)
+    address = "127.0.1.3:8001"
+    command = (program("lengthwise"), "serve", folder, "--grpc", address, "--metrics", "off")
+    with running(*command, port=address), Load(through_stub(stub)):
+        stack.list_replica(3)
+        poll_until(lambda: "not ready" in proxy_slots().get(address, {}).get("last_chk", ""))
+    assert proxy_slots()[address]["stot"] == "0"
+
+
+@pytest.mark.parametrize("numbers", [(1, 2), (3, 4)], ids=["same addresses", "new addresses"])
+def test_a_rolling_restart_loses_no_call_without_retries(stack, replicas, stub, numbers):
+    with Load(through_stub(stub)) as load:
+        for place, number in enumerate(numbers):
+            assert replicas[place].stop() == 0
+            stack.unlist(replicas[place])
+            replicas[place] = stack.start_replica(number)
+            wait_for_proxy(*replicas)
+            load.wait_for_calls(100)
+    assert min(answered(*replicas)) >= 50
+
+
+def test_a_model_swap_loses_no_call_without_retries(stack, replicas, stub):
+    with Load(through_stub(stub)) as load:
+        write_version(stack.models, 2)
+        shutil.rmtree(stack.models / MODEL / "1")
+        for replica in replicas:
+            replica.process.send_signal(signal.SIGHUP)
+        for replica in replicas:
+            replica.wait_for_log("reloaded", PATIENCE)
+    assert load.by_version().keys() == {1, 2}
+    assert [through_stub(stub)(noise(3))[1] for _ in replicas] == [2, 2]
+
+
+def test_after_kill_9_a_retrying_client_loses_no_call(replicas, stub):
+    victim, survivor = replicas
+    with (
+        our_client(PROXY) as client,
+        Load(through_client(client)),
+        Load(through_stub(stub), may_fail=True) as without_retries,
+    ):
+        # Frozen, it soon holds a call of every caller, so the kill cannot fall between calls.
+        victim.process.send_signal(signal.SIGSTOP)
+        poll_until(lambda: int(proxy_slots()[victim.address]["scur"]) == 2 * Load.CALLERS)
+        victim.process.kill()
+        wait_for_proxy(survivor)
+    assert len(without_retries.failures) >= Load.CALLERS
+    assert {failure.code() for failure in without_retries.failures} == {grpc.StatusCode.UNAVAILABLE}
+
+
+def test_streams_take_turns_and_answer_as_they_are_written(replicas, stub):
+    for _ in replicas:
+        requests = queue.SimpleQueue()
+        replies = stub.ModelStreamInfer(iter(requests.get, None), timeout=PATIENCE)
+        for x in map(noise, range(1, 11)):
+            requests.put(as_message(MODEL, {"x": x}))
+            assert_right(x, *read_response(next(replies).infer_response))
+        requests.put(None)
+        assert list(replies) == []
+    assert answered(*replicas) == [10, 10]
+
+
+def test_statuses_large_messages_and_cancellations_pass_through(stack, stub):
+    with fails_with("UNAVAILABLE"):
+        through_stub(stub)(noise(3))
+
+    gate = Gate(stack.models / "gated")
+    replica = stack.start_replica(1)
+    wait_for_proxy(replica)
+    with fails_with("INVALID_ARGUMENT", "at most 32"):
+        through_stub(stub)(noise(500_000))
+
+    def waiting() -> float:
+        return replica.metrics().sum("lengthwise_queue_requests", model="gated")
+
+    held = stub.ModelInfer.future(as_message("gated", {"x": floats(HOLD)}))
+    gate.wait()
+    # More than HAProxy lets one connection have in flight by default.
+    calls = [stub.ModelInfer.future(as_message("gated", {"x": noise(3)})) for _ in range(150)]
+    wait_until(lambda: waiting() == len(calls))
+    for call in calls:
+        call.cancel()
+    wait_until(lambda: waiting() == 0)
+    gate.release()
+    assert held.result(PATIENCE).raw_output_contents[0] == floats(HOLD).tobytes()
