@@ -90,7 +90,7 @@ def test_an_outside_project_runs_a_data_collection(project):
         "sums 1 3",
         "sums 1 3 6 10 15",
         "sums 1 3 6",
-        "NOT_FOUND",
+        "INVALID_ARGUMENT",
         "ValueError",
     ]
 

@@ -22,3 +22,6 @@ def test_a_moved_bundle_finds_its_libraries_in_itself() -> None:
         assert f"{ROOT}/" not in found
         # MKL opens this one by name, so ldd says nothing about it.
         assert list(bundle.glob("lib/libmkl_def.so.*"))
+        # Nor about OpenSSL's settings and modules, whose folders are compiled into it.
+        (crypto,) = bundle.glob("lib/libcrypto.so.*")
+        assert bytes(ROOT) not in crypto.read_bytes()
