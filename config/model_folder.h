@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -22,16 +23,21 @@ struct ModelFolder {
 };
 
 struct FoundModels {
-  std::vector<ModelFolder> models;             // By name, then by version. At least one.
+  std::vector<ModelFolder> models;             // By name, then by version.
+  std::map<std::string, absl::Status> faulty;  // Models whose folders are laid out wrongly.
   std::vector<std::filesystem::path> skipped;  // Folders beside them that hold no model.
 };
 
-// `directory` is a model's folder, or a folder of those.
+// `directory` is a model's folder, or a folder of those. It must hold a model, if only a faulty
+// one.
 absl::StatusOr<FoundModels> FindModels(const std::filesystem::path& directory);
 
 // Reads model.yaml, and examples.jsonl and reference.jsonl if they exist. An error gives the file,
 // the line and the likely fix.
 absl::StatusOr<ModelSpec> ReadModel(const ModelFolder& model);
+
+// Every file that loading it reads, or would read if it existed.
+std::vector<std::filesystem::path> FilesOf(const ModelFolder& model, const ModelSpec& spec);
 
 }  // namespace lengthwise
 

@@ -19,6 +19,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t kFormat = 1;
+constexpr std::string_view kExamples = "examples.jsonl";
+constexpr std::string_view kReferences = "reference.jsonl";
 
 // More would only slow the start.
 constexpr int kMostLinesUsed = 32;
@@ -62,12 +64,13 @@ absl::Status ReadThresholds(const Field& field, BatchingSpec& batching) {
 
 absl::Status ReadBatching(const Field& field, BatchingSpec& batching) {
   ABSL_RETURN_IF_ERROR(
-      field.ExpectKeys({"grouper", "thresholds", "max_rows", "max_elements", "max_wait",
+      field.ExpectKeys({"grouper", "thresholds", "min_rows", "max_rows", "max_elements", "max_wait",
                         "max_queue", "max_request_rows", "spare_rows"}));
   if (const Field* edges = field.Find("thresholds"))
     ABSL_RETURN_IF_ERROR(ReadThresholds(*edges, batching));
   ABSL_RETURN_IF_ERROR(field.Read("grouper", OneOf<GrouperKind>({"adaptive", "thresholds", "fifo"}),
                                   batching.grouper));
+  ABSL_RETURN_IF_ERROR(field.Read("min_rows", ParseInteger, batching.min_rows));
   ABSL_RETURN_IF_ERROR(field.Read("max_rows", ParseInteger, batching.max_rows));
   ABSL_RETURN_IF_ERROR(field.Read("max_elements", ParseInteger, batching.max_elements));
   ABSL_RETURN_IF_ERROR(field.Read("max_wait", ParseTime, batching.max_wait));
@@ -105,7 +108,7 @@ absl::Status ForEachRecord(const fs::path& file,
 absl::Status ReadRecords(const fs::path& folder, ModelSpec& spec) {
   const Signature& signature = spec.annotation.signature();
   ABSL_RETURN_IF_ERROR(
-      ForEachRecord(folder / "examples.jsonl", [&](const nlohmann::json& record) -> absl::Status {
+      ForEachRecord(folder / kExamples, [&](const nlohmann::json& record) -> absl::Status {
         ABSL_ASSIGN_OR_RETURN(spec.examples.emplace_back(),
                               TensorsFromJson(record, signature.inputs));
         return OwnedItem::Create(signature, spec.examples.back()).status();
@@ -113,7 +116,7 @@ absl::Status ReadRecords(const fs::path& folder, ModelSpec& spec) {
   // References matter only under another PyTorch, so an annotation edited since must not fail on
   // them.
   const absl::Status read =
-      ForEachRecord(folder / "reference.jsonl", [&](const nlohmann::json& record) -> absl::Status {
+      ForEachRecord(folder / kReferences, [&](const nlohmann::json& record) -> absl::Status {
         if (!record.contains("inputs") || !record.contains("outputs")) {
           return Invalid(R"(expected {"inputs": {...}, "outputs": {...}})");
         }
@@ -145,6 +148,12 @@ absl::StatusOr<ModelSpec> ReadModel(const ModelFolder& model) {
   ABSL_RETURN_IF_ERROR(root.Locate(CheckBatching(spec.batching, spec.annotation.signature())));
   ABSL_RETURN_IF_ERROR(ReadRecords(model.folder, spec));
   return spec;
+}
+
+std::vector<fs::path> FilesOf(const ModelFolder& model, const ModelSpec& spec) {
+  std::vector<fs::path> files = {model.yaml, model.folder / kExamples, model.folder / kReferences};
+  files.insert(files.end(), spec.modules.begin(), spec.modules.end());
+  return files;
 }
 
 }  // namespace lengthwise

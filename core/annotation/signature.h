@@ -38,6 +38,9 @@ struct Leaf {
   // Whether it is a list of counts along `of`, rather than a tensor with cells for each row.
   bool counts() const { return of >= 0; }
 
+  // Whether the module takes it on the host even when it runs on a GPU, as PyTorch's RNNs do.
+  bool stays_on_host() const { return spec.derive == Derive::kBatchSizes; }
+
   // The shape as callers see it, with the batch axis first.
   Shape WireShape() const;
 

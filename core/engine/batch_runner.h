@@ -2,9 +2,7 @@
 #ifndef LENGTHWISE_CORE_ENGINE_BATCH_RUNNER_H_
 #define LENGTHWISE_CORE_ENGINE_BATCH_RUNNER_H_
 
-#include <memory>
 #include <span>
-#include <vector>
 
 #include "absl/status/statusor.h"
 
@@ -26,10 +24,6 @@ class BatchRunner {
   // Waits for the device. The outputs are in the order of the rows, and valid until the next Start.
   virtual absl::StatusOr<RowOutputs> Finish() = 0;
 };
-
-// Runners that take turns on one device. Their calls to Start never overlap, but one may Start
-// while another's batch runs or is being answered, which keeps the device busy.
-using Lane = std::vector<std::unique_ptr<BatchRunner>>;
 
 }  // namespace lengthwise
 

@@ -29,9 +29,9 @@ Engine::Engine(Scheduler scheduler, std::shared_ptr<LearnedCostModel> costs,
       scheduler_(std::move(scheduler)),
       costs_(std::move(costs)),
       costs_measured_at_(clock_.Now()) {
-  for (Lane& lane : lanes) devices_.push_back({.runners = std::move(lane)});
+  for (Lane& lane : lanes) devices_.emplace_back(std::move(lane));
   for (Device& device : devices_) {
-    for (const std::unique_ptr<BatchRunner>& runner : device.runners) {
+    for (const std::unique_ptr<BatchRunner>& runner : device.lane.runners) {
       workers_.emplace_back(&Engine::Serve, this, Worker{.device = device, .runner = *runner});
     }
   }
@@ -83,13 +83,20 @@ absl::Status Engine::Admit(const Job& job, TimePoint now) const {
   }
   if (job.deadline == kNever) return absl::OkStatus();
   const Duration budget = job.deadline - now;
-  const double ahead = queue_.seconds() / static_cast<double>(devices_.size());
+  const double ahead = queue_.seconds() / DevicesAtHand();
   const bool too_slow =
       slowest_row > ToSeconds(budget) && now < costs_measured_at_ + kCostsStayFresh;
   if (Scheduler::CanMeet(budget, ahead) && !too_slow) return absl::OkStatus();
   return absl::DeadlineExceededError(absl::StrFormat(
       "the deadline, in %.1f ms, is out of reach: %.1f ms of work is queued and this takes %.1f ms",
       1e3 * ToSeconds(budget), 1e3 * ahead, 1e3 * slowest_row));
+}
+
+// A device that other models want counts as this one's share of it.
+double Engine::DevicesAtHand() const {
+  double devices = 0;
+  for (const Device& device : devices_) devices += 1.0 / (1 + device.tenant.Rivals());
+  return devices;
 }
 
 void Engine::Cancel(Ticket ticket) {
@@ -108,13 +115,20 @@ void Engine::Cancel(Ticket ticket) {
   if (cancelled) std::move(*cancelled).Answer();
 }
 
+void Engine::StopHolding() {
+  {
+    const MutexLock lock(mutex_);
+    scheduler_.StopHolding();
+  }
+  work_changed_.NotifyAll();
+}
+
 void Engine::Close() {
   {
     const MutexLock lock(mutex_);
     refusal_.Update(absl::UnavailableError("the model is stopping; retry elsewhere"));
-    scheduler_.StopHolding();
   }
-  work_changed_.NotifyAll();
+  StopHolding();
 }
 
 void Engine::Drain() {
@@ -135,13 +149,8 @@ void Engine::Watch() {
       const MutexLock lock(mutex_);
       if (drained_) return;
       const TimePoint now = clock_.Now();
-      const auto stuck = [&](const Device& device) {
-        return device.unfinished > 0 && now - device.progressed >= options_.stuck_after;
-      };
-      failed = !broken_ && std::ranges::any_of(devices_, stuck)
-                   ? Break(absl::InternalError(absl::StrFormat("a batch has run for over %g s",
-                                                               ToSeconds(options_.stuck_after))))
-                   : queue_.FailExpired(now);
+      const absl::Status progress = broken_ ? absl::OkStatus() : CheckProgress(now);
+      failed = progress.ok() ? queue_.FailExpired(now) : Break(progress);
       ReportQueue();
       if (failed.empty()) {
         watch_wakes_at_ = std::min(queue_.NextDeadline(), now + kStuckCheckInterval);
@@ -150,6 +159,21 @@ void Engine::Watch() {
     }
     AnswerAll(std::move(failed));
   }
+}
+
+absl::Status Engine::CheckProgress(TimePoint now) const {
+  for (const Device& device : devices_) {
+    const bool running = device.unfinished > 0;
+    // What holds the device may be a load, which has no engine to watch it. If it is another
+    // engine, that one should be the first to tell.
+    const Duration limit = options_.stuck_after + (running ? Duration() : 2 * kStuckCheckInterval);
+    if ((running || device.starting) && now - device.progressed >= limit) {
+      return absl::InternalError(absl::StrFormat(
+          "%s for over %g s", running ? "a batch has run" : "another model has held the device",
+          ToSeconds(options_.stuck_after)));
+    }
+  }
+  return absl::OkStatus();
 }
 
 Calls Engine::Break(const absl::Status& why) {

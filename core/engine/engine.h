@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -17,9 +18,17 @@
 #include "core/engine/job.h"
 #include "core/engine/mutex.h"
 #include "core/engine/queue.h"
+#include "core/engine/shared_device.h"
 #include "core/grouping/scheduler.h"
 
 namespace lengthwise {
+
+// Runners that take turns on one device. Their calls to Start never overlap, but one may Start
+// while another's batch runs or is being answered, which keeps the device busy.
+struct Lane {
+  std::vector<std::unique_ptr<BatchRunner>> runners;
+  std::shared_ptr<SharedDevice> device = std::make_shared<SharedDevice>();
+};
 
 struct EngineOptions {
   // An empty queue takes any one job, so none is refused for ever.
@@ -59,7 +68,10 @@ class Engine {
   // Frees the job's place at once. Rows that are running finish first, since they are being read.
   void Cancel(Ticket ticket) ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // Refuses new jobs, and holds no batch back for more rows. Does not wait.
+  // From now on, holds no batch back for more rows.
+  void StopHolding() ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // Refuses new jobs, and stops holding. Does not wait.
   void Close() ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Closes, and returns when all the admitted jobs have been answered. One caller at a time.
@@ -68,8 +80,12 @@ class Engine {
  private:
   // The state of one Lane's device.
   struct Device {
-    Lane runners;
-    bool starting = false;    // Some runner has the turn to Start.
+    explicit Device(Lane given) : lane(std::move(given)), tenant(*lane.device) {}
+
+    Lane lane;
+    SharedDevice::Tenant tenant;
+    bool starting = false;    // Some runner has the turn to Start, or waits on other models for it.
+    int retrying = 0;         // Runners that wait for that turn, with a failed batch in hand.
     int unfinished = 0;       // Batches handed to it.
     TimePoint progressed;     // When it last finished a batch, or left off idling.
     TimePoint expected_free;  // When its unfinished batches should end.
@@ -99,15 +115,18 @@ class Engine {
 
   // engine.cc
   absl::Status Admit(const Job& job, TimePoint now) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  double DevicesAtHand() const;
   void Watch() ABSL_LOCKS_EXCLUDED(mutex_);
+  absl::Status CheckProgress(TimePoint now) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Calls Break(const absl::Status& why) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void ReportQueue() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // worker.cc
   void Serve(Worker worker) ABSL_LOCKS_EXCLUDED(mutex_);
   std::optional<Batch> NextBatch(Device& device) ABSL_LOCKS_EXCLUDED(mutex_);
-  Batch Take(const Plan& plan, TimePoint now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void TakeTurn(Device& device) ABSL_LOCKS_EXCLUDED(mutex_);
+  Plan Decide() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Batch Take(const Plan& plan) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void TakeTurn(Device& device) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<RowOutputs> Run(Worker worker, const Batch& batch) ABSL_LOCKS_EXCLUDED(mutex_);
   absl::StatusOr<RowOutputs> Account(Worker worker, const Attempt& attempt,
                                      absl::StatusOr<RowOutputs> outputs)

@@ -60,45 +60,62 @@ void Engine::Serve(Worker worker) {
 std::optional<Batch> Engine::NextBatch(Device& device) {
   const MutexLock lock(mutex_);
   while (refusal_.ok() || queue_.rows() > 0) {
-    const TimePoint now = clock_.Now();
     TimePoint wake_at = kNever;
     if (queue_.rows() > 0 && !device.starting && device.unfinished < kMostUnfinished) {
-      wake_at = device.unfinished == 0 ? now : device.expected_free - device.staging - kLead;
+      wake_at =
+          device.unfinished == 0 ? TimePoint() : device.expected_free - device.staging - kLead;
     }
-    if (wake_at <= now) {
-      if (Calls expired = queue_.FailExpired(now); !expired.empty()) {
-        ReportQueue();
-        mutex_.Unlock();
-        AnswerAll(std::move(expired));
-        mutex_.Lock();
-        continue;
-      }
+    if (wake_at <= clock_.Now()) {
+      TakeTurn(device);
+      const Plan plan = Decide();
+      if (!plan.run_now.empty()) return Take(plan);
+      device.starting = false;
+      device.tenant.Release(/*more=*/false);
+      // Not while it holds rows back, or the runners would wake each other without end.
+      if (queue_.rows() == 0 || device.retrying > 0) work_changed_.NotifyAll();
       if (queue_.rows() == 0) continue;
-      const Plan plan = scheduler_.Decide(queue_.Rows(), now);
-      if (!plan.run_now.empty()) {
-        device.starting = true;
-        return Take(plan, now);
-      }
       wake_at = plan.ask_again_at;
     }
+    device.tenant.Leave();
     clock_.WaitUntil(work_changed_, mutex_, wake_at);
   }
+  device.tenant.Leave();
   return std::nullopt;
 }
 
-Batch Engine::Take(const Plan& plan, TimePoint now) {
+// Lets go of the lock while it waits.
+void Engine::TakeTurn(Device& device) {
+  ++device.retrying;
+  while (device.starting) work_changed_.Wait(mutex_);
+  --device.retrying;
+  device.starting = true;
+  if (device.unfinished == 0) device.progressed = clock_.Now();
+  mutex_.Unlock();
+  device.tenant.Acquire();
+  mutex_.Lock();
+}
+
+// Lets go of the lock to answer what has expired, so that none of it runs.
+Plan Engine::Decide() {
+  while (true) {
+    const TimePoint now = clock_.Now();
+    Calls expired = queue_.FailExpired(now);
+    if (expired.empty()) return queue_.rows() == 0 ? Plan() : scheduler_.Decide(queue_.Rows(), now);
+    ReportQueue();
+    mutex_.Unlock();
+    AnswerAll(std::move(expired));
+    mutex_.Lock();
+  }
+}
+
+Batch Engine::Take(const Plan& plan) {
+  const TimePoint now = clock_.Now();
   Batch batch = queue_.Take(plan.run_now);
   for (Call* call : batch.calls) {
     if (!std::exchange(call->started, true)) observer_.JobStarted(now - call->arrived);
   }
   ReportQueue();
   return batch;
-}
-
-void Engine::TakeTurn(Device& device) {
-  const MutexLock lock(mutex_);
-  while (device.starting) work_changed_.Wait(mutex_);
-  device.starting = true;
 }
 
 // Requires the device's turn, and gives it up.
@@ -147,6 +164,7 @@ absl::StatusOr<RowOutputs> Engine::Account(Worker worker, const Attempt& attempt
     // A batch staged behind another began only when that one ended.
     report.compute = now - std::max(attempt.began, std::exchange(device.progressed, now));
     --device.unfinished;
+    device.tenant.Release(/*more=*/queue_.rows() > 0 || !outputs.ok());
     const double elements = scheduler_.pricing().Elements(attempt.work);
     report.real_elements = scheduler_.pricing().Elements(attempt.tally.real);
     report.padding_elements = elements - report.real_elements;
@@ -185,7 +203,10 @@ bool Engine::Try(Worker worker, const Batch& batch) {
 // alone. So the search runs each row at most three more times on average.
 void Engine::Isolate(Worker worker, const Batch& failed) {
   const auto retry = [&](const Batch& part) {
-    TakeTurn(worker.device);
+    {
+      const MutexLock lock(mutex_);
+      TakeTurn(worker.device);
+    }
     return Try(worker, part);
   };
   const size_t half = failed.size() / 2;

@@ -39,6 +39,13 @@ absl::Status CheckBatching(const BatchingSpec& spec, const Signature& signature)
       return entry.Fault(key, "%s must be from 1 to %d, got %d", key, kMostRows, rows);
     }
   }
+  if (spec.min_rows < 1 || spec.min_rows > spec.max_rows) {
+    return entry.Fault("min_rows", "min_rows must be from 1 to max_rows, which is %d, got %d",
+                       spec.max_rows, spec.min_rows);
+  }
+  if (spec.min_rows > 1 && signature.spec.layout != Layout::kPadded) {
+    return entry.Fault("min_rows", "min_rows goes with layout: padded");
+  }
   if (spec.max_elements && *spec.max_elements < 1) {
     return entry.Fault("max_elements", "max_elements must be at least 1, got %d",
                        *spec.max_elements);

@@ -25,6 +25,7 @@ std::string_view GrouperName(GrouperKind kind);
 struct BatchingSpec {
   GrouperKind grouper = GrouperKind::kAdaptive;
   std::map<std::string, std::vector<int64_t>> thresholds;
+  int64_t min_rows = 1;  // For a module that cannot run fewer.
   int64_t max_rows = 256;
   std::optional<int64_t> max_elements;  // Unset: 64 rows of the greatest lengths.
   Duration max_wait = Duration::zero();

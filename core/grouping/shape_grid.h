@@ -35,6 +35,10 @@ struct ShapeGrid {
   std::vector<int64_t> row_steps;    // Ascending. Empty if any count of rows runs as it is.
   std::vector<LengthSteps> lengths;  // For each input length.
   std::vector<int64_t> total_steps;  // Ascending. Empty if packed totals run as they are.
+
+  // A smaller batch is filled with copies of a row. They are not priced, so that limits on a batch
+  // can never keep a lone row from running; the cost model learns them as a fixed cost.
+  int64_t least_slots = 1;
 };
 
 // 1, 2, 3, ... up to `most`, with `per_doubling` even steps between powers of two.

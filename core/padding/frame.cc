@@ -14,7 +14,7 @@ int64_t Frame::Length::Accumulate() {
 Frame Frame::Plan(const Signature& signature, const ShapeGrid& grid,
                   std::span<const Row* const> rows) {
   Frame frame{.layout = signature.spec.layout,
-              .slots = grid.RoundRows(std::ssize(rows)),
+              .slots = std::max(grid.RoundRows(std::ssize(rows)), grid.least_slots),
               .row_in_slot = std::vector<int64_t>(rows.size())};
   std::iota(frame.row_in_slot.begin(), frame.row_in_slot.end(), 0);
   if (frame.layout == Layout::kPackedSteps) {

@@ -69,8 +69,9 @@ std::vector<Lengths> GridRows(const Signature& signature, const ShapeGrid& grid,
 }  // namespace
 
 absl::Status Calibrate(const Signature& signature, const Pricing& pricing, Samples& samples,
-                       BatchRunner& runner, LearnedCostModel& costs) {
+                       BatchRunner& runner, SharedDevice& device, LearnedCostModel& costs) {
   ABSL_ASSIGN_OR_RETURN(const std::vector<Trial> trials, PlanTrials(pricing, samples));
+  SharedDevice::Tenant tenant(device);
   double spent = 0;
   bool batched = false;
   for (const Trial& trial : trials) {
@@ -79,7 +80,7 @@ absl::Status Calibrate(const Signature& signature, const Pricing& pricing, Sampl
     if (!needed && spent + costs.Seconds(trial.work) > kBudgetSeconds) continue;
     double best = std::numeric_limits<double>::infinity();
     for (int run = 0; run < kMostRuns && (run < 1 || best < kSecondsWorthRepeating); ++run) {
-      const absl::StatusOr<double> seconds = TimeBatch(signature, runner, trial.rows);
+      const absl::StatusOr<double> seconds = TimeBatch(signature, runner, trial.rows, tenant);
       // The engine splits such a batch, and lowers its budget.
       if (absl::IsResourceExhausted(seconds.status()) && trial.rows.size() > 1)
         return absl::OkStatus();

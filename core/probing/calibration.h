@@ -13,7 +13,7 @@ namespace lengthwise {
 // Times a few shapes, cheapest first, for about two seconds, and teaches `costs`. `pricing` has the
 // grid that `runner` uses. Fails, naming the shape, if the model runs one row but not several.
 absl::Status Calibrate(const Signature& signature, const Pricing& pricing, Samples& samples,
-                       BatchRunner& runner, LearnedCostModel& costs);
+                       BatchRunner& runner, SharedDevice& device, LearnedCostModel& costs);
 
 // Every shape of a coarse grid that fits `pricing`, as the lengths of its rows, fewest elements
 // first. With several lengths there can be very many, so it stops at `most`.

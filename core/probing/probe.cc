@@ -39,6 +39,14 @@ absl::StatusOr<double> TimeBatch(const Signature& signature, BatchRunner& runner
   return ToSeconds(std::chrono::steady_clock::now() - began);
 }
 
+absl::StatusOr<double> TimeBatch(const Signature& signature, BatchRunner& runner, const Rows& rows,
+                                 SharedDevice::Tenant& tenant) {
+  tenant.Acquire();
+  absl::StatusOr<double> seconds = TimeBatch(signature, runner, rows);
+  tenant.Release(/*more=*/true);
+  return seconds;
+}
+
 std::string DescribeLengths(const Signature& signature, const Lengths& lengths) {
   std::string text;
   for (size_t label = 0; label < lengths.size(); ++label) {

@@ -10,6 +10,7 @@
 
 #include "core/annotation/signature.h"
 #include "core/engine/batch_runner.h"
+#include "core/engine/shared_device.h"
 
 namespace lengthwise {
 
@@ -24,6 +25,10 @@ absl::StatusOr<std::vector<Answer>> RunBatch(const Signature& signature, BatchRu
 
 // The same, for how many seconds it takes.
 absl::StatusOr<double> TimeBatch(const Signature& signature, BatchRunner& runner, const Rows& rows);
+
+// The same, in a turn on a device that other models may be using. The wait is not counted.
+absl::StatusOr<double> TimeBatch(const Signature& signature, BatchRunner& runner, const Rows& rows,
+                                 SharedDevice::Tenant& tenant);
 
 // "l_tok=12"
 std::string DescribeLengths(const Signature& signature, const Lengths& lengths);

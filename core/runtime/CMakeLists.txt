@@ -1,6 +1,6 @@
 # What settings and model folders refer to, which needs no LibTorch.
 lengthwise_library(lengthwise_model_spec
-  SOURCES cpu_quota.cc device_choice.cc
+  SOURCES advice.cc cpu_quota.cc device_choice.cc
   LINKS lengthwise_engine lengthwise_probing)
 
 if(TARGET torch_cuda)

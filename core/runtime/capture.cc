@@ -17,9 +17,11 @@ constexpr size_t kMostGraphs = 1024;
 }  // namespace
 
 absl::Status CaptureGrid(const Signature& signature, const Pricing& pricing, Samples& samples,
-                         const std::shared_ptr<GpuExecutor>& executor, Duration budget) {
+                         const std::shared_ptr<GpuExecutor>& executor, SharedDevice& device,
+                         Duration budget) {
   const TimePoint stop_at = std::chrono::steady_clock::now() + budget;
   StagedRunner runner(signature, pricing.grid, executor);
+  SharedDevice::Tenant tenant(device);
   std::map<Lengths, const Row*> row_of;
   executor->set_capturing(true);
   const absl::Cleanup stop_capturing = [&] { executor->set_capturing(false); };
@@ -33,7 +35,7 @@ absl::Status CaptureGrid(const Signature& signature, const Pricing& pricing, Sam
       if (row != nullptr) rows.push_back(row);
     }
     if (rows.size() < batch.size()) continue;
-    absl::Status captured = TimeBatch(signature, runner, rows).status();
+    absl::Status captured = TimeBatch(signature, runner, rows, tenant).status();
     if (absl::IsResourceExhausted(captured)) break;
     if (!captured.ok()) {
       executor->DropGraphs();

@@ -16,7 +16,8 @@ namespace lengthwise {
 // when `budget` is spent or memory runs low. If the module cannot be captured, says why, and leaves
 // no graphs.
 absl::Status CaptureGrid(const Signature& signature, const Pricing& pricing, Samples& samples,
-                         const std::shared_ptr<GpuExecutor>& executor, Duration budget);
+                         const std::shared_ptr<GpuExecutor>& executor, SharedDevice& device,
+                         Duration budget);
 
 }  // namespace lengthwise
 

@@ -87,8 +87,7 @@ Tensors GpuExecutor::Launch(const Tensors& inputs, const Captured* captured) {
   }
   Tensors resident = inputs;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    // PyTorch's RNNs read these on the host.
-    if (signature_.inputs[i].spec.derive == Derive::kBatchSizes) continue;
+    if (signature_.inputs[i].stays_on_host()) continue;
     resident[i] = inputs[i].to(stream_->device(), inputs[i].scalar_type(), /*non_blocking=*/true);
   }
   return backend_.forward(resident);

@@ -13,6 +13,7 @@
 #include "core/padding/tensors.h"
 #include "core/probing/calibration.h"
 #include "core/probing/references.h"
+#include "core/runtime/advice.h"
 #include "core/runtime/capture.h"
 #include "core/runtime/cpu_quota.h"
 #include "core/runtime/gpu_executor.h"
@@ -36,7 +37,7 @@ class Model::Loader {
         signature_(model.signature()),
         options_(options),
         facts_(model.facts_),
-        exact_(ShapeGrid::Exact(signature_)),
+        exact_(WithMinRows(ShapeGrid::Exact(signature_))),
         pricing_(MakePricing(spec_.batching, signature_, exact_, costs_)) {}
 
   absl::StatusOr<std::unique_ptr<Engine>> Load() && {
@@ -47,10 +48,11 @@ class Model::Loader {
     ABSL_RETURN_IF_ERROR(Probe());
     ABSL_RETURN_IF_ERROR(ApplyVerdict());
 
-    std::vector<Lane> lanes(executors_.size());
-    for (size_t i = 0; i < lanes.size(); ++i) {
+    std::vector<Lane> lanes;
+    for (size_t i = 0; i < executors_.size(); ++i) {
+      lanes.push_back({.device = devices_[i]});
       for (int runner = 0; runner < (gpus_.empty() ? 1 : kRunnersPerGpu); ++runner) {
-        lanes[i].push_back(
+        lanes[i].runners.push_back(
             std::make_unique<StagedRunner>(signature_, pricing_.grid, executors_[i]));
       }
     }
@@ -62,6 +64,11 @@ class Model::Loader {
   }
 
  private:
+  ShapeGrid WithMinRows(ShapeGrid grid) const {
+    grid.least_slots = spec_.batching.min_rows;
+    return grid;
+  }
+
   absl::Status LoadExecutors(const Placement& placement) {
     const bool on_cpu = placement.gpus.empty();
     facts_.module = placement.package.file;
@@ -76,6 +83,8 @@ class Model::Loader {
       ABSL_ASSIGN_OR_RETURN(Backend backend, LoadBackend(placement.package, signature_, device,
                                                          options_.optimize_torchscript));
       precision_ = backend.precision;
+      devices_.push_back(
+          options_.devices->Get(on_cpu ? absl::StrCat("cpu:", worker) : device.str()));
       if (on_cpu) {
         executors_.push_back(MakeCpuExecutor(std::move(backend), facts_.threads));
       } else {
@@ -129,7 +138,8 @@ class Model::Loader {
     }
 
     StagedRunner serving(signature_, pricing_.grid, executors_.front());
-    absl::Status tried = Calibrate(signature_, pricing_, *samples, serving, *costs_);
+    absl::Status tried =
+        Calibrate(signature_, pricing_, *samples, serving, *devices_.front(), *costs_);
     if (tried.ok() && options_.check) {
       absl::StatusOr<CheckReport> report = Check({.signature = signature_,
                                                   .pricing = pricing_,
@@ -141,17 +151,17 @@ class Model::Loader {
       if (report.ok()) facts_.check = *std::move(report);
     }
     if (tried.ok()) return tried;
-    return absl::FailedPreconditionError(absl::StrCat(
-        "the model runs some shapes, but fails ", tried.message(),
-        "; export it with dynamic sizes, or set batching: {max_rows: 1} if it takes only one row"));
+    return absl::FailedPreconditionError(WithAdvice(
+        absl::StrCat("the model runs some shapes, but fails ", tried.message()),
+        "export it with dynamic sizes, or set batching: {max_rows: 1} if it takes only one row"));
   }
 
   // A guessed size may be what the model rejects, so that is no reason to refuse it. But nothing
   // then shows that its rows can be mixed.
   absl::Status WithoutSamples(const absl::Status& why) {
     if (!absl::IsFailedPrecondition(why)) return why;
-    const std::string advice = absl::StrCat(
-        why.message(), "; if random inputs do not suit it, put a few real ones in examples.jsonl");
+    const std::string advice = WithAdvice(
+        why.message(), "if random inputs do not suit it, put a few real ones in examples.jsonl");
     if (!HasUnstatedSizes(signature_) && spec_.check.on_mismatch != OnMismatch::kAllow) {
       return absl::FailedPreconditionError(advice);
     }
@@ -172,9 +182,10 @@ class Model::Loader {
     Pricing coarse = pricing_;
     coarse.grid = pricing_.packed
                       ? ShapeGrid::CoarsePacked(signature_, coarse.max_rows, coarse.max_elements)
-                      : ShapeGrid::Coarse(signature_, coarse.max_rows);
+                      : WithMinRows(ShapeGrid::Coarse(signature_, coarse.max_rows));
     for (size_t i = 0; i < gpus_.size() && captured.ok(); ++i) {
-      captured = CaptureGrid(signature_, coarse, samples, gpus_[i], options_.capture_budget);
+      captured =
+          CaptureGrid(signature_, coarse, samples, gpus_[i], *devices_[i], options_.capture_budget);
       facts_.graphs += gpus_[i]->graphs();
     }
     if (absl::IsDataLoss(captured)) return captured;
@@ -211,7 +222,8 @@ class Model::Loader {
   Pricing pricing_;
   DType precision_ = DType::kFloat32;
   std::vector<std::shared_ptr<Executor>> executors_;
-  std::vector<std::shared_ptr<GpuExecutor>> gpus_;  // The same, if they are on GPUs.
+  std::vector<std::shared_ptr<GpuExecutor>> gpus_;      // The same, if they are on GPUs.
+  std::vector<std::shared_ptr<SharedDevice>> devices_;  // Where each of them runs.
 };
 
 absl::StatusOr<std::unique_ptr<Model>> Model::Load(ModelSpec spec, const RuntimeOptions& options) {

@@ -49,6 +49,8 @@ struct RuntimeOptions {
   Duration capture_budget = std::chrono::seconds(60);  // For each GPU. Zero: no graphs.
   bool optimize_torchscript = true;
   bool check = true;
+  // Models that are loaded with one pool share its devices.
+  std::shared_ptr<DevicePool> devices = std::make_shared<DevicePool>();
   EngineOptions engine;  // But for max_queue_rows, which the model sets.
 };
 

@@ -90,8 +90,8 @@ Tensors AnnotatedModule::State::Forward(Tensors inputs) const {
   const std::scoped_lock lock(running_);
   const c10::InferenceMode inference;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const bool stays_on_host = annotation_.signature().inputs[i].spec.derive == Derive::kBatchSizes;
-    if (!stays_on_host) inputs[i] = inputs[i].to(backend_.device);
+    if (!annotation_.signature().inputs[i].stays_on_host())
+      inputs[i] = inputs[i].to(backend_.device);
   }
   return backend_.forward(inputs);
 }

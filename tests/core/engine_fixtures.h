@@ -44,6 +44,18 @@ class FakeClock final : public Clock {
   std::set<std::pair<Condition*, Mutex*>> waiters_;
 };
 
+struct TenMillisecondsPerRow : CostModel {
+  double Seconds(const Work& work) const override { return 0.01 * work.rows; }
+};
+
+inline Scheduler FifoScheduler(int64_t max_rows, Duration max_wait) {
+  const Pricing pricing{.grid = {.lengths = {{}}},
+                        .max_rows = max_rows,
+                        .max_elements = 1000,
+                        .costs = std::make_shared<TenMillisecondsPerRow>()};
+  return {{"l_n"}, std::make_shared<SingleGrouper>(), std::make_shared<Pricing>(pricing), max_wait};
+}
+
 // Lets a test hold batches on the device.
 class Gate {
  public:

@@ -17,10 +17,6 @@ using testing::ElementsAre;
 using testing::SizeIs;
 using Ids = std::vector<double>;
 
-struct TenMillisecondsPerRow : CostModel {
-  double Seconds(const Work& work) const override { return 0.01 * work.rows; }
-};
-
 struct Arrangement {
   int64_t max_rows = 8;
   Duration max_wait = {};
@@ -34,17 +30,13 @@ class EngineTest : public testing::Test, private EngineObserver {
   Engine& Start(Arrangement setup = {}) {
     std::vector<Lane> lanes(setup.lanes);
     for (Lane& lane : lanes) {
-      for (int i = 0; i < setup.runners; ++i) lane.push_back(std::make_unique<FakeRunner>(model));
+      for (int i = 0; i < setup.runners; ++i)
+        lane.runners.push_back(std::make_unique<FakeRunner>(model));
     }
-    const Pricing pricing{.grid = {.lengths = {{}}},
-                          .max_rows = setup.max_rows,
-                          .max_elements = 1000,
-                          .costs = std::make_shared<TenMillisecondsPerRow>()};
     setup.options.clock = &clock;
     setup.options.observer = this;
-    return engine_.emplace(Scheduler({"l_n"}, std::make_shared<SingleGrouper>(),
-                                     std::make_shared<Pricing>(pricing), setup.max_wait),
-                           nullptr, std::move(lanes), setup.options);
+    return engine_.emplace(FifoScheduler(setup.max_rows, setup.max_wait), nullptr, std::move(lanes),
+                           setup.options);
   }
 
   // Holds a batch on the device, so that later jobs queue.
@@ -219,6 +211,20 @@ TEST_F(EngineTest, AStuckBatchBreaksTheEngine) {
   EXPECT_THAT(queued.Await(), Fails(StatusCode::kUnavailable, "over 30 s"));
   EXPECT_EQ(breakdowns, 1);
   model.gate.Open();
+}
+
+TEST_F(EngineTest, ACancelJustBeforeTheDeadlineIsTheCallersOwnTimer) {
+  Engine& engine = Start();
+  const auto running = Occupy(engine);
+  const Caller early(engine, {1}, {.deadline = clock.Now() + 1s});
+  const Caller late(engine, {2}, {.deadline = clock.Now() + 1s});
+  clock.Advance(940ms - 1ns);
+  engine.Cancel(early.ticket());
+  clock.Advance(1ns);
+  engine.Cancel(late.ticket());
+  model.gate.Open();
+  EXPECT_THAT(early.Await(), Fails(StatusCode::kCancelled));
+  EXPECT_THAT(late.Await(), Fails(StatusCode::kDeadlineExceeded));
 }
 
 TEST_F(EngineTest, EveryJobGetsOneRightAnswerAmidCancelsExpiriesAndFaults) {

@@ -122,6 +122,21 @@ def needs_a_marker(x: Tensor) -> Tensor:
     return x.cumsum(1)
 
 
+def needs_two_rows(x: Tensor) -> Tensor:
+    """Refuses one row in the words of a compiled package's own check."""
+    if x.size(0) < 2:
+        raise ValueError("dim value is too small at 0, expected it to be >= 2, but got: 1")
+    return x.cumsum(1)
+
+
+def counts_on_a_gpu(x: Tensor) -> Tensor:
+    return x + torch.arange(x.size(1), device="cuda")
+
+
+def counts_on_another_device(x: Tensor) -> Tensor:
+    return x + torch.arange(x.size(1), device="meta")
+
+
 def five_wide_mean(x: Tensor) -> Tensor:
     return (x @ torch.ones(5)).mean(1)
 
@@ -150,6 +165,7 @@ SOUND = {
     "bfloat16_inside": (Attention().bfloat16(), annotation("l_t, 32", mask=True)),
     "tolerated": (leaks_a_little, annotation() + "check: {tolerance: 0.01}"),
     "single_rows": (reduces_the_batch, annotation("") + "batching: {max_rows: 1}"),
+    "filled": (needs_two_rows, annotation() + "batching: {min_rows: 2}"),
     "with_examples": (needs_a_marker, annotation()),
     "unbounded": (counts_columns, annotation(length="max: 2000000000") + "batching: {max_rows: 2}"),
 }
@@ -159,6 +175,9 @@ OTHERS = {
     "dropout": (drops_out, annotation()),
     "squeezed": (squeezes, annotation("")),
     "reduced": (reduces_the_batch, annotation("")),
+    "unfilled": (needs_two_rows, annotation()),
+    "fixed_gpu": (counts_on_a_gpu, annotation()),
+    "fixed_device": (counts_on_another_device, annotation()),
     "too_long": (up_to_sixteen, annotation()),
     "wrong_type": (plain_mean, annotation("").replace("y, dtype: float32", "y, dtype: int64")),
     "wrong_arity": (plain_mean, annotation("", mask=True)),
@@ -201,7 +220,8 @@ def server(models, tmp_path_factory):
     for name in ("plain_mean", "batch_mean"):
         copy_model(models / name, root / name, in_batches_of(2))
     copy_model(root / "plain_mean", root / "allowed", "check: {on_mismatch: allow}")
-    copy_model(models / "unknown_width", root / "unknown_width")
+    for name in ("unknown_width", "filled"):
+        copy_model(models / name, root / name)
     with Served(root) as server:
         yield server
 
@@ -223,6 +243,9 @@ def test_a_sound_model_raises_no_alarm(verdicts, model):
         ("dropout", ["not repeatable", "eval()"]),
         ("squeezed", ["output 'y'", "1 row"]),
         ("reduced", ["output 'y'", "(b) must have size 4", "max_rows: 1"]),
+        ("unfilled", ["1 row", "min_rows: 2"]),
+        ("fixed_gpu", ["export it on the device that will serve it"]),
+        ("fixed_device", ["export it on the device that will serve it"]),
         ("too_long", ["l_t=24", "set min and max"]),
         ("traced", ["l_t=", "size of tensor"]),
         ("wrong_type", ["output 'y'", "must be int64, got float32"]),
@@ -236,6 +259,11 @@ def test_a_sound_model_raises_no_alarm(verdicts, model):
 def test_each_finding_has_its_own_message(verdicts, model, fragments):
     for fragment in fragments:
         assert fragment in verdicts[model]
+
+
+def test_a_lone_row_is_filled_up_to_min_rows(server):
+    assert_close(server.infer("filled", {"x": noise(5)})["y"], noise(5).cumsum())
+    assert server.count("batch_rows_sum", "filled") == 1
 
 
 def test_isolate_batches_only_equal_lengths_and_says_so(server):

@@ -62,7 +62,8 @@ class GpuExecutorTest : public testing::TestWithParam<bool> {
   absl::Status Capture(Duration budget = std::chrono::hours(1)) {
     StagedRunner exact(signature_, ShapeGrid::Exact(signature_), executor);
     Samples samples = Must(Samples::Find(signature_, pricing_, {}, exact));
-    return CaptureGrid(signature_, pricing_, samples, executor, budget);
+    SharedDevice device;
+    return CaptureGrid(signature_, pricing_, samples, executor, device, budget);
   }
 
   StagedRunner Runner() const { return {signature_, pricing_.grid, executor}; }
