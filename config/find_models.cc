@@ -96,11 +96,17 @@ absl::StatusOr<FoundModels> Find(const fs::path& directory) {
   if (!found.models.empty()) return found;
   for (const fs::path& child : List(directory)) {
     if (!fs::is_directory(child)) continue;
-    ABSL_ASSIGN_OR_RETURN(const auto versions, VersionsIn(child, child.filename().string()));
-    if (versions.empty()) found.skipped.push_back(child);
-    found.models.insert(found.models.end(), versions.begin(), versions.end());
+    const std::string name = child.filename().string();
+    const absl::StatusOr<std::vector<ModelFolder>> versions = VersionsIn(child, name);
+    if (!versions.ok()) {
+      found.faulty[name] = versions.status();
+    } else if (versions->empty()) {
+      found.skipped.push_back(child);
+    } else {
+      found.models.insert(found.models.end(), versions->begin(), versions->end());
+    }
   }
-  if (!found.models.empty()) return found;
+  if (!found.models.empty() || !found.faulty.empty()) return found;
   return absl::NotFoundError(absl::StrCat(
       "there is no model.yaml in ", directory.string(),
       " or in the folders inside it; make a model folder with: lengthwise-export NAME DIR"));

@@ -21,6 +21,10 @@ threads: auto
 # More gain throughput, and slow a lone request.
 workers: 1
 
+# How models share a device. turns: one batch at a time, with equal time for each busy model.
+# overlap: all at once, so that no model waits for another's long batch, but each is slower.
+sharing: turns
+
 # How long a load may spend capturing CUDA graphs on each GPU. 0 turns graphs off.
 capture_budget: 60s
 
@@ -30,7 +34,8 @@ optimize_torchscript: on
 # Compare batched answers with lone ones when a model loads.
 check: on
 
-# The largest request. auto fits the largest legal one, and is at least 4MiB.
+# The largest request. auto fits the largest legal one of the models there at the start, and is at
+# least 4MiB.
 max_message_bytes: auto
 
 # The most that each model's waiting requests may hold.
@@ -49,6 +54,9 @@ drain_delay: 0
 # After that delay, how long accepted calls may take before the server gives up and exits 1.
 shutdown_timeout: 25s
 
+# Let callers load and unload the models in the served folder. SIGHUP works either way.
+repository_calls: off
+
 # The server's certificate chain, in PEM. Turns TLS on.
 tls_cert:
 
@@ -63,3 +71,6 @@ token_file:
 
 # debug, info, warning or error.
 log_level: info
+
+# text, or json for one object on each line.
+log_format: text

@@ -17,6 +17,8 @@
 
 namespace lengthwise {
 
+enum class LogFormat : uint8_t { kText, kJson };
+
 // Defaults are in the table.
 struct Settings {
   std::string grpc;
@@ -30,7 +32,9 @@ struct Settings {
   Duration max_connection_age = {};
   Duration drain_delay = {};
   Duration shutdown_timeout = {};
+  bool repository_calls = false;
   std::string log_level;
+  LogFormat log_format = LogFormat::kText;
   RuntimeOptions runtime;
 };
 

@@ -10,6 +10,7 @@
 
 #include "config/settings.h"
 #include "config/values.h"
+#include "config/yaml_field.h"
 #include "core/annotation/text.h"
 
 namespace lengthwise {
@@ -81,6 +82,11 @@ absl::StatusOr<std::string> LogLevel(Text text) {
   return std::string(kLevels[level]);
 }
 
+absl::StatusOr<std::shared_ptr<DevicePool>> Devices(Text text) {
+  ABSL_ASSIGN_OR_RETURN(const Sharing sharing, OneOf<Sharing>({"turns", "overlap"})(text));
+  return std::make_shared<DevicePool>(sharing);
+}
+
 constexpr auto kSettings = std::to_array<Setting>({
     {"grpc", "HOST:PORT", "127.0.0.1:8001", kServe,
      "Where to take calls. Only this machine can reach the default; 0.0.0.0 opens it to all. Port "
@@ -103,6 +109,10 @@ constexpr auto kSettings = std::to_array<Setting>({
      "Batches that run at once on the CPU. They split the threads, and each has a copy of the "
      "weights. More gain throughput, and slow a lone request.",
      [](Text text, Settings& s) { return Set(s.runtime.workers, Count(text)); }},
+    {"sharing", "MODE", "turns", kServe,
+     "How models share a device. turns: one batch at a time, with equal time for each busy model. "
+     "overlap: all at once, so that no model waits for another's long batch, but each is slower.",
+     [](Text text, Settings& s) { return Set(s.runtime.devices, Devices(text)); }},
     {"capture_budget", "TIME", "60s", kAll,
      "How long a load may spend capturing CUDA graphs on each GPU. 0 turns graphs off.",
      [](Text text, Settings& s) { return Set(s.runtime.capture_budget, ParseTime(text)); }},
@@ -112,7 +122,8 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"check", "SWITCH", "on", kAll, "Compare batched answers with lone ones when a model loads.",
      [](Text text, Settings& s) { return Set(s.runtime.check, ParseSwitch(text)); }},
     {"max_message_bytes", "SIZE", "auto", kServe,
-     "The largest request. auto fits the largest legal one, and is at least 4MiB.",
+     "The largest request. auto fits the largest legal one of the models there at the start, and "
+     "is at least 4MiB.",
      [](Text text, Settings& s) { return Set(s.max_message_bytes, AutoOr(text, MessageBytes)); }},
     {"max_queue_bytes", "SIZE", "1GiB", kServe,
      "The most that each model's waiting requests may hold.",
@@ -133,6 +144,9 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"shutdown_timeout", "TIME", "25s", kServe,
      "After that delay, how long accepted calls may take before the server gives up and exits 1.",
      [](Text text, Settings& s) { return Set(s.shutdown_timeout, PositiveTime(text)); }},
+    {"repository_calls", "SWITCH", "off", kServe,
+     "Let callers load and unload the models in the served folder. SIGHUP works either way.",
+     [](Text text, Settings& s) { return Set(s.repository_calls, ParseSwitch(text)); }},
     {"tls_cert", "FILE", "", kServe, "The server's certificate chain, in PEM. Turns TLS on.",
      [](Text text, Settings& s) { return Set(s.tls_cert, File(text)); }},
     {"tls_key", "FILE", "", kServe, "That certificate's private key, in PEM.",
@@ -145,6 +159,10 @@ constexpr auto kSettings = std::to_array<Setting>({
      [](Text text, Settings& s) { return Set(s.token_file, File(text)); }},
     {"log_level", "LEVEL", "info", kAll, "debug, info, warning or error.",
      [](Text text, Settings& s) { return Set(s.log_level, LogLevel(text)); }},
+    {"log_format", "FORMAT", "text", kAll, "text, or json for one object on each line.",
+     [](Text text, Settings& s) {
+       return Set(s.log_format, OneOf<LogFormat>({"text", "json"})(text));
+     }},
 });
 
 }  // namespace

@@ -20,3 +20,15 @@ add_custom_command(
 add_library(lengthwise_proto STATIC ${generated})
 target_include_directories(lengthwise_proto SYSTEM PUBLIC ${generated_root})
 target_link_libraries(lengthwise_proto PUBLIC gRPC::grpc++ protobuf::libprotobuf)
+
+# Objects rather than an archive, since nothing refers to them. They stay out of the client, whose
+# users may link their own copy.
+set(health ${generated_root}/proto/health.pb.cc)
+add_custom_command(
+  OUTPUT ${health} ${generated_root}/proto/health.pb.h
+  COMMAND protobuf::protoc --proto_path=${PROJECT_SOURCE_DIR} --cpp_out=${generated_root}
+          ${CMAKE_CURRENT_SOURCE_DIR}/health.proto
+  DEPENDS health.proto protobuf::protoc
+  VERBATIM)
+add_library(lengthwise_health_descriptor OBJECT ${health})
+target_link_libraries(lengthwise_health_descriptor PRIVATE lengthwise_proto)

@@ -124,10 +124,10 @@ void DescribeConfig(const Model& model, inference::ModelConfig& config) {
     (*config.mutable_parameters())[key].set_string_value(value);
 }
 
-void DescribeStatistics(const ServedModel& served, inference::ModelStatistics& message) {
-  const Statistics& statistics = served.metrics().statistics();
-  message.set_name(served.name());
-  message.set_version(served.version());
+void DescribeStatistics(const Listing& listing, inference::ModelStatistics& message) {
+  const Statistics& statistics = listing.metrics->statistics();
+  message.set_name(listing.name);
+  message.set_version(listing.version);
   message.set_last_inference(statistics.last_request_epoch_ms);
   message.set_inference_count(statistics.rows);
   message.set_execution_count(statistics.batches);
@@ -139,6 +139,26 @@ void DescribeStatistics(const ServedModel& served, inference::ModelStatistics& m
   // Staging and splitting are timed as part of the batch.
   times.mutable_compute_input()->set_count(times.compute_infer().count());
   times.mutable_compute_output()->set_count(times.compute_infer().count());
+}
+
+void DescribeState(const Listing& listing, inference::RepositoryIndexResponse::ModelIndex& entry) {
+  entry.set_name(listing.name);
+  entry.set_version(listing.version);
+  entry.set_state("UNAVAILABLE");
+  entry.set_reason(listing.failure);
+  switch (listing.state) {
+    case Listing::State::kLoading:
+      return entry.set_state("LOADING");
+    case Listing::State::kServing:
+      return listing.ready() ? entry.set_state("READY")
+                             : entry.set_reason("the server is stopping");
+    case Listing::State::kFailed:
+      return;
+    case Listing::State::kUnloading:
+      return entry.set_state("UNLOADING");
+    case Listing::State::kUnloaded:
+      return entry.set_reason("unloaded");
+  }
 }
 
 }  // namespace lengthwise

@@ -13,7 +13,9 @@ void DescribeMetadata(const Model& model, inference::ModelMetadataResponse& meta
 // All but the name.
 void DescribeConfig(const Model& model, inference::ModelConfig& config);
 
-void DescribeStatistics(const ServedModel& served, inference::ModelStatistics& message);
+void DescribeStatistics(const Listing& listing, inference::ModelStatistics& message);
+
+void DescribeState(const Listing& listing, inference::RepositoryIndexResponse::ModelIndex& entry);
 
 }  // namespace lengthwise
 

@@ -35,6 +35,7 @@ class Health {
 
   bool live() const { return phase() != Phase::kBroken; }
   bool ready() const { return phase() == Phase::kReady; }
+  bool stopping() const { return phase() > Phase::kReady; }
 
  private:
   Phase phase() const {

@@ -20,20 +20,23 @@ void Inference::Start(TimePoint deadline, Done done) {
   done_ = std::move(done);
   absl::StatusOr<Job> job = Catching([&] { return Prepare(deadline); });
   if (!job.ok()) return Finish(job.status());
-  ticket_ = engine_->Submit(*std::move(job));
+  // The answer may let go of the model before Submit returns.
+  const std::shared_ptr<ServedModel> served = listing_->served;
+  served_ = served;
+  ticket_ = served->model().engine().Submit(*std::move(job));
 }
 
 void Inference::Cancel() {
-  if (ticket_ != 0) engine_->Cancel(ticket_);
+  if (const auto served = served_.lock()) served->model().engine().Cancel(ticket_);
 }
 
 absl::StatusOr<Job> Inference::Prepare(TimePoint deadline) {
   response_.set_id(message_.id());
-  ABSL_ASSIGN_OR_RETURN(served_, repository_.Find(message_.model_name(), message_.model_version()));
+  ABSL_ASSIGN_OR_RETURN(listing_,
+                        repository_.Find(message_.model_name(), message_.model_version()));
   pass_ = in_flight_.Enter();
   if (!pass_) return absl::UnavailableError("the server is stopping; retry elsewhere");
-  ABSL_ASSIGN_OR_RETURN(const Model* model, served_->loaded());
-  engine_ = &model->engine();
+  ABSL_ASSIGN_OR_RETURN(const Model* model, listing_->model());
   ABSL_ASSIGN_OR_RETURN(decoded_, Decoded::From(message_, model->signature()));
   ABSL_ASSIGN_OR_RETURN(request_, Request::Create(model->signature(), decoded_.tensors,
                                                   model->batching().max_request_rows));
@@ -48,15 +51,17 @@ absl::StatusOr<Job> Inference::Prepare(TimePoint deadline) {
 void Inference::Answer(const absl::StatusOr<RowOutputs>& outputs) {
   if (!outputs.ok()) return Finish(outputs.status());
   Finish(Catching([&] {
-    response_.set_model_name(served_->name());
-    response_.set_model_version(served_->version());
-    return EncodeOutputs(served_->signature(), decoded_, *request_, *outputs, response_);
+    response_.set_model_name(listing_->name);
+    response_.set_model_version(listing_->version);
+    return EncodeOutputs(listing_->served->model().signature(), decoded_, *request_, *outputs,
+                         response_);
   }));
 }
 
 void Inference::Finish(const absl::Status& status) {
-  ModelMetrics& metrics = served_ != nullptr ? served_->metrics() : repository_.unmatched();
+  ModelMetrics& metrics = listing_ != nullptr ? *listing_->metrics : repository_.unmatched();
   metrics.RequestFinished(status.code(), std::chrono::steady_clock::now() - arrived_);
+  listing_.reset();
   // The call may destroy this object.
   std::exchange(done_, nullptr)(status);
 }

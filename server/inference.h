@@ -42,8 +42,9 @@ class Inference {
   InFlight::Pass pass_;
   TimePoint arrived_;
   Done done_;
-  ServedModel* served_ = nullptr;
-  Engine* engine_ = nullptr;
+  // Keeps the model loaded until the answer, and no longer: a reply may wait on a slow reader.
+  ListingPtr listing_;
+  std::weak_ptr<ServedModel> served_;
   Ticket ticket_ = 0;
   Decoded decoded_;
   std::unique_ptr<Request> request_;

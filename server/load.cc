@@ -25,12 +25,17 @@ std::string_view DescribeResponse(Mixing mixing) {
 
 }  // namespace
 
+std::string Title(std::string_view name, std::string_view version) {
+  return absl::StrCat("model ", Quote(name), version.empty() ? "" : " version ", version);
+}
+
 std::string Title(const ModelFolder& folder) {
-  return absl::StrCat("model ", Quote(folder.name), " version ", folder.version);
+  return Title(folder.name, absl::StrCat(folder.version));
 }
 
 absl::StatusOr<std::vector<ModelFolder>> ListModels(const std::filesystem::path& directory) {
   ABSL_ASSIGN_OR_RETURN(FoundModels found, FindModels(directory));
+  if (!found.faulty.empty()) return found.faulty.begin()->second;
   for (const std::filesystem::path& folder : found.skipped) {
     spdlog::warn("skipping {}, which has no model.yaml", Quote(folder.string()));
   }

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -15,9 +16,10 @@
 namespace lengthwise {
 
 // "model 'minilm' version 1"
+std::string Title(std::string_view name, std::string_view version);
 std::string Title(const ModelFolder& folder);
 
-// FindModels, with a warning for each folder that it skips.
+// FindModels, with a warning for each folder that it skips, and an error if one is faulty.
 absl::StatusOr<std::vector<ModelFolder>> ListModels(const std::filesystem::path& directory);
 
 absl::StatusOr<std::unique_ptr<Model>> LoadModel(const ModelFolder& folder, ModelSpec spec,

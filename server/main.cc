@@ -9,12 +9,12 @@
 #include "CLI/CLI.hpp"
 #include "absl/log/initialize.h"
 #include "absl/status/status_macros.h"
-#include "spdlog/sinks/stdout_color_sinks.h"
 #include "spdlog/spdlog.h"
 
 #include "config/settings.h"
 #include "core/engine/catching.h"
 #include "server/commands.h"
+#include "server/logging.h"
 
 namespace lengthwise {
 namespace {
@@ -107,7 +107,7 @@ absl::Status Dispatch(const std::string& command, Arguments& arguments) {
   }
   arguments.sources.variables = Environment();
   ABSL_ASSIGN_OR_RETURN(const Settings settings, ResolveSettings(arguments.sources));
-  spdlog::set_level(spdlog::level::from_str(settings.log_level));
+  StartLogging(settings);
   for (const std::string& message : StrayVariables(arguments.sources.variables))
     spdlog::warn("{}", message);
   if (command == "serve") return Serve(arguments.directory, settings);
@@ -119,8 +119,6 @@ int Main(int argc, char** argv) {
   // Before any thread can read the environment.
   setenv("AOTI_RUNTIME_CHECK_INPUTS", "1", /*replace=*/0);
   absl::InitializeLog();
-  spdlog::set_default_logger(spdlog::stderr_color_mt("lengthwise"));
-  spdlog::set_pattern("%Y-%m-%dT%H:%M:%S.%eZ %^%-7l%$ %v", spdlog::pattern_time_type::utc);
 
   Arguments arguments;
   CLI::App app("Batches inputs of varying length through PyTorch models.", "lengthwise");
@@ -140,7 +138,7 @@ int Main(int argc, char** argv) {
       Catching([&] { return Dispatch(app.get_subcommands().front()->get_name(), arguments); });
   if (!std::cout.flush()) status.Update(absl::DataLossError("cannot write to standard output"));
   if (status.ok()) return EXIT_SUCCESS;
-  std::cerr << "lengthwise: " << status.message() << '\n';
+  LogFailure(status.message());
   return EXIT_FAILURE;
 }
 

@@ -1,15 +1,14 @@
 #include "server/metrics.h"
 
 #include <chrono>
-#include <exception>
-
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
 
 namespace lengthwise {
 namespace {
 
 using absl::StatusCode;
+
+constexpr const char* kPrefix = "lengthwise_";
+constexpr const char* kElementsHelp = "Cells along the lengths of the batches that ran.";
 
 prometheus::Histogram::BucketBoundaries SecondsEdges() {
   return {0.0005, 0.001, 0.002, 0.003, 0.005, 0.0075, 0.01, 0.015, 0.02, 0.03, 0.05,
@@ -24,27 +23,53 @@ void TimedCount::Add(Duration time, int64_t requests) {
                         std::memory_order_relaxed);
 }
 
-ModelMetrics::ModelMetrics(prometheus::Registry& registry, const std::string& model,
-                           const std::string& version)
-    : registry_(registry),
-      labels_{{"model", model}, {"version", version}},
-      batches_(Counter("batches_total", "Batches that ran.", labels_)),
+SeriesMaker SeriesMaker::With(const std::string& label, const std::string& value) const {
+  SeriesMaker more = *this;
+  more.labels_[label] = value;
+  return more;
+}
+
+// The registry gives back the family that it already has under a name.
+prometheus::Counter& SeriesMaker::Counter(const std::string& name, const std::string& help) const {
+  return prometheus::BuildCounter()
+      .Name(kPrefix + name)
+      .Help(help)
+      .Register(registry_)
+      .Add(labels_);
+}
+
+prometheus::Gauge& SeriesMaker::Gauge(const std::string& name, const std::string& help) const {
+  return prometheus::BuildGauge().Name(kPrefix + name).Help(help).Register(registry_).Add(labels_);
+}
+
+prometheus::Histogram& SeriesMaker::Histogram(
+    const std::string& name, const std::string& help,
+    const prometheus::Histogram::BucketBoundaries& edges) const {
+  return prometheus::BuildHistogram()
+      .Name(kPrefix + name)
+      .Help(help)
+      .Register(registry_)
+      .Add(labels_, edges);
+}
+
+ModelMetrics::ModelMetrics(const std::string& model, const std::string& version)
+    : series_(registry_, {{"model", model}, {"version", version}}),
+      batches_(series_.Counter("batches_total", "Batches that ran.")),
       batch_failures_(
-          Counter("batch_failures_total", "Batches that failed, retries included.", labels_)),
-      real_elements_(Counter("elements_total", "Cells along the lengths of the batches that ran.",
-                             With("kind", "real"))),
-      padding_elements_(Counter("elements_total", "", With("kind", "padding"))),
-      queue_requests_(Gauge("queue_requests", "Requests that have a row waiting.", labels_)),
-      queue_rows_(Gauge("queue_rows", "Rows that wait.", labels_)),
-      request_seconds_(Histogram("request_seconds",
-                                 "From arrival to answer, of requests that succeeded.",
-                                 SecondsEdges())),
-      queue_seconds_(
-          Histogram("queue_seconds", "From arrival to a request's first batch.", SecondsEdges())),
-      compute_seconds_(Histogram("compute_seconds", "The time that each batch held its device.",
-                                 SecondsEdges())),
-      batch_rows_(Histogram("batch_rows", "Real rows in each batch.",
-                            {1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024})) {
+          series_.Counter("batch_failures_total", "Batches that failed, retries included.")),
+      real_elements_(series_.With("kind", "real").Counter("elements_total", kElementsHelp)),
+      padding_elements_(series_.With("kind", "padding").Counter("elements_total", kElementsHelp)),
+      queue_requests_(series_.Gauge("queue_requests", "Requests that have a row waiting.")),
+      queue_rows_(series_.Gauge("queue_rows", "Rows that wait.")),
+      request_seconds_(series_.Histogram("request_seconds",
+                                         "From arrival to answer, of requests that succeeded.",
+                                         SecondsEdges())),
+      queue_seconds_(series_.Histogram("queue_seconds", "From arrival to a request's first batch.",
+                                       SecondsEdges())),
+      compute_seconds_(series_.Histogram(
+          "compute_seconds", "The time that each batch held its device.", SecondsEdges())),
+      batch_rows_(series_.Histogram("batch_rows", "Real rows in each batch.",
+                                    {1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024})) {
   // Each starts at 0, so that a rate sees its first increase.
   for (const StatusCode code :
        {StatusCode::kOk, StatusCode::kCancelled, StatusCode::kInvalidArgument,
@@ -52,26 +77,14 @@ ModelMetrics::ModelMetrics(prometheus::Registry& registry, const std::string& mo
         StatusCode::kUnimplemented, StatusCode::kInternal, StatusCode::kUnavailable,
         StatusCode::kUnauthenticated}) {
     requests_[static_cast<size_t>(code)] =
-        &Counter("requests_total", "Requests answered, by gRPC status.",
-                 With("code", absl::StatusCodeToString(code)));
+        &series_.With("code", absl::StatusCodeToString(code))
+             .Counter("requests_total", "Requests answered, by gRPC status.");
   }
 }
 
-void ModelMetrics::Loaded(const ModelFacts& facts) {
-  Gauge("captured_graphs", "CUDA graphs captured.", labels_).Set(static_cast<double>(facts.graphs));
-  for (const Mixing mixing : {Mixing::kPadded, Mixing::kEqualLengths, Mixing::kAlone}) {
-    Gauge("mixing", "1 for how far the load-time check lets rows be mixed.",
-          With("mode", std::string(MixingName(mixing))))
-        .Set(mixing == facts.mixing ? 1 : 0);
-  }
-  if (facts.check.worst.output.empty()) return;
-  Gauge("check_error", "The worst error that the load-time check found.", labels_)
-      .Set(facts.check.worst.error);
-}
-
-void ModelMetrics::QueueChanged(int64_t requests, int64_t rows) {
-  queue_requests_.Set(static_cast<double>(requests));
-  queue_rows_.Set(static_cast<double>(rows));
+void ModelMetrics::QueueGrew(int64_t requests, int64_t rows) {
+  queue_requests_.Increment(static_cast<double>(requests));
+  queue_rows_.Increment(static_cast<double>(rows));
 }
 
 void ModelMetrics::RequestStarted(Duration waited) {
@@ -98,56 +111,6 @@ void ModelMetrics::BatchFinished(const BatchReport& report) {
   ++statistics_.batches;
   statistics_.last_request_epoch_ms =
       std::chrono::system_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
-}
-
-prometheus::Labels ModelMetrics::With(const std::string& name, const std::string& value) const {
-  prometheus::Labels labels = labels_;
-  labels[name] = value;
-  return labels;
-}
-
-// The registry gives back the family that it already has under a name.
-prometheus::Counter& ModelMetrics::Counter(const std::string& name, const std::string& help,
-                                           const prometheus::Labels& labels) const {
-  return prometheus::BuildCounter()
-      .Name("lengthwise_" + name)
-      .Help(help)
-      .Register(registry_)
-      .Add(labels);
-}
-
-prometheus::Gauge& ModelMetrics::Gauge(const std::string& name, const std::string& help,
-                                       const prometheus::Labels& labels) const {
-  return prometheus::BuildGauge()
-      .Name("lengthwise_" + name)
-      .Help(help)
-      .Register(registry_)
-      .Add(labels);
-}
-
-prometheus::Histogram& ModelMetrics::Histogram(
-    const std::string& name, const std::string& help,
-    const prometheus::Histogram::BucketBoundaries& edges) const {
-  return prometheus::BuildHistogram()
-      .Name("lengthwise_" + name)
-      .Help(help)
-      .Register(registry_)
-      .Add(labels_, edges);
-}
-
-absl::StatusOr<std::unique_ptr<prometheus::Exposer>> ExposeMetrics(
-    const std::shared_ptr<prometheus::Registry>& registry, const std::string& address, int& port) {
-  try {
-    auto exposer = std::make_unique<prometheus::Exposer>(
-        absl::StrReplaceAll(address, {{"localhost:", "127.0.0.1:"}}));
-    exposer->RegisterCollectable(registry);
-    port = exposer->GetListeningPorts().at(0);
-    return exposer;
-  } catch (const std::exception&) {
-    return absl::UnavailableError(absl::StrCat("cannot serve metrics on ", address,
-                                               ": the port is taken, or the address is not this "
-                                               "machine's; choose another with --metrics"));
-  }
 }
 
 }  // namespace lengthwise

@@ -1,22 +1,20 @@
-// What Prometheus scrapes. Labels never hold a caller's text.
+// What is counted for each model. Labels never hold a caller's text.
 #ifndef LENGTHWISE_SERVER_METRICS_H_
 #define LENGTHWISE_SERVER_METRICS_H_
 
 #include <array>
 #include <atomic>
 #include <cstdint>
-#include <memory>
 #include <string>
+#include <utility>
 
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
 #include "prometheus/counter.h"
-#include "prometheus/exposer.h"
 #include "prometheus/gauge.h"
 #include "prometheus/histogram.h"
 #include "prometheus/registry.h"
 
 #include "core/engine/job.h"
-#include "core/runtime/model.h"
 
 namespace lengthwise {
 
@@ -38,34 +36,43 @@ struct Statistics {
   std::atomic<uint64_t> last_request_epoch_ms = 0;
 };
 
+// Adds series with the same labels to a registry. Their names gain the prefix "lengthwise_".
+class SeriesMaker {
+ public:
+  SeriesMaker(prometheus::Registry& registry, prometheus::Labels labels)
+      : registry_(registry), labels_(std::move(labels)) {}
+
+  SeriesMaker With(const std::string& label, const std::string& value) const;
+
+  prometheus::Counter& Counter(const std::string& name, const std::string& help) const;
+  prometheus::Gauge& Gauge(const std::string& name, const std::string& help) const;
+  prometheus::Histogram& Histogram(const std::string& name, const std::string& help,
+                                   const prometheus::Histogram::BucketBoundaries& edges) const;
+
+ private:
+  prometheus::Registry& registry_;
+  prometheus::Labels labels_;
+};
+
 // The series of one version of one model, each looked up once. Thread-safe.
 class ModelMetrics {
  public:
-  ModelMetrics(prometheus::Registry& registry, const std::string& model,
-               const std::string& version);
+  ModelMetrics(const std::string& model, const std::string& version);
 
-  void Loaded(const ModelFacts& facts);
-  void QueueChanged(int64_t requests, int64_t rows);
+  void QueueGrew(int64_t requests, int64_t rows);
   void RequestStarted(Duration waited);
   void RequestFinished(absl::StatusCode code, Duration took);
   void BatchFinished(const BatchReport& report);
   void BatchFailed() { batch_failures_.Increment(); }
 
   const Statistics& statistics() const { return statistics_; }
+  const prometheus::Registry& registry() const { return registry_; }
 
  private:
   static constexpr size_t kCodes = static_cast<size_t>(absl::StatusCode::kUnauthenticated) + 1;
 
-  prometheus::Labels With(const std::string& name, const std::string& value) const;
-  prometheus::Counter& Counter(const std::string& name, const std::string& help,
-                               const prometheus::Labels& labels) const;
-  prometheus::Gauge& Gauge(const std::string& name, const std::string& help,
-                           const prometheus::Labels& labels) const;
-  prometheus::Histogram& Histogram(const std::string& name, const std::string& help,
-                                   const prometheus::Histogram::BucketBoundaries& edges) const;
-
-  prometheus::Registry& registry_;
-  const prometheus::Labels labels_;
+  prometheus::Registry registry_;
+  const SeriesMaker series_;
   std::array<prometheus::Counter*, kCodes> requests_ = {};
   prometheus::Counter& batches_;
   prometheus::Counter& batch_failures_;
@@ -79,10 +86,6 @@ class ModelMetrics {
   prometheus::Histogram& batch_rows_;
   Statistics statistics_;
 };
-
-// Serves `registry` at /metrics until the result is destroyed. Sets `port` to the one it took.
-absl::StatusOr<std::unique_ptr<prometheus::Exposer>> ExposeMetrics(
-    const std::shared_ptr<prometheus::Registry>& registry, const std::string& address, int& port);
 
 }  // namespace lengthwise
 

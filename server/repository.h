@@ -2,9 +2,8 @@
 #ifndef LENGTHWISE_SERVER_REPOSITORY_H_
 #define LENGTHWISE_SERVER_REPOSITORY_H_
 
-#include <atomic>
-#include <deque>
-#include <functional>
+#include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -13,80 +12,64 @@
 
 #include "absl/status/statusor.h"
 
-#include "config/model_folder.h"
-#include "core/runtime/model.h"
+#include "core/engine/mutex.h"
 #include "server/metrics.h"
+#include "server/served_model.h"
 
 namespace lengthwise {
 
-// Told when a model can never answer again.
-using OnBroken = std::function<void(const absl::Status&)>;
+struct ModelId {
+  auto operator<=>(const ModelId&) const = default;
 
-// One version of one model, from before it loads. Thread-safe, but for Load.
-class ServedModel final : private EngineObserver {
- public:
-  ServedModel(ModelFolder folder, ModelSpec spec, prometheus::Registry& registry,
-              OnBroken on_broken);
-  ~ServedModel() override;
-
-  absl::Status Load(RuntimeOptions options);
-
-  const std::string& name() const { return folder_.name; }
-  const std::string& version() const { return version_; }
-  const Signature& signature() const { return spec_.annotation.signature(); }
-  const BatchingSpec& batching() const { return spec_.batching; }
-  ModelMetrics& metrics() { return metrics_; }
-  const ModelMetrics& metrics() const { return metrics_; }
-
-  // Unavailable while it loads.
-  absl::StatusOr<const Model*> loaded() const;
-
-  // Whether it has loaded, and neither broken nor been closed.
-  bool ready() const { return loaded_ != nullptr && !stopped_; }
-
-  // As Engine::Close.
-  void Close();
-
- private:
-  void QueueChanged(int64_t jobs, int64_t rows) override { metrics_.QueueChanged(jobs, rows); }
-  void JobStarted(Duration waited) override { metrics_.RequestStarted(waited); }
-  void BatchFinished(const BatchReport& report) override { metrics_.BatchFinished(report); }
-  void BatchFailed(int64_t rows, const absl::Status& why) override;
-  void Broke(const absl::Status& why) override;
-
-  const ModelFolder folder_;
-  const std::string version_;
-  const ModelSpec spec_;
-  const OnBroken on_broken_;
-  ModelMetrics metrics_;
-  std::atomic<TimePoint> failure_logged_at_ = TimePoint();
-  std::atomic<bool> stopped_ = false;
-  std::atomic<const Model*> loaded_ = nullptr;
-  std::unique_ptr<Model> model_;
+  std::string name;
+  std::optional<int64_t> version;  // Unset for a folder in which none could be found.
 };
 
-// The set of models is fixed once it is open, so finding one takes no lock.
+// One version of one model, at one moment. Whoever holds it keeps that model loaded.
+struct Listing {
+  enum class State : uint8_t { kLoading, kServing, kFailed, kUnloading, kUnloaded };
+
+  // A new one, in the state kLoading.
+  explicit Listing(const ModelId& id);
+
+  bool ready() const { return served != nullptr && served->ready(); }
+
+  // The error says why it is not serving.
+  absl::StatusOr<const Model*> model() const;
+
+  std::string name;
+  std::string version;
+  State state = State::kLoading;
+  std::string failure;  // Of its latest load. A model that failed to be replaced serves on.
+  std::shared_ptr<ModelMetrics> metrics;
+  std::shared_ptr<ServedModel> served;  // Set in the state kServing.
+};
+
+using ListingPtr = std::shared_ptr<const Listing>;
+
+// What calls can see. A ModelManager changes it. Thread-safe, and never blocks for long.
 class Repository {
  public:
-  // Reads every model.yaml under `directory`, and loads nothing. `registry` must outlive it.
-  static absl::StatusOr<std::unique_ptr<Repository>> Open(const std::filesystem::path& directory,
-                                                          prometheus::Registry& registry,
-                                                          const OnBroken& on_broken);
-
   // With no version, the highest that is ready, or else the highest. NotFound lists what there is.
-  absl::StatusOr<ServedModel*> Find(std::string_view name, std::string_view version);
+  absl::StatusOr<ListingPtr> Find(std::string_view name, std::string_view version) const;
 
   // By name, then by version.
-  std::deque<ServedModel>& models() { return models_; }
+  std::vector<ListingPtr> All() const;
+
+  // Each takes effect for the next Find.
+  void Publish(const ModelId& id, Listing listing);
+  void Remove(const ModelId& id);
 
   // For requests that reach no model. Its labels are empty.
   ModelMetrics& unmatched() { return unmatched_; }
 
  private:
-  explicit Repository(prometheus::Registry& registry) : unmatched_(registry, "", "") {}
+  absl::Status NotFound(std::string_view name, std::string_view version) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  std::deque<ServedModel> models_;
-  ModelMetrics unmatched_;
+  mutable Mutex mutex_;
+  std::map<ModelId, ListingPtr> listings_ ABSL_GUARDED_BY(mutex_);
+  ModelMetrics unmatched_{"", ""};
 };
 
 }  // namespace lengthwise

@@ -1,6 +1,5 @@
 // `lengthwise serve`: the order in which a server starts and stops.
 #include <algorithm>
-#include <atomic>
 #include <chrono>
 #include <cstdlib>
 #include <limits>
@@ -16,9 +15,10 @@
 #include "spdlog/spdlog.h"
 
 #include "server/commands.h"
+#include "server/exposition.h"
+#include "server/logging.h"
 #include "server/service.h"
 #include "server/stop_signal.h"
-#include "server/wire.h"
 
 namespace lengthwise {
 namespace {
@@ -60,21 +60,22 @@ absl::StatusOr<std::unique_ptr<grpc::Server>> Listen(
 
 class Server {
  public:
-  explicit Server(const Settings& settings) : settings_(settings) {}
+  Server(const std::string& directory, const Settings& settings)
+      : settings_(settings),
+        manager_(directory, settings, repository_, [this](const absl::Status& why) {
+          health_.Advance(Health::Phase::kBroken);
+          stop_.Fail(why);
+        }) {}
 
   // Listens before it loads, so that probes can tell a slow start from a dead process.
-  absl::Status Run(const std::string& directory) {
-    const auto on_broken = [this](const absl::Status& why) {
-      health_.Advance(Health::Phase::kBroken);
-      stop_.Fail(why);
-    };
-    ABSL_ASSIGN_OR_RETURN(repository_, Repository::Open(directory, *registry_, on_broken));
+  absl::Status Run() {
+    ABSL_ASSIGN_OR_RETURN(const int64_t message_limit, manager_.Survey());
     grpc::EnableDefaultHealthCheckService(true);
     ABSL_RETURN_IF_ERROR(ServeMetrics());
     ABSL_RETURN_IF_ERROR(ServeHealth());
-    ABSL_RETURN_IF_ERROR(ServeCalls());
-    const std::jthread loader(&Server::LoadModels, this);
-    stop_.Wait();
+    ABSL_RETURN_IF_ERROR(ServeCalls(message_limit));
+    LoadModels();
+    stop_.Wait([this] { Reload(); });
     Stop();
     return stop_.failure();
   }
@@ -82,9 +83,9 @@ class Server {
  private:
   absl::Status ServeMetrics() {
     if (settings_.metrics.empty()) return absl::OkStatus();
-    int port = 0;
-    ABSL_ASSIGN_OR_RETURN(exposer_, ExposeMetrics(registry_, settings_.metrics, port));
-    spdlog::info("serving metrics on {}", WithPort(settings_.metrics, port));
+    ABSL_ASSIGN_OR_RETURN(
+        exposition_, Exposition::Start(settings_.metrics, repository_, *settings_.runtime.devices));
+    spdlog::info("serving metrics on {}", WithPort(settings_.metrics, exposition_->port()));
     return absl::OkStatus();
   }
 
@@ -100,17 +101,22 @@ class Server {
     return absl::OkStatus();
   }
 
-  absl::Status ServeCalls() {
+  absl::Status ServeCalls(int64_t message_limit) {
     ABSL_ASSIGN_OR_RETURN(auto credentials, MakeCredentials(settings_));
     ABSL_ASSIGN_OR_RETURN(BearerToken token, BearerToken::Read(settings_.token_file));
     if (!settings_.token_file.empty() && settings_.tls_cert.empty()) {
       spdlog::warn("the token travels unencrypted; set tls_cert unless a proxy in front has TLS");
     }
-    service_ = MakeInferenceService(*repository_, in_flight_, health_, std::move(token));
+    service_ = MakeInferenceService({.repository = repository_,
+                                     .in_flight = in_flight_,
+                                     .health = health_,
+                                     .manager = settings_.repository_calls ? &manager_ : nullptr,
+                                     .manager_thread = manager_thread_},
+                                    std::move(token));
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     builder.RegisterService(service_.get());
-    builder.SetMaxReceiveMessageSize(static_cast<int>(MessageLimit()));
+    builder.SetMaxReceiveMessageSize(static_cast<int>(message_limit));
     if (settings_.max_connection_age > Duration::zero()) {
       // The grace that follows has no limit, so no running call is cut off.
       const int64_t age = std::chrono::ceil<milliseconds>(settings_.max_connection_age).count();
@@ -125,22 +131,24 @@ class Server {
     return absl::OkStatus();
   }
 
-  int64_t MessageLimit() const {
-    int64_t largest = 0;
-    for (const ServedModel& model : repository_->models()) {
-      largest = std::max(largest, LargestRequestBytes(model.signature(), model.batching()));
-    }
-    return settings_.max_message_bytes.value_or(largest);
+  void LoadModels() {
+    const auto finish = [this](const absl::Status& loaded) {
+      if (health_.stopping()) return;
+      if (!loaded.ok()) return stop_.Fail(loaded);
+      if (health_.Advance(Health::Phase::kReady)) spdlog::info("ready");
+    };
+    manager_thread_.Post([this] { return manager_.LoadSurveyed(); }, finish);
   }
 
-  void LoadModels() {
-    absl::Status loaded;
-    for (ServedModel& model : repository_->models()) {
-      if (loaded.ok()) loaded = model.Load(settings_.runtime);
-    }
-    loading_ = false;
-    if (!loaded.ok()) return stop_.Fail(loaded);
-    if (health_.Advance(Health::Phase::kReady)) spdlog::info("ready");
+  void Reload() {
+    const auto reload = [this] {
+      spdlog::info("reading the models again, for SIGHUP");
+      return manager_.Reload(/*name=*/std::nullopt);
+    };
+    manager_thread_.Post(reload, [](const absl::Status& outcome) {
+      if (outcome.ok()) return spdlog::info("reloaded");
+      spdlog::warn("reloaded in part, and kept what could not be replaced: {}", outcome.message());
+    });
   }
 
   // Goes not ready, serves on while balancers notice, stops admitting, answers what it has
@@ -153,23 +161,27 @@ class Server {
     spdlog::info("stopping");
     std::this_thread::sleep_for(delay);
     in_flight_.Close();
+    manager_thread_.Close();
+    manager_.Abandon();
     if (!health_.live()) {
       std::this_thread::sleep_for(kBrokenGrace);
       return ExitNow();
     }
-    for (ServedModel& model : repository_->models()) model.Close();
+    for (const ListingPtr& listing : repository_.All()) {
+      if (listing->served != nullptr) listing->served->Close();
+    }
     in_flight_.WaitForAll();
     for (grpc::Server* server : {server_.get(), health_server_.get()}) {
       if (server != nullptr) server->Shutdown(std::chrono::system_clock::now() + kCloseGrace);
     }
-    if (loading_) return ExitNow();
+    if (manager_.loading()) return ExitNow();
     spdlog::info("stopped");
   }
 
   // For when a thread is inside a model, and cannot be joined.
   void ExitNow() const {
     const absl::Status failure = stop_.failure();
-    if (!failure.ok()) spdlog::error("{}", failure.message());
+    if (!failure.ok()) LogFailure(failure.message());
     std::_Exit(failure.ok() ? EXIT_SUCCESS : EXIT_FAILURE);
   }
 
@@ -177,10 +189,10 @@ class Server {
   StopSignal stop_;
   Health health_;
   InFlight in_flight_;
-  std::atomic<bool> loading_ = true;
-  const std::shared_ptr<prometheus::Registry> registry_ = std::make_shared<prometheus::Registry>();
-  std::unique_ptr<Repository> repository_;
-  std::unique_ptr<prometheus::Exposer> exposer_;
+  Repository repository_;
+  ModelManager manager_;
+  TaskThread manager_thread_;
+  std::unique_ptr<Exposition> exposition_;
   std::unique_ptr<grpc::Service> service_;
   grpc::CallbackGenericService nothing_else_;  // Answers UNIMPLEMENTED.
   std::unique_ptr<grpc::Server> health_server_;
@@ -190,7 +202,7 @@ class Server {
 }  // namespace
 
 absl::Status Serve(const std::string& directory, const Settings& settings) {
-  return Server(settings).Run(directory);
+  return Server(directory, settings).Run();
 }
 
 }  // namespace lengthwise

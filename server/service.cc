@@ -1,12 +1,14 @@
 #include "server/service.h"
 
 #include <array>
+#include <string>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "google/protobuf/arena.h"
 #include "grpcpp/support/message_allocator.h"
 
+#include "core/annotation/text.h"
 #include "core/engine/catching.h"
 #include "proto/inference.grpc.pb.h"
 #include "server/calls.h"
@@ -49,11 +51,27 @@ Reactor* Reply(Context* context, const absl::Status& status) {
   return reactor;
 }
 
+template <typename Request>
+bool IsAskedFor(const Listing& listing, const Request& request) {
+  return listing.name == request.name() &&
+         (request.version().empty() || listing.version == request.version());
+}
+
+// KServe's client puts the model's name where Triton's would put a repository's.
+template <typename Request>
+std::string ModelNamedIn(const Request& request) {
+  return request.model_name().empty() ? request.repository_name() : request.model_name();
+}
+
 class InferenceService final : public inference::GRPCInferenceService::CallbackService {
  public:
-  InferenceService(Repository& repository, InFlight& in_flight, const Health& health,
-                   BearerToken token)
-      : repository_(repository), in_flight_(in_flight), health_(health), token_(std::move(token)) {
+  InferenceService(const ServiceParts& parts, BearerToken token)
+      : repository_(parts.repository),
+        in_flight_(parts.in_flight),
+        health_(parts.health),
+        manager_(parts.manager),
+        manager_thread_(parts.manager_thread),
+        token_(std::move(token)) {
     SetMessageAllocatorFor_ModelInfer(&allocator_);
   }
 
@@ -73,9 +91,9 @@ class InferenceService final : public inference::GRPCInferenceService::CallbackS
   Reactor* ModelReady(Context* context, const inference::ModelReadyRequest* request,
                       inference::ModelReadyResponse* response) override {
     return Guarded(context, [&] {
-      const absl::StatusOr<ServedModel*> served =
+      const absl::StatusOr<ListingPtr> listing =
           repository_.Find(request->name(), request->version());
-      response->set_ready(served.ok() && (*served)->ready());
+      response->set_ready(listing.ok() && (*listing)->ready());
       return absl::OkStatus();
     });
   }
@@ -89,6 +107,7 @@ class InferenceService final : public inference::GRPCInferenceService::CallbackS
            {"model_configuration", "parameters", "schedule_policy", "statistics"}) {
         response->add_extensions(name);
       }
+      if (manager_ != nullptr) response->add_extensions("model_repository");
       return absl::OkStatus();
     });
   }
@@ -96,12 +115,12 @@ class InferenceService final : public inference::GRPCInferenceService::CallbackS
   Reactor* ModelMetadata(Context* context, const inference::ModelMetadataRequest* request,
                          inference::ModelMetadataResponse* response) override {
     return Guarded(context, [&]() -> absl::Status {
-      ABSL_ASSIGN_OR_RETURN(const Model* model, FindLoaded(request->name(), request->version()));
+      ABSL_ASSIGN_OR_RETURN(const ListingPtr listing,
+                            repository_.Find(request->name(), request->version()));
+      ABSL_ASSIGN_OR_RETURN(const Model* model, listing->model());
       response->set_name(request->name());
-      for (const ServedModel& served : repository_.models()) {
-        const bool asked = request->version().empty() || request->version() == served.version();
-        if (served.name() == request->name() && asked && served.ready())
-          response->add_versions(served.version());
+      for (const ListingPtr& each : repository_.All()) {
+        if (IsAskedFor(*each, *request) && each->ready()) response->add_versions(each->version);
       }
       DescribeMetadata(*model, *response);
       return absl::OkStatus();
@@ -111,7 +130,9 @@ class InferenceService final : public inference::GRPCInferenceService::CallbackS
   Reactor* ModelConfig(Context* context, const inference::ModelConfigRequest* request,
                        inference::ModelConfigResponse* response) override {
     return Guarded(context, [&]() -> absl::Status {
-      ABSL_ASSIGN_OR_RETURN(const Model* model, FindLoaded(request->name(), request->version()));
+      ABSL_ASSIGN_OR_RETURN(const ListingPtr listing,
+                            repository_.Find(request->name(), request->version()));
+      ABSL_ASSIGN_OR_RETURN(const Model* model, listing->model());
       response->mutable_config()->set_name(request->name());
       DescribeConfig(*model, *response->mutable_config());
       return absl::OkStatus();
@@ -123,10 +144,10 @@ class InferenceService final : public inference::GRPCInferenceService::CallbackS
     return Guarded(context, [&]() -> absl::Status {
       const std::string& name = request->name();
       if (!name.empty()) ABSL_RETURN_IF_ERROR(repository_.Find(name, request->version()).status());
-      for (const ServedModel& served : repository_.models()) {
-        const bool asked = request->version().empty() || request->version() == served.version();
-        if (name.empty() || (served.name() == name && asked))
-          DescribeStatistics(served, *response->add_model_stats());
+      for (const ListingPtr& listing : repository_.All()) {
+        if (listing->served != nullptr && (name.empty() || IsAskedFor(*listing, *request))) {
+          DescribeStatistics(*listing, *response->add_model_stats());
+        }
       }
       return absl::OkStatus();
     });
@@ -135,17 +156,38 @@ class InferenceService final : public inference::GRPCInferenceService::CallbackS
   Reactor* RepositoryIndex(Context* context, const inference::RepositoryIndexRequest* request,
                            inference::RepositoryIndexResponse* response) override {
     return Guarded(context, [&] {
-      for (const ServedModel& served : repository_.models()) {
-        const bool ready = served.ready();
-        if (request->ready() && !ready) continue;
-        inference::RepositoryIndexResponse::ModelIndex& entry = *response->add_models();
-        entry.set_name(served.name());
-        entry.set_version(served.version());
-        entry.set_state(ready ? "READY" : (served.loaded().ok() ? "UNAVAILABLE" : "LOADING"));
-        if (entry.state() == "UNAVAILABLE") entry.set_reason("the server is stopping");
+      for (const ListingPtr& listing : repository_.All()) {
+        if (listing->ready() || !request->ready()) DescribeState(*listing, *response->add_models());
       }
       return absl::OkStatus();
     });
+  }
+
+  Reactor* RepositoryModelLoad(Context* context,
+                               const inference::RepositoryModelLoadRequest* request,
+                               inference::RepositoryModelLoadResponse* response) override {
+    absl::Status allowed = MayManage(*context);
+    if (!request->parameters().empty()) {
+      allowed.Update(absl::UnimplementedError(absl::StrCat(
+          "the parameter ", Quote(request->parameters().begin()->first),
+          " is not offered: a model loads only from the served folder, as it stands")));
+    }
+    if (!allowed.ok()) return Reply(context, allowed);
+    response->set_model_name(ModelNamedIn(*request));
+    response->set_is_loaded(true);
+    return Manage(context,
+                  [this, name = response->model_name()] { return manager_->Reload(name); });
+  }
+
+  Reactor* RepositoryModelUnload(Context* context,
+                                 const inference::RepositoryModelUnloadRequest* request,
+                                 inference::RepositoryModelUnloadResponse* response) override {
+    if (const absl::Status allowed = MayManage(*context); !allowed.ok())
+      return Reply(context, allowed);
+    response->set_model_name(ModelNamedIn(*request));
+    response->set_is_unloaded(true);
+    return Manage(context,
+                  [this, name = response->model_name()] { return manager_->Unload(name); });
   }
 
   Reactor* ModelInfer(Context* context, const ModelInferRequest* request,
@@ -172,23 +214,36 @@ class InferenceService final : public inference::GRPCInferenceService::CallbackS
     return allowed;
   }
 
-  absl::StatusOr<const Model*> FindLoaded(std::string_view name, std::string_view version) {
-    ABSL_ASSIGN_OR_RETURN(const ServedModel* served, repository_.Find(name, version));
-    return served->loaded();
+  absl::Status MayManage(const Context& context) const {
+    ABSL_RETURN_IF_ERROR(token_.Check(context));
+    if (manager_ != nullptr) return absl::OkStatus();
+    return absl::UnimplementedError(
+        "loading and unloading are off; start the server with --repository-calls on, or send it "
+        "SIGHUP");
+  }
+
+  // Answers once `work` is done. It goes ahead even if the caller gives up.
+  Reactor* Manage(Context* context, TaskThread::Work work) {
+    Reactor* const reactor = context->DefaultReactor();
+    manager_thread_.Post(std::move(work), [reactor](const absl::Status& status) {
+      reactor->Finish(ToGrpc(status));
+    });
+    return reactor;
   }
 
   Repository& repository_;
   InFlight& in_flight_;
   const Health& health_;
+  ModelManager* const manager_;
+  TaskThread& manager_thread_;
   const BearerToken token_;
   ArenaAllocator allocator_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeInferenceService(Repository& repository, InFlight& in_flight,
-                                                    const Health& health, BearerToken token) {
-  return std::make_unique<InferenceService>(repository, in_flight, health, std::move(token));
+std::unique_ptr<grpc::Service> MakeInferenceService(const ServiceParts& parts, BearerToken token) {
+  return std::make_unique<InferenceService>(parts, std::move(token));
 }
 
 }  // namespace lengthwise

@@ -8,14 +8,24 @@
 
 #include "server/health.h"
 #include "server/in_flight.h"
+#include "server/model_manager.h"
 #include "server/repository.h"
 #include "server/security.h"
+#include "server/task_thread.h"
 
 namespace lengthwise {
 
-// The first three must outlive the service, and the service its server. No handler blocks.
-std::unique_ptr<grpc::Service> MakeInferenceService(Repository& repository, InFlight& in_flight,
-                                                    const Health& health, BearerToken token);
+// What the calls act on. It must outlive the service.
+struct ServiceParts {
+  Repository& repository;
+  InFlight& in_flight;
+  const Health& health;
+  ModelManager* manager;  // Null unless callers may load and unload.
+  TaskThread& manager_thread;
+};
+
+// The service must outlive its server. No handler blocks.
+std::unique_ptr<grpc::Service> MakeInferenceService(const ServiceParts& parts, BearerToken token);
 
 }  // namespace lengthwise
 

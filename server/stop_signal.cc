@@ -3,14 +3,14 @@
 #include <unistd.h>
 
 #include <chrono>
-#include <string_view>
+
+#include "server/logging.h"
 
 namespace lengthwise {
 namespace {
 
 void GiveUp(int signal) {
-  constexpr std::string_view kMessage = "lengthwise: giving up on the calls that are left\n";
-  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  LogFailureFromSignal("giving up on the calls that are left");
   _exit(signal == SIGALRM ? 1 : 128 + signal);
 }
 
@@ -20,6 +20,7 @@ StopSignal::StopSignal() {
   sigemptyset(&signals_);
   sigaddset(&signals_, SIGTERM);
   sigaddset(&signals_, SIGINT);
+  sigaddset(&signals_, SIGHUP);
   pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
   // A scraper or a reader of the log that goes away must not end the server.
   std::signal(SIGPIPE, SIG_IGN);
@@ -36,11 +37,12 @@ absl::Status StopSignal::failure() const {
   return failure_;
 }
 
-void StopSignal::Wait() {
+void StopSignal::Wait(absl::FunctionRef<void()> on_hangup) {
   int signal = 0;
-  sigwait(&signals_, &signal);
+  while (sigwait(&signals_, &signal) == 0 && signal == SIGHUP) on_hangup();
   std::signal(SIGINT, GiveUp);
   sigdelset(&signals_, SIGTERM);
+  sigdelset(&signals_, SIGHUP);
   pthread_sigmask(SIG_UNBLOCK, &signals_, nullptr);
 }
 

@@ -6,6 +6,7 @@
 
 #include <csignal>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 
 #include "core/engine/mutex.h"
@@ -22,8 +23,9 @@ class StopSignal {
   void Fail(const absl::Status& why);
   absl::Status failure() const;
 
-  // On the thread that made this. Afterwards, one more SIGINT ends the process at once.
-  void Wait();
+  // On the thread that made this. Calls `on_hangup` for each SIGHUP meanwhile. Afterwards, one more
+  // SIGINT ends the process at once.
+  void Wait(absl::FunctionRef<void()> on_hangup);
 
   // The last resort: ends the process with status 1 if it is still running after `time`.
   static void ExitAfter(Duration time);

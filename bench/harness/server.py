@@ -55,7 +55,7 @@ class Server:
         )
         self._reader.start()
         try:
-            self.wait_for_log(r"(?<!not )\bready$", self._start_seconds)
+            self.wait_for_log(r'(?<!not )\bready("})?$', self._start_seconds)
             self.address = self.wait_for_log(r"listening for gRPC on (\S+:\d+)")[1]
             self.metrics_address = self.wait_for_log(r"serving metrics on (\S+:\d+)")[1]
         except BaseException:

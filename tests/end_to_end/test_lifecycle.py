@@ -9,7 +9,6 @@ import time
 
 import grpc
 import pytest
-import torch
 import tritonclient.grpc as triton
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from serving import (
@@ -22,24 +21,11 @@ from serving import (
     wait_until,
     write_model,
 )
-from torch import Tensor
-from toy_models import HOLD, SUMS, Gate, assert_sums, floats, noise, sums
+from toy_models import HOLD, SUMS, Gate, NeverLoads, assert_sums, floats, noise, sums
 
 from harness.paths import program
 
 ANY_PORTS = ("--grpc", "127.0.0.1:0", "--metrics", "127.0.0.1:0")
-
-
-class NeverLoads(torch.nn.Module):
-    """Blocks on a named pipe that nobody reads."""
-
-    def __init__(self, pipe: str) -> None:
-        super().__init__()
-        self.pipe = pipe
-
-    def forward(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        torch.save(x, self.pipe)
-        return sums(x, mask)
 
 
 @pytest.fixture
@@ -64,7 +50,7 @@ def watch_health(channel):
 
 def test_sigterm_finishes_accepted_calls_and_exits_0(tmp_path, gate):
     write_model(tmp_path / "held", sums, SUMS + in_batches_of(8))
-    with Served(tmp_path) as server:
+    with Served(tmp_path, "--sharing", "overlap") as server:
         watch = watch_health(server.channel)
         assert next(watch).status == health_pb2.HealthCheckResponse.SERVING
         with gate.closed(server) as running:

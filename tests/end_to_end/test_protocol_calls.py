@@ -57,7 +57,7 @@ def gate(models):
 
 @pytest.fixture(scope="module")
 def server(models, gate):
-    with Served(models) as server:
+    with Served(models, "--sharing", "overlap") as server:
         yield server
 
 
@@ -180,7 +180,7 @@ def test_repository_index_lists_every_version(server):
     ]
 
 
-def test_reflection_lists_the_services(server):
+def test_reflection_lists_the_services_and_describes_health(server):
     reflect = server.channel.stream_stream(
         "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
         response_deserializer=wrappers_pb2.BytesValue.FromString,
@@ -188,6 +188,10 @@ def test_reflection_lists_the_services(server):
     list_services = b"\x3a\x00"  # Field 7, an empty string.
     (reply,) = reflect(iter([list_services]), timeout=PATIENCE)
     assert b"inference.GRPCInferenceService" in reply.SerializeToString()
+    symbol = b"grpc.health.v1.Health"
+    describe = b"\x22" + bytes([len(symbol)]) + symbol  # Field 4.
+    (reply,) = reflect(iter([describe]), timeout=PATIENCE)
+    assert b"SERVICE_UNKNOWN" in reply.SerializeToString()
 
 
 def test_what_is_not_offered_is_unimplemented(server):

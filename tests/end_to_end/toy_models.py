@@ -49,6 +49,18 @@ def assert_sums(outputs: dict[str, np.ndarray], x: np.ndarray) -> None:
     assert_close(outputs["mean"], x.mean(-1))
 
 
+class NeverLoads(torch.nn.Module):
+    """Blocks on a named pipe that nobody reads."""
+
+    def __init__(self, pipe: str) -> None:
+        super().__init__()
+        self.pipe = pipe
+
+    def forward(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        torch.save(x, self.pipe)
+        return sums(x, mask)
+
+
 class _GatedSums(torch.nn.Module):
     def __init__(self, entrance: Path, way_out: Path) -> None:
         super().__init__()
