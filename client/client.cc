@@ -58,6 +58,11 @@ struct Call::State {
     if (current) current->TryCancel();
   }
 
+  bool WasCancelled() {
+    const std::scoped_lock lock(mutex);
+    return cancelled;
+  }
+
   // gRPC takes each context only once. Null if the call has been cancelled.
   std::shared_ptr<grpc::ClientContext> NewContext() {
     const std::scoped_lock lock(mutex);
@@ -188,6 +193,7 @@ class Client::Impl : public std::enable_shared_from_this<Impl> {
     // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the wait may end the call first.
     const std::shared_ptr<Call::State> call = *place;
     if (status.ok()) return Finish(place, DecodeReply(call->request, call->reply));
+    if (call->WasCancelled()) return Finish(place, absl::CancelledError("the call was cancelled"));
     const std::optional<Attempts::TimePoint> again = NextTry(call->attempts, status);
     if (!again) return Finish(place, status);
     call->WaitUntil(*again, [self = shared_from_this(), place](bool) {

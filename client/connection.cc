@@ -19,6 +19,9 @@ namespace {
 constexpr int kFirstReconnectWaitMs = 100;
 constexpr int kLongestReconnectWaitMs = 2000;
 
+// By default a name is looked up at most every 30 s, and a rolling update can be over by then.
+constexpr int kLeastLookupIntervalMs = 1000;
+
 std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address,
                                            const Credentials& credentials) {
   grpc::ChannelArguments arguments;
@@ -28,6 +31,7 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address,
   arguments.SetLoadBalancingPolicyName("round_robin");
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, kFirstReconnectWaitMs);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, kLongestReconnectWaitMs);
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, kLeastLookupIntervalMs);
   // gRPC would send even these through $http_proxy, whose loopback is another machine's.
   if (IsLoopback(address)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   // The scheme keeps a host's name from being read as one.
@@ -56,6 +60,10 @@ absl::Status Connection::Explain(const grpc::Status& status) const {
         "cannot reach a server at ", address_,
         "; check that it is running, that this is its gRPC port, and that the two agree on TLS (",
         status.error_message(), ")"));
+  }
+  // gRPC cancels the calls that reach a server just as it closes.
+  if (code == absl::StatusCode::kCancelled) {
+    return absl::UnavailableError(absl::StrCat("the server at ", address_, " dropped the call"));
   }
   if (status.error_message().empty()) {
     return {code, absl::StrCat("the server at ", address_, " gave no reason")};

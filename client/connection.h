@@ -25,7 +25,8 @@ class Connection {
   // Adds the token, if there is one, to a call that is about to start.
   void Authorize(grpc::ClientContext& context) const;
 
-  // The result of a call on this connection. Tells an absent server from a busy one.
+  // The result of a call on this connection. Tells an absent server from a busy one. Cancelled
+  // becomes Unavailable, so whoever cancelled the call must remember that.
   absl::Status Explain(const grpc::Status& status) const;
 
  private:

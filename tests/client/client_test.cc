@@ -203,6 +203,15 @@ TEST(ClientTest, RetriesOnTheNextAddressOnlyIfAsked) {
   EXPECT_EQ(idle.calls(), 2);
 }
 
+TEST(ClientTest, ACallThatAClosingServerCancelsIsRetried) {
+  const EchoServer closing({.failure = absl::CancelledError("")});
+  const EchoServer idle;
+  ClientOptions options{.address = Both(closing, idle)};
+  EXPECT_THAT(Client::Create(options).value()->Infer(Tokens()), Fails(StatusCode::kUnavailable));
+  options.retries = 1;
+  EXPECT_THAT(Start(*Client::Create(options).value(), Tokens()).result.get(), IsOk());
+}
+
 TEST(ClientTest, RetriesOneServerAsOftenAsAsked) {
   const absl::Status full = absl::UnavailableError("full");
   const EchoServer server({.failure = full, .failing_calls = 5});

@@ -5,8 +5,10 @@ import socket
 import subprocess
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import grpc
 import numpy as np
 import pytest
 import torch
@@ -229,6 +231,23 @@ def test_calls_take_turns_and_pass_over_a_dead_server(connect, server, models, d
         assert server.metrics().sum("lengthwise_requests_total") - before == 10
         assert second.metrics().sum("lengthwise_requests_total") == 20
         assert int(connect(second.address, model=None).infer([5])["total"]) == 5
+
+
+def test_a_call_that_a_closing_server_cancels_is_retried(connect, server):
+    class Cancelling(grpc.GenericRpcHandler):
+        def service(self, _):
+            return grpc.unary_unary_rpc_method_handler(
+                lambda _, context: context.abort(grpc.StatusCode.CANCELLED, "")
+            )
+
+    closing = grpc.server(ThreadPoolExecutor(1), [Cancelling()])
+    address = f"127.0.0.1:{closing.add_insecure_port('127.0.0.1:0')}"
+    closing.start()
+    try:
+        assert len(connect([address, server.address], retries=0).map([[1]] * 4)) == 4
+        assert failure(connect(address, retries=0).infer, [1]).code == "UNAVAILABLE"
+    finally:
+        closing.stop(0).wait()
 
 
 def test_retries_back_off_and_then_name_the_address(connect, dead_address, monkeypatch):

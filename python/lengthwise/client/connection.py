@@ -27,6 +27,8 @@ _CHANNEL_OPTIONS = (
     # By gRPC's own waits, of up to two minutes, a restarted server would go unnoticed.
     ("grpc.initial_reconnect_backoff_ms", int(1000 * _FIRST_WAIT_SECONDS)),
     ("grpc.max_reconnect_backoff_ms", int(1000 * _LONGEST_WAIT_SECONDS)),
+    # By default a name is looked up at most every 30 s, and a rolling update can be over by then.
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
     ("grpc.use_local_subchannel_pool", 1),
 )
 
@@ -79,6 +81,9 @@ class Attempts:
     def wait_after(self, failure: Any) -> float:
         """The seconds until the next try. Raises InferenceError if there is to be none."""
         code, message = failure.code().name, failure.details() or ""
+        if code == "CANCELLED":
+            # gRPC cancels the calls that reach a server just as it closes.
+            code, message = "UNAVAILABLE", "the server dropped the call"
         if code != "UNAVAILABLE":
             raise InferenceError(code, message) from None
         error = InferenceError(code, f"{self.endpoint.address}: {message}")

@@ -135,6 +135,8 @@ class Session:
         return Prepared(request, as_tensors)
 
     def _wait_after(self, attempts: Attempts, failure: Any) -> float:
+        if self._is_closed:
+            raise InferenceError("CANCELLED", "this client was closed") from None
         if failure.code().name == "INVALID_ARGUMENT":
             self._info = None
         return attempts.wait_after(failure)
