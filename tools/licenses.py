@@ -16,7 +16,9 @@ from pathlib import Path
 # Headers only, or only their headers are shipped, so no library gives them away.
 COMPILED_IN = {"cli11", "fmt", "nlohmann_json"}
 
-_LICENSE_FILE = re.compile(r"licen[cs]e|notice|copying", re.IGNORECASE)
+_LICENSE_FILE = re.compile(
+    r"\.dist-info/licenses/|/(licen[cs]e|notice)(\.txt|\.md)?$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ def _wheels() -> Iterator[Package]:
         texts = {
             Path(*file.parts[1:]): Path(file.locate())
             for file in files
-            if file.parts[0].endswith(".dist-info") and _LICENSE_FILE.search(str(file))
+            if _LICENSE_FILE.search(str(file))
         }
         terms = wheel.metadata.get("License-Expression") or wheel.metadata.get("License") or ""
         libraries = {file.name for file in files if file.parent.name == "lib"}
