@@ -15,7 +15,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="./run soak", description=__doc__)
     parser.add_argument("--only", choices=["mixed", "overload"], help="run one experiment")
     parser.add_argument("--requests", type=int, default=1_000_000, help="how many to mix")
-    parser.add_argument("--seconds", type=float, default=10, help="the length of each burst")
+    parser.add_argument("--seconds", type=float, default=5, help="the length of each burst")
     arguments = parser.parse_args()
 
     findings: list[Finding] = []

@@ -2,6 +2,7 @@
 
 import json
 import random
+import statistics
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ _LONG_SHARE = 0.05
 _LIGHT_LOAD = 0.3
 _LEAST_GOODPUT = 0.9
 _MOST_SLOWDOWN = 2
+# A shared machine's speed drifts, so capacity and bursts are measured by turns, and summed.
+_ROUNDS = 5
 
 Figures = dict[str, Any]
 
@@ -46,21 +49,38 @@ class _Callers:
         return long, short
 
 
+@dataclass(frozen=True)
+class _Round:
+    capacity: float
+    before: Figures
+    long: Figures
+    short: Figures
+    after: Figures
+
+    def goodput(self) -> float:
+        seconds = float(max(self.long["seconds"], self.short["seconds"]))
+        return (_answered(self.long) + _answered(self.short)) / seconds
+
+
 def overload(scratch: Path, seconds: float) -> list[Finding]:
     _write_requests(scratch)
     findings = []
     with Server(write_model(scratch / "heavy", Heavy()), "--threads", "1") as server:
         callers = _Callers(server, scratch)
-        capacity = callers.send("both", concurrency=64, duration=seconds)["requests_per_second"]
-        usual = callers.lightly(capacity)
         for factor in (2, 5):
-            print(f"Sending {factor} times {capacity:.0f} requests/s", file=sys.stderr)
-            burst = callers.at_rate(factor * capacity, seconds)
-            # The burst's clients return at most one deadline after it ends.
-            after = callers.lightly(capacity)
-            findings += _judge_burst(factor, capacity, *burst)
-            findings.append(_judge_recovery(factor, usual, after))
+            rounds = [_run_round(callers, factor, seconds) for _ in range(_ROUNDS)]
+            findings += [*_judge_bursts(factor, rounds), _judge_recovery(factor, rounds)]
     return findings
+
+
+def _run_round(callers: _Callers, factor: int, seconds: float) -> _Round:
+    capacity = callers.send("both", concurrency=64, duration=seconds)["requests_per_second"]
+    before = callers.lightly(capacity)
+    long, short = callers.at_rate(factor * capacity, seconds)
+    # The burst's clients return at most one deadline after it ends.
+    done = _Round(capacity, before, long, short, after=callers.lightly(capacity))
+    print(f"{factor} x {capacity:.0f} requests/s: {done.goodput():.0f} in time", file=sys.stderr)
+    return done
 
 
 def _write_requests(folder: Path) -> None:
@@ -76,9 +96,15 @@ def _answered(figures: Figures) -> int:
     return int(figures["requests"] - figures["errors"])
 
 
-def _judge_burst(factor: int, capacity: float, long: Figures, short: Figures) -> list[Finding]:
-    goodput = (_answered(long) + _answered(short)) / max(long["seconds"], short["seconds"])
-    long_share, short_share = (_answered(kind) / kind["requests"] for kind in (long, short))
+def _share_answered(bursts: list[Figures]) -> float:
+    return sum(map(_answered, bursts)) / sum(int(burst["requests"]) for burst in bursts)
+
+
+def _judge_bursts(factor: int, rounds: list[_Round]) -> list[Finding]:
+    goodput = statistics.mean(each.goodput() for each in rounds)
+    capacity = statistics.mean(each.capacity for each in rounds)
+    long_share = _share_answered([each.long for each in rounds])
+    short_share = _share_answered([each.short for each in rounds])
     return [
         Finding(
             f"{factor}x: at least {_LEAST_GOODPUT:.0%} of capacity answered in time",
@@ -93,9 +119,12 @@ def _judge_burst(factor: int, capacity: float, long: Figures, short: Figures) ->
     ]
 
 
-def _judge_recovery(factor: int, usual: Figures, after: Figures) -> Finding:
+def _judge_recovery(factor: int, rounds: list[_Round]) -> Finding:
+    before = statistics.mean(each.before["p90_ms"] for each in rounds)
+    after = statistics.mean(each.after["p90_ms"] for each in rounds)
+    errors = sum(each.after["errors"] for each in rounds)
     return Finding(
         f"{factor}x: latency back to normal within a second",
-        f"p90 {after['p90_ms']:.1f} ms after, {usual['p90_ms']:.1f} before",
-        after["errors"] == 0 and after["p90_ms"] <= _MOST_SLOWDOWN * usual["p90_ms"],
+        f"p90 {after:.1f} ms after, {before:.1f} before",
+        errors == 0 and after <= _MOST_SLOWDOWN * before,
     )

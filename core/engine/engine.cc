@@ -84,12 +84,15 @@ absl::Status Engine::Admit(const Job& job, TimePoint now) const {
   if (job.deadline == kNever) return absl::OkStatus();
   const Duration budget = job.deadline - now;
   const double ahead = queue_.seconds() / DevicesAtHand();
-  const bool too_slow =
-      slowest_row > ToSeconds(budget) && now < costs_measured_at_ + kCostsStayFresh;
+  const bool too_slow = slowest_row > ToSeconds(budget) && CostsAreFresh(now);
   if (Scheduler::CanMeet(budget, ahead) && !too_slow) return absl::OkStatus();
   return absl::DeadlineExceededError(absl::StrFormat(
       "the deadline, in %.1f ms, is out of reach: %.1f ms of work is queued and this takes %.1f ms",
       1e3 * ToSeconds(budget), 1e3 * ahead, 1e3 * slowest_row));
+}
+
+bool Engine::CostsAreFresh(TimePoint now) const {
+  return now < costs_measured_at_ + kCostsStayFresh;
 }
 
 // A device that other models want counts as this one's share of it.

@@ -115,6 +115,7 @@ class Engine {
 
   // engine.cc
   absl::Status Admit(const Job& job, TimePoint now) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool CostsAreFresh(TimePoint now) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   double DevicesAtHand() const;
   void Watch() ABSL_LOCKS_EXCLUDED(mutex_);
   absl::Status CheckProgress(TimePoint now) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -124,7 +125,7 @@ class Engine {
   // worker.cc
   void Serve(Worker worker) ABSL_LOCKS_EXCLUDED(mutex_);
   std::optional<Batch> NextBatch(Device& device) ABSL_LOCKS_EXCLUDED(mutex_);
-  Plan Decide() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Plan Decide(const Device& device) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Batch Take(const Plan& plan) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void TakeTurn(Device& device) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<RowOutputs> Run(Worker worker, const Batch& batch) ABSL_LOCKS_EXCLUDED(mutex_);

@@ -72,6 +72,19 @@ Calls Queue::FailExpired(TimePoint now) {
   return expired;
 }
 
+std::optional<Calls> Queue::FailLate(std::span<const int64_t> indices, TimePoint finish) {
+  std::optional<Calls> late;
+  for (const int64_t index : indices) {
+    Call* const call = entries_[index].call;
+    if (call == nullptr || call->job.deadline >= finish) continue;
+    if (!late) late.emplace();
+    std::unique_ptr<Call> failed = Fail(
+        *call, absl::DeadlineExceededError("the deadline would pass before its batch could end"));
+    if (failed) late->push_back(std::move(failed));
+  }
+  return late;
+}
+
 Calls Queue::FailAll(const absl::Status& why) {
   Calls failed;
   for (const Entry& entry : entries_) {

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <set>
 #include <span>
 #include <utility>
@@ -34,6 +35,9 @@ class Queue {
   // Fails a call and drops its waiting rows. Its running rows still have to Settle.
   std::unique_ptr<Call> Fail(Call& call, const absl::Status& why);
   Calls FailExpired(TimePoint now);
+  // Those of the rows `indices`, as for Take, whose deadlines come before `finish`. Nothing if
+  // there are none, in which case the queue has not changed.
+  std::optional<Calls> FailLate(std::span<const int64_t> indices, TimePoint finish);
   Calls FailAll(const absl::Status& why);
 
   Call* Find(Ticket ticket);  // Null once it has been handed back.

@@ -36,6 +36,12 @@ std::vector<Share> SharesOf(const Batch& batch) {
   return shares;
 }
 
+Duration TimeOf(const Plan& plan, std::span<const Waiting> queue, const Pricing& pricing) {
+  Tally tally;
+  for (const int64_t row : plan.run_now) tally.Add(queue[row].lengths);
+  return FromSeconds(pricing.costs->Seconds(pricing.WorkOf(tally)));
+}
+
 // The runner's error, in the codes that Submit promises.
 absl::Status ForCaller(const absl::Status& error) {
   if (absl::IsResourceExhausted(error) || absl::IsUnavailable(error)) return error;
@@ -67,7 +73,7 @@ std::optional<Batch> Engine::NextBatch(Device& device) {
     }
     if (wake_at <= clock_.Now()) {
       TakeTurn(device);
-      const Plan plan = Decide();
+      const Plan plan = Decide(device);
       if (!plan.run_now.empty()) return Take(plan);
       device.starting = false;
       device.tenant.Release(/*more=*/false);
@@ -95,15 +101,24 @@ void Engine::TakeTurn(Device& device) {
   mutex_.Lock();
 }
 
-// Lets go of the lock to answer what has expired, so that none of it runs.
-Plan Engine::Decide() {
+// No row of the plan is bound to miss its deadline. Lets go of the lock to answer those that are.
+Plan Engine::Decide(const Device& device) {
   while (true) {
     const TimePoint now = clock_.Now();
-    Calls expired = queue_.FailExpired(now);
-    if (expired.empty()) return queue_.rows() == 0 ? Plan() : scheduler_.Decide(queue_.Rows(), now);
+    std::optional<Calls> failed = queue_.FailExpired(now);
+    if (failed->empty()) {
+      if (queue_.rows() == 0) return {};
+      Plan plan = scheduler_.Decide(queue_.Rows(), now);
+      if (plan.run_now.empty() || queue_.NextDeadline() == kNever || !CostsAreFresh(now))
+        return plan;
+      const TimePoint start = device.unfinished == 0 ? now : std::max(now, device.expected_free);
+      failed =
+          queue_.FailLate(plan.run_now, start + TimeOf(plan, queue_.Rows(), scheduler_.pricing()));
+      if (!failed) return plan;
+    }
     ReportQueue();
     mutex_.Unlock();
-    AnswerAll(std::move(expired));
+    AnswerAll(*std::move(failed));
     mutex_.Lock();
   }
 }

@@ -213,6 +213,19 @@ TEST_F(EngineTest, AStuckBatchBreaksTheEngine) {
   model.gate.Open();
 }
 
+TEST_F(EngineTest, ARowThatItsBatchWouldMakeLateDoesNotRun) {
+  Engine& engine = Start();
+  const auto running = Occupy(engine);
+  const Caller late(engine, {1}, {.deadline = clock.Now() + 130ms - 1ns});
+  const Caller in_time(engine, {2}, {.deadline = clock.Now() + 130ms});
+  const Caller patient(engine, {3});
+  clock.Advance(100ms);
+  model.gate.Open();
+  EXPECT_THAT(late.Await(), Fails(StatusCode::kDeadlineExceeded));
+  EXPECT_THAT(in_time.Await(), IsOkAndHolds(Ids{2}));
+  EXPECT_THAT(model.Batches(), ElementsAre(Ids{0}, Ids{2, 3}));
+}
+
 TEST_F(EngineTest, ACancelJustBeforeTheDeadlineIsTheCallersOwnTimer) {
   Engine& engine = Start();
   const auto running = Occupy(engine);

@@ -64,7 +64,7 @@ MISTAKES = {
     "formula": (with_formula("l_t / 2"), 11, "//"),
     "layout": (CLEAN + "layout: packd", 11, "did you mean 'packed'"),
     "unitless_wait": (CLEAN + "batching:\n  max_wait: 5", 12, "with a unit"),
-    "min_over_max": (CLEAN + "batching:\n  min_rows: 5\n  max_rows: 4", 12, "to max_rows"),
+    "least_rows": (CLEAN + "batching:\n  min_rows: 5\n  max_rows: 4", 12, "to max_rows"),
     "no_rows": (CLEAN + "batching:\n  max_rows: 0", 12, "from 1 to"),
     "thresholds": (CLEAN + "batching:\n  thresholds: {l_x: [4]}", 12, "l_x"),
     "on_mismatch": (CLEAN + "check:\n  on_mismatch: ignore", 12, "isolate, refuse, allow"),
