@@ -1,7 +1,5 @@
 #include "server/model_manager.h"
 
-#include <malloc.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -13,6 +11,7 @@
 #include "core/annotation/text.h"
 #include "core/engine/catching.h"
 #include "server/load.h"
+#include "server/spare_memory.h"
 #include "server/wire.h"
 
 namespace lengthwise {
@@ -184,7 +183,7 @@ void ModelManager::Retire(Leased leased) {
   leased.model->model().engine().StopHolding();
   leased.lease_ended.wait();
   leased.model.reset();
-  malloc_trim(0);  // Or the weights' pages would stay with the process.
+  ReturnSpareMemory();
 }
 
 ModelManager::Slot& ModelManager::SlotOf(const ModelId& id) {

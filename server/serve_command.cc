@@ -18,6 +18,7 @@
 #include "server/exposition.h"
 #include "server/logging.h"
 #include "server/service.h"
+#include "server/spare_memory.h"
 #include "server/stop_signal.h"
 
 namespace lengthwise {
@@ -75,6 +76,7 @@ class Server {
     ABSL_RETURN_IF_ERROR(ServeHealth());
     ABSL_RETURN_IF_ERROR(ServeCalls(message_limit));
     LoadModels();
+    const std::jthread trimmer = KeepReturningSpareMemory();
     stop_.Wait([this] { Reload(); });
     Stop();
     return stop_.failure();

@@ -1,6 +1,7 @@
 // gpu.h, on CUDA.
 #include <ATen/Context.h>
 #include <ATen/cuda/CUDAGraph.h>
+#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAGuard.h>
@@ -11,6 +12,7 @@
 #include <utility>
 
 #include "core/runtime/gpu.h"
+#include "core/runtime/torch_errors.h"
 
 namespace lengthwise {
 namespace {
@@ -20,6 +22,14 @@ class CudaStream final : public GpuStream {
   explicit CudaStream(c10::DeviceIndex index)
       : stream_(c10::cuda::getStreamFromPool(/*isHighPriority=*/false, index)),
         pool_(at::cuda::graph_pool_handle()) {}
+
+  // Memory that LibTorch keeps for an unloaded model would look taken to the next one's capture.
+  ~CudaStream() override {
+    CatchTorch([] {
+      c10::cuda::CUDACachingAllocator::emptyCache();
+      return absl::OkStatus();
+    }).IgnoreError();
+  }
 
   c10::Device device() const override { return stream_.device(); }
 
