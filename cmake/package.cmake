@@ -19,8 +19,9 @@ lengthwise_shared_library(lengthwise
 lengthwise_shared_library(lengthwise_client WHOLE lengthwise_annotation lengthwise_client)
 
 include(CMakePackageConfigHelpers)
+# A program written against one release keeps working with every later one.
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/lengthwise-config-version.cmake
-  COMPATIBILITY SameMinorVersion)
+  COMPATIBILITY AnyNewerVersion)
 
 lengthwise_program(lengthwise-health SOURCES tools/image/health.cc LINKS gRPC::grpc++)
 set_target_properties(lengthwise-health PROPERTIES EXCLUDE_FROM_ALL ON)

@@ -26,7 +26,8 @@ COMMANDS = {
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with Served(write_model(tmp_path_factory.mktemp("models") / "sums", sums, SUMS)) as server:
+    folder = write_model(tmp_path_factory.mktemp("models") / "sums", sums, SUMS)
+    with Served(folder, "--repository-calls", "on") as server:
         yield server
 
 
@@ -54,6 +55,15 @@ def test_grpcurl_finds_the_service_by_reflection_and_infers(server):
 def test_grpcurl_asks_whether_the_server_is_ready(server):
     method = "inference.GRPCInferenceService/ServerReady"
     assert json.loads(run("grpcurl", "-plaintext", server.address, method)) == {"ready": True}
+    health = run("grpcurl", "-plaintext", server.address, "grpc.health.v1.Health/Check")
+    assert json.loads(health) == {"status": "SERVING"}
+
+
+def test_grpcurl_unloads_and_loads_a_model(server):
+    for call, ready in (("Unload", False), ("Load", True)):
+        method = f"inference.GRPCInferenceService/RepositoryModel{call}"
+        run("grpcurl", "-plaintext", "-d", '{"model_name": "sums"}', server.address, method)
+        assert server.client.is_model_ready("sums") == ready
 
 
 def test_kserve_infers_with_raw_and_typed_tensors(server):
