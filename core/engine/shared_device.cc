@@ -1,9 +1,15 @@
 #include "core/engine/shared_device.h"
 
 #include <algorithm>
+#include <chrono>
 #include <utility>
 
 namespace lengthwise {
+namespace {
+
+constexpr Duration kLikelyReturn = std::chrono::seconds(5);
+
+}  // namespace
 
 Duration SharedDevice::Busy() {
   const MutexLock lock(mutex_);
@@ -61,6 +67,7 @@ void SharedDevice::Tenant::Release(bool more) {
   device_.ChargeHolders();
   --account_.held;
   account_.returning = more;
+  account_.expected_until = device_.charged_at_ + kLikelyReturn;
   device_.changed_.NotifyAll();
 }
 
@@ -74,6 +81,14 @@ int SharedDevice::Tenant::Rivals() const {
   return static_cast<int>(std::ranges::count_if(device_.accounts_, [&](const Account* other) {
     return other != &account_ && other->active();
   }));
+}
+
+bool SharedDevice::Tenant::InTheWay() const {
+  const MutexLock lock(device_.mutex_);
+  const auto wants_it = [&](const Account* other) {
+    return other != &account_ && (other->active() || device_.clock_.Now() < other->expected_until);
+  };
+  return device_.sharing_ == Sharing::kTurns && std::ranges::any_of(device_.accounts_, wants_it);
 }
 
 std::shared_ptr<SharedDevice> DevicePool::Get(const std::string& name) {

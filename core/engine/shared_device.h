@@ -40,6 +40,7 @@ class SharedDevice {
     int held = 0;
     int waiting = 0;
     bool returning = false;
+    TimePoint expected_until;  // After a turn, it is likely to want another.
   };
 
   void ChargeHolders() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -74,6 +75,9 @@ class SharedDevice::Tenant {
 
   // How many other tenants hold the device or want it.
   int Rivals() const;
+
+  // Whether a turn taken now is likely to keep another tenant waiting.
+  bool InTheWay() const;
 
  private:
   SharedDevice& device_;

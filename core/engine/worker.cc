@@ -6,6 +6,7 @@
 
 #include "core/engine/catching.h"
 #include "core/engine/engine.h"
+#include "core/engine/short_turn.h"
 
 namespace lengthwise {
 namespace {
@@ -109,6 +110,7 @@ Plan Engine::Decide(const Device& device) {
     if (failed->empty()) {
       if (queue_.rows() == 0) return {};
       Plan plan = scheduler_.Decide(queue_.Rows(), now);
+      if (device.tenant.InTheWay()) ShortenTurn(plan, queue_.Rows(), scheduler_.pricing(), now);
       if (plan.run_now.empty() || queue_.NextDeadline() == kNever || !CostsAreFresh(now))
         return plan;
       const TimePoint start = device.unfinished == 0 ? now : std::max(now, device.expected_free);

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <deque>
+#include <numeric>
 #include <thread>
 
+#include "core/engine/short_turn.h"
 #include "tests/core/engine_fixtures.h"
 
 namespace lengthwise {
@@ -85,6 +87,47 @@ TEST(SharedDeviceTest, OverlappingTenantsNeverWaitAndCountOnceAsBusy) {
   EXPECT_EQ(device.Busy(), 5ms);
 }
 
+TEST(SharedDeviceTest, ATenantIsInTheWayOfOneThatHasLatelyRun) {
+  for (const Sharing sharing : {Sharing::kTurns, Sharing::kOverlap}) {
+    FakeClock clock;
+    SharedDevice device(sharing, clock);
+    const SharedDevice::Tenant tenant(device);
+    SharedDevice::Tenant other(device);
+    EXPECT_FALSE(tenant.InTheWay());
+    other.Acquire();
+    other.Release(/*more=*/false);
+    clock.Advance(5s - 1ms);
+    EXPECT_EQ(tenant.InTheWay(), sharing == Sharing::kTurns);
+    clock.Advance(1ms);
+    EXPECT_FALSE(tenant.InTheWay());
+  }
+}
+
+// Which of 100 equal rows run. Row 70 is the most urgent.
+std::vector<int64_t> ShortTurn(double seconds_per_batch, double seconds_per_row) {
+  struct Costs : CostModel {
+    double Seconds(const Work& work) const override { return fixed + each * work.rows; }
+    double fixed = 0;
+    double each = 0;
+  };
+  const auto costs = std::make_shared<Costs>();
+  costs->fixed = seconds_per_batch;
+  costs->each = seconds_per_row;
+  std::vector<Waiting> queue(100, {.lengths = {8}});
+  queue[70].urgency = 2;
+  Plan plan{.run_now = std::vector<int64_t>(queue.size())};
+  std::iota(plan.run_now.begin(), plan.run_now.end(), 0);
+  ShortenTurn(plan, queue, {.grid = {.lengths = {{}}}, .costs = costs}, TimePoint(1s));
+  return plan.run_now;
+}
+
+TEST(ShortTurnTest, CutsABatchOnlyWhereThatCostsLittle) {
+  EXPECT_THAT(ShortTurn(0, 0.004), ElementsAre(0, 1, 70));
+  EXPECT_THAT(ShortTurn(0, 1), ElementsAre(70));
+  EXPECT_THAT(ShortTurn(0, 0.00009), testing::SizeIs(100));
+  EXPECT_THAT(ShortTurn(0.1, 0.001), testing::SizeIs(84));
+}
+
 class SharingEnginesTest : public testing::Test {
  protected:
   Engine& Start(FakeModel& model, int runners = 1, Duration max_wait = {}) {
@@ -108,17 +151,25 @@ class SharingEnginesTest : public testing::Test {
 
 TEST_F(SharingEnginesTest, ABatchFormsOnlyOnceItsTurnHasCome) {
   Engine& engine = Start(models[0]);
-  SharedDevice::Tenant other(*device);
-  other.Acquire();
+  auto other = std::make_unique<SharedDevice::Tenant>(*device);
+  other->Acquire();
   const Caller first(engine, {1});
-  AwaitRivals(other, 1);
+  AwaitRivals(*other, 1);
   const Caller second(engine, {2});
   const Caller cancelled(engine, {3});
   engine.Cancel(cancelled.ticket());
   EXPECT_THAT(cancelled.Await(), Fails(absl::StatusCode::kCancelled));
-  other.Release(/*more=*/false);
+  other.reset();
   EXPECT_THAT(second.Await(), IsOkAndHolds(Ids{2}));
   EXPECT_THAT(models[0].Batches(), ElementsAre(Ids{1, 2}));
+}
+
+TEST_F(SharingEnginesTest, TurnsAreShortWhileAnotherModelHasLatelyRun) {
+  Engine& engine = Start(models[0]);
+  EXPECT_THAT(Caller(Start(models[1]), {9}).Await(), IsOk());
+  clock.Advance(5s - 1ms);
+  EXPECT_THAT(Caller(engine, {1, 2}).Await(), IsOkAndHolds(Ids{1, 2}));
+  EXPECT_THAT(models[0].Batches(), ElementsAre(Ids{1}, Ids{2}));
 }
 
 TEST_F(SharingEnginesTest, ARivalHalvesWhatADeadlineCanCountOn) {
