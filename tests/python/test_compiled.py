@@ -22,6 +22,7 @@ from harness.paths import CACHE
 from harness.server import Server
 from lengthwise.exporter import cli, compiler, recompile
 from lengthwise.exporter.compiler import Hardware
+from lengthwise.exporter.target import Target
 
 
 class Speaker(nn.Module):
@@ -31,12 +32,14 @@ class Speaker(nn.Module):
         super().__init__()
         torch.manual_seed(0)
         self.conv = nn.Conv1d(6, 8, 5, stride=2, padding=2, padding_mode="reflect")
+        self.unstrided = nn.Conv1d(8, 8, 3, padding=1)
         self.norm = nn.GroupNorm(2, 8)
         self.recurrent = nn.GRU(8, 4, batch_first=True, bidirectional=True)
         self.accent = nn.Embedding(3, 8)
 
     def forward(self, frames, accent):
-        hidden = self.norm(self.conv(frames - frames.mean())).mT + self.accent(accent)[:, None]
+        hidden = self.unstrided(self.conv(frames - frames.mean()))
+        hidden = self.norm(hidden).mT + self.accent(accent)[:, None]
         hidden = self.recurrent(hidden)[0]
         hidden = F.scaled_dot_product_attention(*[hidden[:, None]] * 3)[:, 0]
         return {"steps": hidden, "voice": torch.cat([hidden.mean(1), hidden[:, -1]], 1)}
@@ -101,6 +104,12 @@ def test_server_gives_each_caller_the_lone_answer_from_one_padded_batch(folder):
         assert_same(reply, alone(item))
     assert metrics.sum("lengthwise_batches_total") == 1
     assert metrics.sum("lengthwise_elements_total", kind="padding") > 0
+
+
+def test_package_takes_far_more_rows_than_were_traced(exported):
+    run = compiler.load_package(exported / "model.pt2", Target())
+    _, voices = run((torch.randn(300, 6, 9), torch.full([300], 1), torch.full([300], 9)))
+    assert voices.shape == (300, 16)
 
 
 def test_references_hold_what_callers_send_and_the_eager_outputs(exported):

@@ -27,7 +27,8 @@ from lengthwise.masking.diagnosis import relative_error
 Run = Callable[[Batch], Sequence[Tensor]]
 
 # Lengths, for a model that starts at 1 and has no stride. Others get them shifted and stretched.
-_BATCHES = ([1], [1, 1, 1], [9], [9, 9], [2, 37, 5, 1, 23, 12, 30])
+# The last has more rows than were traced, to show a limit that the compiler has put on them.
+_BATCHES = ([1], [1, 1, 1], [9], [9, 9], [2, 37, 5, 1, 23, 12, 30], [9, 12] * 17)
 _TYPICAL = 64
 
 

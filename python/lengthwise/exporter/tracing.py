@@ -33,7 +33,8 @@ _MAX_TOTAL = 2**18
 
 # Kernels are tuned for the traced sizes, so these are typical ones. A size of 1 would become a
 # constant, and a multiple of 8 would let CUDA's attention assume that masks are aligned.
-TRACED_ROWS = 13
+# A CPU convolution asks whether there are 16 rows, and a "no" would cap the package at 15.
+TRACED_ROWS = 17
 _TRACED_LENGTH = 61
 
 _TRACING_FIX = (
