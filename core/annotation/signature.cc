@@ -231,7 +231,7 @@ absl::Status Signature::EvaluateFormulas(std::span<int64_t> sizes) const {
     if (!lengths[id].formula) continue;
     const absl::StatusOr<int64_t> size = lengths[id].formula->Evaluate(sizes);
     if (!size.ok() || *size < 0) {
-      return Invalid("the formula %s = %s %s", labels[id], lengths[id].spec.formula,
+      return Invalid("the formula %s = %s %s", labels[id], Quote(lengths[id].spec.formula),
                      size.ok() ? absl::StrCat("gives ", *size) : size.status().message());
     }
     sizes[id] = *size;
