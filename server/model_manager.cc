@@ -1,6 +1,7 @@
 #include "server/model_manager.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -103,8 +104,8 @@ absl::Status ModelManager::ReloadModel(const std::string& name, const Found& fou
     note({.name = name}, found.fault);
   }
   // Highest first, so that calls which name no version never pass through a lower one.
-  for (auto folder = found.versions.rbegin(); folder != found.versions.rend(); ++folder) {
-    note(IdOf(*folder), Refresh(*folder));
+  for (const ModelFolder& folder : std::views::reverse(found.versions)) {
+    note(IdOf(folder), Refresh(folder));
   }
   for (const ModelId& id : IdsOf(name)) {
     const bool still_needed = !first_failure.ok() && slots_.at(id).listing.served != nullptr;
