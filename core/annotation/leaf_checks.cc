@@ -72,7 +72,7 @@ absl::Status CheckPackedShape(const Leaf& leaf) {
   return leaf.entry.Fault("shape",
                           "a packed layout joins (b, l_x, ...) with no further length, "
                           "but the shape is %s",
-                          leaf.spec.shape);
+                          Quote(leaf.spec.shape));
 }
 
 absl::Status CheckValues(const Leaf& leaf) {
