@@ -39,6 +39,9 @@ class EngineTest : public testing::Test, private EngineObserver {
                            setup.options);
   }
 
+  // Its threads report to this object, so they must end before any destructor begins.
+  void TearDown() override { engine_.reset(); }
+
   // Holds a batch on the device, so that later jobs queue.
   std::unique_ptr<Caller> Occupy(Engine& engine) {
     model.gate.Close();
