@@ -10,8 +10,9 @@ else()
 endif()
 
 lengthwise_library(lengthwise_runtime TORCH
-  SOURCES aoti_backend.cc backend.cc capture.cc cpu_executor.cc gpu_executor.cc ${gpu_source}
-          model.cc module.cc package.cc placement.cc staged_runner.cc torch_errors.cc torchscript_backend.cc
+  SOURCES aoti_backend.cc backend.cc capture.cc cpu_executor.cc embedded_weights.cc gpu_executor.cc
+          ${gpu_source} model.cc module.cc package.cc placement.cc staged_runner.cc torch_errors.cc
+          torchscript_backend.cc
   LINKS lengthwise_model_spec lengthwise_ops lengthwise_padding absl::cleanup)
 
 # With a toolkit but a CPU LibTorch, the CUDA source is still compiled, to catch mistakes early.

@@ -9,6 +9,7 @@
 
 #include "core/annotation/text.h"
 #include "core/runtime/backend.h"
+#include "core/runtime/embedded_weights.h"
 
 namespace lengthwise {
 namespace {
@@ -45,10 +46,16 @@ std::shared_ptr<AOTIModelPackageLoader> Open(const Package& package, c10::Device
   const std::scoped_lock lock(mutex);
   // Without this the generated code trusts shapes and types, and a wrong one corrupts memory.
   setenv("AOTI_RUNTIME_CHECK_INPUTS", "1", /*replace=*/0);
+  const std::set<std::string> libraries = LoadedLibraries();
   // Single-threaded mode has no locks or CUDA events, which graph capture needs.
-  return std::make_shared<AOTIModelPackageLoader>(package.file.string(), "model",
-                                                  /*run_single_threaded=*/true, /*num_runners=*/1,
-                                                  device.is_cpu() ? -1 : device.index());
+  auto loader = std::make_unique<AOTIModelPackageLoader>(
+      package.file.string(), "model",
+      /*run_single_threaded=*/true, /*num_runners=*/1, device.is_cpu() ? -1 : device.index());
+  auto weights = std::make_shared<EmbeddedWeights>(libraries);
+  return {loader.release(), [weights](AOTIModelPackageLoader* done) mutable {
+            delete done;
+            weights.reset();
+          }};
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 """MiniLM, compiled by AOTInductor, against eager PyTorch on each sequence alone."""
 
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -64,6 +66,23 @@ def test_an_id_out_of_range_never_reaches_the_compiled_code(server, bad_id):
 def test_a_length_past_the_position_table_is_refused(server):
     with fails_with("INVALID_ARGUMENT", "at most 512, got 513"):
         server.infer("minilm", {"input_ids": sentence(513)})
+
+
+def test_a_compiled_model_is_replaced_and_gives_its_weights_back(minilm_folder, minilm_reference):
+    def mapped_bytes():
+        status = Path(f"/proc/{server.process.pid}/status").read_text()
+        return 1024 * sum(map(int, re.findall(r"Rss(?:File|Shmem):\s+(\d+)", status)))
+
+    with Served(minilm_folder, "--repository-calls", "on", "--check", "off") as server:
+        loaded = mapped_bytes()
+        for _ in range(2):
+            server.client.unload_model("minilm")
+            assert (
+                mapped_bytes() < loaded - 30 * 2**20
+            )  # The layers' weights, which every run reads.
+            server.client.load_model("minilm")
+            embedding = server.infer("minilm", {"input_ids": sentence(9)})["embedding"]
+            assert_close(embedding, minilm_reference(sentence(9).tolist()))
 
 
 def test_the_client_program_shows_the_status(server):
