@@ -110,7 +110,10 @@ Plan Engine::Decide(const Device& device) {
     if (failed->empty()) {
       if (queue_.rows() == 0) return {};
       Plan plan = scheduler_.Decide(queue_.Rows(), now);
-      if (device.tenant.InTheWay()) ShortenTurn(plan, queue_.Rows(), scheduler_.pricing(), now);
+      // The rest of a batch that was held until it was full would only be held again.
+      if (!scheduler_.holds_batches() && device.tenant.InTheWay()) {
+        ShortenTurn(plan, queue_.Rows(), scheduler_.pricing(), now);
+      }
       if (plan.run_now.empty() || queue_.NextDeadline() == kNever || !CostsAreFresh(now))
         return plan;
       const TimePoint start = device.unfinished == 0 ? now : std::max(now, device.expected_free);

@@ -151,7 +151,7 @@ TEST_F(RequestTest, RefusesARowTooShortForAFormula) {
   spec.outputs[0].shape = "(b, l_out)";
   spec.lengths.push_back({.name = "l_out", .formula = "l_n - 3"});
   EXPECT_THAT(Send({{"x", Tensor({3}, Counting(3))}}), IsOk());
-  EXPECT_THAT(Send({{"x", Tensor({2}, Counting(2))}}), IsInvalid("l_out = l_n - 3 gives -1"));
+  EXPECT_THAT(Send({{"x", Tensor({2}, Counting(2))}}), IsInvalid("l_out = 'l_n - 3' gives -1"));
 }
 
 }  // namespace

@@ -172,6 +172,13 @@ TEST_F(SharingEnginesTest, TurnsAreShortWhileAnotherModelHasLatelyRun) {
   EXPECT_THAT(models[0].Batches(), ElementsAre(Ids{1}, Ids{2}));
 }
 
+TEST_F(SharingEnginesTest, ABatchThatWasHeldUntilFullIsNotCut) {
+  Engine& engine = Start(models[0], /*runners=*/1, /*max_wait=*/1s);
+  EXPECT_THAT(Caller(Start(models[1]), {9}).Await(), IsOk());
+  EXPECT_THAT(Caller(engine, {1, 2, 3, 4}).Await(), IsOk());
+  EXPECT_THAT(models[0].Batches(), ElementsAre(Ids{1, 2, 3, 4}));
+}
+
 TEST_F(SharingEnginesTest, ARivalHalvesWhatADeadlineCanCountOn) {
   Engine& engine = Start(models[0]);
   SharedDevice::Tenant other(*device);

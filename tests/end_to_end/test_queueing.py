@@ -39,7 +39,8 @@ def gates(models):
 
 @pytest.fixture(scope="module")
 def server(models, gates):
-    with Served(models, "--max-queue-bytes", "64KiB") as server:
+    # With turns, the size of a batch would depend on which models had lately run, and how slowly.
+    with Served(models, "--max-queue-bytes", "64KiB", "--sharing", "overlap") as server:
         yield server
 
 
