@@ -7,5 +7,6 @@ lengthwise_program(micro_benchmarks
   SOURCES micro.cc
   LINKS lengthwise_client_commands lengthwise_collation benchmark::benchmark)
 
+lengthwise_program(arithmetic_rate SOURCES arithmetic_rate.cc)
 lengthwise_program(echo_server SOURCES echo_server.cc LINKS lengthwise_proto)
 lengthwise_program(lengthwise-soak-traffic SOURCES soak_traffic.cc LINKS lengthwise_client)
