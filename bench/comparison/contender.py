@@ -16,6 +16,14 @@ class UnavailableError(RuntimeError):
     """A peer cannot run on this machine. The message says why, and goes into the report."""
 
 
+@dataclass
+class Remarks:
+    """Sentences for the report. A failure also fails the command."""
+
+    notes: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+
+
 @dataclass(frozen=True)
 class Load:
     """Send `count` requests, going round the set if it is smaller."""
@@ -44,7 +52,7 @@ class Endpoint(Protocol):
     def __call__(self, requests: Sequence[Request], load: Load, /) -> Outcome: ...
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Setting:
     """One way to run a contender. Leaving the context stops all that `start` started."""
 

@@ -5,7 +5,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,12 +12,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from comparison.contender import UnavailableError
+from comparison.progress import say
 from harness.paths import CACHE, REPOSITORY
 
 FILES = REPOSITORY / "bench" / "peers"
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
-# The same float32 weights as the hub's all-MiniLM-L6-v2, which the check of the answers confirms.
-_ONNX_HUB_NAME = "Xenova/all-MiniLM-L6-v2"
+# OpenVINO and NNCF depend on this package, which reports their use, but they work without it.
+_UNWANTED = {"runtimes": "openvino-telemetry"}
 _QUIET = {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_OFFLINE": "1"}
 _START_SECONDS = 180
 _STOP_SECONDS = 30
@@ -36,28 +37,34 @@ def environment(name: str) -> Path:
     installer = next(filter(None, map(shutil.which, candidates)), None)
     if installer is None:
         raise UnavailableError("installing it needs micromamba, mamba or conda")
-    print(f"==> Installing {name} into {prefix}", file=sys.stderr, flush=True)
+    say(f"Installing {name} into {prefix}")
     shutil.rmtree(prefix, ignore_errors=True)
-    finished = subprocess.run(
-        [installer, "env", "create", "--prefix", prefix, "--file", recipe],
-        env={**os.environ, "CONDA_ALWAYS_YES": "true", "MAMBA_ALWAYS_YES": "true"},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-    if finished.returncode != 0:
-        raise UnavailableError(f"installing it failed:\n{_tail(finished.stdout)}")
+    agree = {"CONDA_ALWAYS_YES": "true", "MAMBA_ALWAYS_YES": "true"}
+    create: list[str | Path] = [installer, "env", "create", "--prefix", prefix, "--file", recipe]
+    run("installing it", create, {**os.environ, **agree})
+    if unwanted := _UNWANTED.get(name):
+        remove: list[str | Path] = [python(prefix), "-m", "pip", "uninstall", "--yes", unwanted]
+        run(f"removing {unwanted}", remove, variables())
     stamp.write_text(wanted)
     return prefix
 
 
-def onnx_model() -> Path:
-    import huggingface_hub
+def python(prefix: Path) -> Path:
+    return prefix / "bin" / "python"
 
-    try:
-        return Path(huggingface_hub.hf_hub_download(_ONNX_HUB_NAME, "onnx/model.onnx"))
-    except OSError as error:
-        raise UnavailableError(f"the hub did not serve {_ONNX_HUB_NAME}: {error}") from error
+
+def variables() -> dict[str, str]:
+    """This process's environment variables, as a peer should get them."""
+    return {key: value for key, value in os.environ.items() if key != "PYTHONPATH"} | _QUIET
+
+
+def run(purpose: str, command: Sequence[str | Path], env: Mapping[str, str]) -> None:
+    """Raises UnavailableError, with the end of the output, if `command` fails."""
+    finished = subprocess.run(
+        command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+    if finished.returncode != 0:
+        raise UnavailableError(f"{purpose} failed:\n{tail(finished.stdout)}")
 
 
 def free_port() -> int:
@@ -70,19 +77,18 @@ def running(
     command: Sequence[str | Path], env: Mapping[str, str], port: int, cwd: Path
 ) -> Iterator[None]:
     """Enters once `command` listens on `port`. Leaving stops it and the processes it started."""
-    inherited = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
     with tempfile.NamedTemporaryFile() as log:
         process = subprocess.Popen(
             command,
             cwd=cwd,
-            env={**inherited, **_QUIET, **env},
+            env={**variables(), **env},
             stdout=log,
             stderr=log,
             start_new_session=True,
         )
         try:
             if problem := _wait_for_port(process, port):
-                raise UnavailableError(f"it {problem}:\n{_tail(Path(log.name).read_text())}")
+                raise UnavailableError(f"it {problem}:\n{tail(Path(log.name).read_text())}")
             yield
         finally:
             process.terminate()
@@ -105,5 +111,5 @@ def _wait_for_port(process: subprocess.Popen[bytes], port: int) -> str | None:
     return f"exited with status {process.returncode}"
 
 
-def _tail(log: str) -> str:
+def tail(log: str) -> str:
     return "\n".join(log.splitlines()[-_LOG_LINES:])

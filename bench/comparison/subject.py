@@ -1,9 +1,9 @@
 """The model that every contender runs."""
 
-import shutil
 import subprocess
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,26 +12,34 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from comparison import cache
 from comparison.contender import Request, UnavailableError
-from harness.minilm import HUB_NAME, export_minilm, exporter_command, exporter_environment
+from comparison.models import Model
+from comparison.progress import say
+from demo_texts import sentence_requests
+from harness.minilm import Export, exporter_command, exporter_environment
+from lengthwise.exporter.errors import ExportError
 
 if TYPE_CHECKING:
     from harness.eager import EagerEmbedder
 
 # The part of BERT's vocabulary that holds words.
 _WORDS = range(2000, 30000)
+_ERROR_LINES = 3
 
 
 @dataclass
 class Subject:
-    """all-MiniLM-L6-v2 in float32 on the CPU, or BERT-base in float16 on a GPU.
+    """A trained model in float32 on the CPU, or one with random weights in float16 on a GPU.
 
-    `home` holds `source`, a sentence-transformers folder, and a model folder for each layout.
+    `home` holds `source`, a sentence-transformers folder, and `exports` holds its model folders.
     Whatever is missing there is made when it is first needed.
     """
 
+    model: Model
     device: str
     home: Path
+    exports: Path
     _expected: dict[tuple[int, ...], NDArray[np.float32]] = field(default_factory=dict)
 
     @property
@@ -44,34 +52,33 @@ class Subject:
 
     @cached_property
     def source(self) -> Path:
-        source = self.home / "source"
-        if source.exists():
-            return source
-        if not self.on_cpu:
-            from harness.eager import save_random_bert
-
-            save_random_bert(source, layers=12, width=768, heads=12)
-        elif (export := export_minilm()).trained:
-            from sentence_transformers import SentenceTransformer
-
-            model = SentenceTransformer(HUB_NAME, device="cpu")
-            # It would cut texts at 256 tokens, and so do less work than the others.
-            model.max_seq_length = 512
-            model.save(str(source), create_model_card=False)
-        else:
-            shutil.copytree(export.source, source)
-        return source
-
-    def folder(self, layout: str) -> Path:
-        folder = self.home / layout
-        if folder.exists():
-            return folder
         if self.on_cpu:
-            return Path(shutil.copytree(export_minilm(layout).folder, folder))
-        flags = ("--layout", layout, "--device", self.device, "--dtype", self.dtype)
-        command = exporter_command(self.source, folder, *flags)
-        subprocess.run(command, env=exporter_environment(), stdout=subprocess.DEVNULL, check=True)
+            with suppress(OSError):
+                return cache.folder(self.home / "source", self.model.save_source)
+        # Under a name of its own on the CPU, so that a later run asks the hub again.
+        name = "random-source" if self.on_cpu else "source"
+        return cache.folder(self.home / name, self.model.save_random_source)
+
+    def folder(self, layout: str, dtype: str | None = None) -> Path:
+        """The default export at `dtype`. Raises ExportError with the exporter's last words."""
+        dtype = dtype or self.dtype
+        random = self.on_cpu and not self.trained
+        parts = [layout, *([dtype] if dtype != self.dtype else []), *(["random"] if random else [])]
+        folder = self.exports / "-".join(parts)
+        if not folder.exists():
+            say(f"Exporting {folder}")
+            flags = ("--layout", layout, "--device", self.device, "--dtype", dtype)
+            command = exporter_command(self.source, folder, *flags)
+            done = subprocess.run(command, env=exporter_environment(), capture_output=True)
+            if done.returncode != 0:
+                last = done.stderr.decode(errors="replace").splitlines()[-_ERROR_LINES:]
+                raise ExportError("\n".join([f"exporting {folder.name} failed:", *last]))
         return folder
+
+    def sentences(self, count: int) -> list[list[int]]:
+        """Real queries and passages, on which a loss of precision shows as users would see it."""
+        # Every model here has the vocabulary of the demo's.
+        return sentence_requests(Export(self.home, self.trained, "packed"), count)
 
     @property
     def trained(self) -> bool:

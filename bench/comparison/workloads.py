@@ -3,13 +3,14 @@
 import math
 import random
 from collections.abc import Callable, Sequence
-from statistics import NormalDist
+from statistics import NormalDist, mean
 
 SHORTEST, LONGEST = 4, 512
 
 # BERT's markers.
 _START, _END = 101, 102
 _SHORT_SHARE = 0.95
+_PER_STRATUM = 500
 
 
 def _between(least: int, most: int, share: float) -> int:
@@ -49,3 +50,16 @@ def requests(workload: str, count: int, words: Sequence[int]) -> list[list[int]]
     """Random `words` between the two markers."""
     chooser = random.Random(count)
     return [[_START, *chooser.choices(words, k=n - 2), _END] for n in lengths(workload, count)]
+
+
+def strata(workload: str, count: int, copies: int, words: Sequence[int]) -> list[list[int]]:
+    """A few requests that stand for many: `copies` at the mean length of each of `count` strata.
+
+    They have the workload's mean length, and those who sort them find equal lengths to batch, as
+    they would in an endless queue. They come shuffled, and the same call gives the same requests.
+    """
+    many = sorted(lengths(workload, count * _PER_STRATUM))
+    means = [round(mean(many[n : n + _PER_STRATUM])) for n in range(0, len(many), _PER_STRATUM)]
+    chooser, chosen = random.Random(count), means * copies
+    chooser.shuffle(chosen)
+    return [[_START, *chooser.choices(words, k=n - 2), _END] for n in chosen]

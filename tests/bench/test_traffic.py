@@ -13,8 +13,9 @@ import numpy as np
 import pytest
 import yaml
 
-from comparison import http_load, ours, peers, triton, workloads
+from comparison import peers, workloads
 from comparison.contender import Load, UnavailableError
+from comparison.served import http_load, ours, triton
 
 
 def test_text_has_its_median_mean_and_bounds():
@@ -39,6 +40,15 @@ def test_requests_repeat_and_have_the_workload_lengths():
     assert requests == workloads.requests("text", 50, [7, 8])
     assert list(map(len, requests)) == workloads.lengths("text", 50)
     assert all((ids[0], ids[-1]) == (101, 102) and set(ids[1:-1]) <= {7, 8} for ids in requests)
+
+
+def test_strata_repeat_each_length_and_keep_the_mean():
+    requests = workloads.strata("text", 4, 3, [7, 8])
+    lengths = list(map(len, requests))
+    assert requests == workloads.strata("text", 4, 3, [7, 8])
+    assert [lengths.count(length) for length in set(lengths)] == [3] * 4
+    assert statistics.mean(lengths) == pytest.approx(71, abs=1)
+    assert lengths != sorted(lengths)
 
 
 @pytest.mark.parametrize(("buckets", "padding"), [((), 0), ((3, 8), 0), ((2, 5, 8), 2)])

@@ -1,11 +1,11 @@
 """p99 latency against offered load as SVG, drawn here because a GPU host may have no matplotlib."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from xml.sax.saxutils import escape
 
-from comparison.method import Point, Result
+from comparison.served.traffic import Point
 
 _WIDTH, _HEIGHT = 860, 400
 _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 600, 40, 350
@@ -28,9 +28,9 @@ class _Axes:
         return round(_BOTTOM - (_BOTTOM - _TOP) * math.log(ms / least) / math.log(most / least), 1)
 
 
-def draw(title: str, results: Sequence[Result], limit_ms: float) -> str:
-    """Leaves out rates at which requests failed: their latency covers only the lucky ones."""
-    curves = {r.title: [point for point in r.points if not point.errors] for r in results}
+def draw(title: str, curves: Mapping[str, Sequence[Point]], limit_ms: float) -> str:
+    """Leaves out the rates with no finite p99."""
+    curves = {name: [p for p in points if p.p99_ms < math.inf] for name, points in curves.items()}
     curves = {name: points for name, points in curves.items() if points}
     points = [point for curve in curves.values() for point in curve]
     axes = _Axes(

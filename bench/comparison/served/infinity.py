@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from comparison import peers
+from comparison import conversions, peers
 from comparison.contender import Contender, Endpoint, Setting
-from comparison.http_load import send_texts
+from comparison.served.http_load import send_texts
 from comparison.subject import Subject
 
 _MODEL = "model"
@@ -20,7 +20,8 @@ _CHOICES = (("optimum", 1), ("optimum", 4), ("torch", 4), ("torch", 8), ("torch"
 
 def contender(subject: Subject) -> Contender:
     subject.require_trained_on_cpu()
-    serve = partial(_serve, peers.environment("infinity"), subject, peers.onnx_model())
+    onnx = conversions.onnx(subject) / "plain-float32.onnx"
+    serve = partial(_serve, peers.environment("infinity"), subject, onnx)
     settings = [
         Setting(f"{engine} engine, batches of {rows}", partial(serve, engine, rows))
         for engine, rows in _CHOICES

@@ -10,8 +10,7 @@ from pathlib import Path
 import yaml
 
 from comparison.contender import Contender, Endpoint, Setting
-from comparison.grpc_load import GrpcEndpoint
-from comparison.machine import cores
+from comparison.served.grpc_load import GrpcEndpoint
 from comparison.subject import Subject
 from harness.server import Server
 
@@ -31,7 +30,7 @@ class Policy:
 
 
 POLICIES = {
-    "packed": Policy("Lengthwise, packed", "packed", {}),
+    "packed": Policy("Lengthwise", "packed", {}),
     "adaptive": Policy("Lengthwise, padded, adaptive", "padded", {"grouper": "adaptive"}),
     "thresholds": Policy(
         "Lengthwise, padded, thresholds",
@@ -40,42 +39,34 @@ POLICIES = {
     ),
     "fifo": Policy("Lengthwise, padded, FIFO 32", "padded", {"grouper": "fifo", "max_rows": 32}),
     # Alone, a row has no padding in either layout, and on a CPU the packed attention is faster.
-    "one-by-one": Policy("Lengthwise, one by one", "packed", {"grouper": "fifo", "max_rows": 1}),
+    "one-by-one": Policy("Lengthwise, one by one", "packed", {"max_rows": 1}),
 }
 
 
 def contender(name: str, subject: Subject) -> Contender:
     policy = POLICIES[name]
-    # One worker on all the cores is best for a lone request, and one for each core under load.
-    workers = sorted({1, min(2, cores()), cores()}) if subject.on_cpu else [1]
-    settings = [
-        Setting(
-            f"--workers {count}",
-            partial(_serve, subject.folder(policy.layout), policy.batching, subject.device, count),
-        )
-        for count in workers
-    ]
-    return Contender(policy.title, settings)
+    serve = partial(_serve, subject.folder(policy.layout), policy.batching, subject.device)
+    return Contender(policy.title, [Setting("Defaults", serve)])
 
 
 def write_variant(exported: Path, batching: Mapping[str, object], folder: Path) -> None:
-    """A model folder with the module of `exported`, and these keys changed in its `batching`."""
+    """A model folder with the files of `exported`, and these keys changed in its `batching`."""
     annotation = yaml.safe_load((exported / "model.yaml").read_text())
     annotation["batching"] = {**annotation.get("batching", {}), **batching}
     folder.mkdir()
-    (folder / annotation["module"]).symlink_to((exported / annotation["module"]).resolve())
+    for path in set(exported.iterdir()) - {exported / "model.yaml"}:
+        (folder / path.name).symlink_to(path.resolve())
     (folder / "model.yaml").write_text(yaml.safe_dump(annotation, sort_keys=False))
 
 
 @contextmanager
-def _serve(
-    exported: Path, batching: Mapping[str, object], device: str, workers: int
-) -> Iterator[Endpoint]:
+def _serve(exported: Path, batching: Mapping[str, object], device: str) -> Iterator[Endpoint]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "model")
         write_variant(exported, batching, folder)
-        # The benchmark checks the answers itself, and on a mismatch the server would stop batching.
-        flags = ("--device", device, "--workers", str(workers), "--check", "off")
+        # The benchmark checks the answers itself. In float16, rounding could fail the server's own
+        # check, which would stop it batching.
+        flags = () if device == "cpu" else ("--device", device, "--check", "off")
         with Server(folder, *flags) as server:
             connections = 1 if device == "cpu" else _GPU_CONNECTIONS
             yield GrpcEndpoint(server.address, folder.name, connections=connections)

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from comparison.contender import Contender, Endpoint, Load, Outcome, Request, Setting
-from comparison.http_load import percentile
+from comparison.served.http_load import percentile
 from comparison.subject import Subject
 
 _BATCH_SIZES = (4, 8, 16)

@@ -3,6 +3,7 @@
 The wheel has the Python backend only, so peers/triton_model.py calls ONNX Runtime or PyTorch.
 """
 
+import filecmp
 import shutil
 import tempfile
 from bisect import bisect_left
@@ -12,15 +13,17 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from comparison import peers
+from comparison import conversions, peers
 from comparison.contender import Contender, Endpoint, Request, Setting
-from comparison.grpc_load import GrpcEndpoint
 from comparison.machine import cores
-from comparison.ours import BUCKETS
+from comparison.served.grpc_load import GrpcEndpoint
+from comparison.served.ours import BUCKETS
 from comparison.subject import Subject
 from comparison.workloads import LONGEST
 
 _MODEL = "model"
+_STUB = "triton_python_backend_stub"
+_PLAIN, _FUSED = "ONNX Runtime", "ONNX Runtime fused"
 _EIGHTS = tuple(range(8, LONGEST + 1, 8))
 _CONFIG = """
 backend: "python"
@@ -57,19 +60,23 @@ class _Choice:
 def contender(subject: Subject, *, bucketed: bool) -> Contender:
     subject.require_trained_on_cpu()
     prefix = peers.environment("triton")
-    weights = {"ONNX Runtime": peers.onnx_model(), "PyTorch": subject.source.resolve()}
+    onnx = conversions.onnx(subject)
+    weights = {
+        _PLAIN: onnx / "plain-float32.onnx",
+        _FUSED: onnx / "fused-float32.onnx",
+        "PyTorch": subject.source.resolve(),
+    }
     if bucketed:
         choices = [
-            _Choice("ONNX Runtime", cores(), _EIGHTS),
-            _Choice("ONNX Runtime", cores(), (*BUCKETS, LONGEST)),
-            _Choice("ONNX Runtime", 1, _EIGHTS),
+            _Choice(_PLAIN, cores(), _EIGHTS),
+            _Choice(_FUSED, cores(), _EIGHTS),
+            _Choice(_PLAIN, cores(), (*BUCKETS, LONGEST)),
+            _Choice(_PLAIN, 1, _EIGHTS),
         ]
     else:
-        choices = [
-            _Choice("ONNX Runtime", cores()),
-            _Choice("ONNX Runtime", 1),
-            _Choice("PyTorch", cores()),
-        ]
+        choices = [_Choice(graph, count) for count in (cores(), 1) for graph in (_PLAIN, _FUSED)]
+        choices.append(_Choice("PyTorch", cores()))
+    choices = list(dict.fromkeys(choices))
     settings = [Setting(c.title, partial(_serve, prefix, weights[c.runtime], c)) for c in choices]
     return Contender("Triton, callers pad to buckets" if bucketed else "Triton", settings)
 
@@ -91,7 +98,10 @@ def _serve(prefix: Path, weights: Path, choice: _Choice) -> Iterator[Endpoint]:
         shutil.copy(peers.FILES / "triton_model.py", folder / "1" / "model.py")
         # The wheel has a stub program for each Python, and its backend needs the one that matches.
         stubs = home / "python_backend_stubs" / packages.parent.name.removeprefix("python")
-        shutil.copy(stubs / "triton_python_backend_stub", home / "backends" / "python")
+        installed = home / "backends" / "python" / _STUB
+        # Another Triton may be running the installed one, which then cannot be written.
+        if not installed.exists() or not filecmp.cmp(stubs / _STUB, installed):
+            shutil.copy(stubs / _STUB, installed)
         config = _CONFIG.format(weights=weights, threads=threads, **vars(choice))
         (folder / "config.pbtxt").write_text(config)
         command: list[str | Path] = [

@@ -1,0 +1,1 @@
+"""The comparison of runtimes on one core, with no server in the way where a runtime allows it."""

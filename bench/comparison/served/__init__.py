@@ -1,0 +1,1 @@
+"""The comparison of servers under load, on all the cores."""

@@ -1,0 +1,120 @@
+"""RUNTIME PATH PRECISION: runs a model on one thread, in the environment that has the runtime.
+
+Each line of standard input is a JSON list of batches of token ids. Each line of standard output has
+the `seconds` that they took, and the `answers`. Only Lengthwise gets a batch of unequal lengths.
+"""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Makes a batch's inputs, which is not timed, and returns the call that gives [rows, width].
+Runtime = Callable[[list[list[int]]], Callable[[], Any]]
+
+
+def _pool(tokens: Any) -> NDArray[np.float32]:
+    # The sum has the direction of the mean.
+    sums = np.asarray(tokens).sum(axis=1)
+    return np.asarray(sums / np.linalg.norm(sums, axis=1, keepdims=True))
+
+
+def _onnxruntime(path: Path, _precision: str) -> Runtime:
+    import onnxruntime  # type: ignore[import-not-found]
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+    def prepare(batch: list[list[int]]) -> Callable[[], Any]:
+        ids = np.array(batch)
+        inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+        return lambda: _pool(session.run(None, inputs)[0])
+
+    return prepare
+
+
+def _openvino(path: Path, precision: str) -> Runtime:
+    import openvino  # type: ignore[import-not-found]
+
+    config: dict[str, object] = {"INFERENCE_NUM_THREADS": 1, "PERFORMANCE_HINT": "LATENCY"}
+    # Left alone, it takes bfloat16 where it can. For the float part of int8, that is its best.
+    if hint := {"float32": "f32", "bfloat16": "bf16"}.get(precision):
+        config["INFERENCE_PRECISION_HINT"] = hint
+    request = openvino.Core().compile_model(path, "CPU", config).create_infer_request()
+
+    def embed(ids: NDArray[np.int64]) -> Any:
+        return _pool(request.infer([ids], share_inputs=True, share_outputs=True)[0])
+
+    return lambda batch: partial(embed, np.array(batch))
+
+
+def _ctranslate2(path: Path, precision: str) -> Runtime:
+    # Lets MKL lay the weights out once.
+    os.environ["CT2_USE_EXPERIMENTAL_PACKED_GEMM"] = "1"
+    import ctranslate2  # type: ignore[import-not-found]
+
+    encoder = ctranslate2.Encoder(str(path), compute_type=precision, intra_threads=1)
+    return lambda batch: lambda: _pool(encoder.forward_batch(batch).last_hidden_state)
+
+
+def _lengthwise(path: Path, _precision: str) -> Runtime:
+    import torch
+    import yaml
+
+    torch.set_num_threads(1)
+    annotation = yaml.safe_load((path / "model.yaml").read_text())
+    package = str(path / annotation["module"])
+    loader = torch._C._aoti.AOTIModelPackageLoader(package, "model", True, 1, -1)
+
+    def prepare(batch: list[list[int]]) -> Callable[[], Any]:
+        ids, lengths = np.concatenate(batch), list(map(len, batch))
+        values = {
+            "positions": np.concatenate([np.arange(length) for length in lengths]),
+            "offsets": np.cumsum([0, *lengths]),
+            "input_ids": ids,
+            "attention_mask": ids * 0 + 1,
+            "token_type_ids": ids * 0,
+        }
+        inputs = [
+            torch.from_numpy(values[spec["name"]].astype(spec["dtype"]))
+            for spec in annotation["inputs"]
+        ]
+        return lambda: loader.run(inputs)[0]
+
+    return prepare
+
+
+_LOADERS = {
+    "onnxruntime": _onnxruntime,
+    "openvino": _openvino,
+    "ctranslate2": _ctranslate2,
+    "lengthwise": _lengthwise,
+}
+
+
+def main() -> None:
+    name, path, precision = sys.argv[1:]
+    # Whatever a runtime prints must not end up among the replies.
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    prepare = _LOADERS[name](Path(path), precision)
+    for line in sys.stdin:
+        calls = [prepare(batch) for batch in json.loads(line)]
+        start = time.perf_counter()
+        outputs = [call() for call in calls]
+        seconds = time.perf_counter() - start
+        answers = [row for output in outputs for row in output.tolist()]
+        print(json.dumps({"seconds": seconds, "answers": answers}), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main()
