@@ -2,13 +2,15 @@
 
 import importlib.util
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lengthwise.exporter.errors import ExportError
 from lengthwise.exporter.folder import require_replaceable
 from lengthwise.exporter.report import ExportReport
+from lengthwise.exporter.target import require_int8_options
 
 if TYPE_CHECKING:
     import torch
@@ -25,6 +27,8 @@ def export(
     device: "str | torch.device | None" = None,
     dtype: "str | torch.dtype | None" = None,
     native: bool = False,
+    samples: Iterable[Mapping[str, Any]] | None = None,
+    max_loss: float | None = None,
 ) -> ExportReport:
     """Compiles `module` into a model folder, in which inputs of any length can share a batch.
 
@@ -47,8 +51,13 @@ def export(
         outputs: Names for the results in order, or those to keep from a returned dict. As a
             mapping it also gives shapes, or model.yaml's keys for an output.
         device: Where it will run: `cpu`, `cuda` or `cuda:N`. By default, where the module is.
-        dtype: `float16` or `bfloat16` to compute in. Callers still send and get the same types.
+        dtype: `float16`, `bfloat16` or, on the CPU, `int8` to compute in. Callers still send and
+            get the same types.
         native: Use all of this processor's instructions, although others may lack them.
+        samples: For int8: from 8 to 1,024 real items like `example`, to measure its loss on. By
+            default they are drawn from the example, which is a weaker test.
+        max_loss: For int8: the most that it may lose. By default 0.002 of the mean cosine with
+            float32 or, for scores, 0.02 of the top labels.
 
     Raises:
         ExportError: With the cause and the fix. `folder` is then unchanged.
@@ -58,10 +67,23 @@ def export(
 
     from lengthwise.exporter import pipeline, planning
     from lengthwise.exporter.description import describe
+    from lengthwise.exporter.progress import note
+    from lengthwise.exporter.quantization.samples import MOST, rows_like, rows_of
+    from lengthwise.exporter.quantization.search import Request
 
     target = planning.target_for(module, device, dtype, native=native)
-    plan = planning.plan(describe(module, inputs, example, lengths or {}, outputs), target)
-    return pipeline.write(plan, Path(folder), target)
+    require_int8_options(target.dtype, samples, max_loss)
+    description = describe(module, inputs, example, lengths or {}, outputs)
+    plan, request = planning.plan(description, target), None
+    if samples is not None:
+        request = Request(rows_of(plan.annotation, list(islice(samples, MOST + 1))), max_loss)
+    elif target.dtype == "int8":
+        note("int8 is measured on variations of the example. Pass real `samples` to be sure of it.")
+        request = Request(rows_like(plan.annotation, description.example), max_loss)
+    report = pipeline.write(plan, Path(folder), target, request)
+    if report.quantization:
+        note(str(report.quantization))
+    return report
 
 
 def require_libraries(*names: str) -> None:

@@ -1,7 +1,7 @@
 """Compares batches through a package with the original module on each row alone."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -112,6 +112,21 @@ def reference_cases(
     return cases
 
 
+def lone_answers(run: Run, annotation: Annotation, rows: Sequence[Batch]) -> list[list[Tensor]]:
+    """Each row's outputs, when it is a batch by itself."""
+    answers = []
+    for row in rows:
+        with torch.no_grad():
+            results = run(tuple(tensor.clone() for tensor in collate(annotation, [row])))
+        answers += split(annotation, results, [sizes_of(annotation, row)])
+    return answers
+
+
+def against_itself(run: Run, annotation: Annotation, cases: Sequence[Case]) -> list[Case]:
+    """The same batches, which are now to give what `run` gives each row alone."""
+    return [replace(case, expected=lone_answers(run, annotation, case.rows)) for case in cases]
+
+
 def compare(run: Run, annotation: Annotation, cases: Sequence[Case], limit: float) -> Difference:
     """The worst difference, or the worst of the first case that has one above `limit`."""
     differences = []
@@ -133,7 +148,7 @@ def verify(run: Run, annotation: Annotation, cases: Sequence[Case], tolerance: f
     if worst.error > tolerance:
         raise ExportError(
             f"the package differs from the original model: {worst}, above the limit of "
-            f"{tolerance:.0e}, so nothing was written. If you chose a 16-bit dtype, try float32. "
+            f"{tolerance:.0e}, so nothing was written. If you chose a smaller dtype, try float32. "
             "If that row is very short, raise the length's `min`."
         )
     return worst.error

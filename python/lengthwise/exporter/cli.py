@@ -16,7 +16,7 @@ from lengthwise.exporter.errors import ExportError
 from lengthwise.exporter.huggingface.catalog import TASKS, detect_task
 from lengthwise.exporter.progress import step
 from lengthwise.exporter.summary import summary
-from lengthwise.exporter.target import TOLERANCES, Target
+from lengthwise.exporter.target import TOLERANCES, Target, require_int8_options
 
 _INTERRUPTED = 130
 
@@ -46,13 +46,17 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = _parser()
     arguments = parser.parse_args(argv)
     if arguments.recompile:
-        fixed = ("source", "task", "dtype", "layout", "max_length")
+        fixed = ("source", "task", "dtype", "layout", "max_length", "samples", "max_loss")
         if any(getattr(arguments, name) is not None for name in fixed):
             parser.error("--recompile takes only --device and --native: the rest is in the folder")
     elif arguments.dir is None:
         parser.error("give SOURCE and DIR, or --recompile DIR")
     if arguments.max_length is not None and arguments.max_length < 1:
         parser.error(f"--max-length must be at least 1, got {arguments.max_length}")
+    try:
+        require_int8_options(arguments.dtype, arguments.samples, arguments.max_loss)
+    except ExportError as error:
+        parser.error(str(error))
     return arguments
 
 
@@ -70,6 +74,19 @@ def _parser() -> argparse.ArgumentParser:
     add("--max-length", type=int, metavar="N", help="the most tokens, samples or pixels a side")
     add("--device", metavar="cpu|cuda[:N]", help="where it will run (default: cpu)")
     add("--dtype", choices=TOLERANCES, help="what to compute in (default: float32)")
+    add(
+        "--samples",
+        type=Path,
+        metavar="FILE",
+        help="real inputs to measure int8 on: a text on each line, or requests in a .jsonl file "
+        "(default: built-in texts)",
+    )
+    add(
+        "--max-loss",
+        type=float,
+        metavar="X",
+        help="the most that int8 may lose (default: 0.002 of cosine, or 0.02 of top labels)",
+    )
     add(
         "--layout",
         choices=("padded", "packed"),
@@ -97,9 +114,17 @@ def _export(arguments: argparse.Namespace) -> str:
 
         from lengthwise.exporter import pipeline
         from lengthwise.exporter.huggingface.loading import load
+        from lengthwise.exporter.huggingface.samples import Samples
+        from lengthwise.exporter.quantization.samples import rows_of
+        from lengthwise.exporter.quantization.search import Request
 
+        samples = Samples(files, task, arguments.samples) if target.dtype == "int8" else None
         make_plan = load(files, task, target, arguments.layout, arguments.max_length)
-    report = pipeline.write(make_plan(), arguments.dir, target)
+    plan = make_plan()
+    request = samples and Request(
+        rows_of(plan.annotation, samples.items(plan.annotation)), arguments.max_loss
+    )
+    report = pipeline.write(plan, arguments.dir, target, request)
     return summary(report, target, arguments.source, task)
 
 

@@ -3,17 +3,26 @@
 import os
 import platform
 import re
-from collections.abc import Callable, Sequence
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 import torch._inductor
+from torch._inductor import cpp_builder
+from torch._inductor.package import package_aoti
 from torch.export import ExportedProgram
+from torch.fx import GraphModule
 
-from lengthwise.exporter.kernels import rewrite, source
-from lengthwise.exporter.rounding import with_centred_keys
+from lengthwise.exporter.kernels import build
+from lengthwise.exporter.kernels.operators import KERNELS
+from lengthwise.exporter.kernels.rewrite import KernelGraph
+from lengthwise.exporter.quantization import recipe as recipes
+from lengthwise.exporter.rounding import centre_keys
 from lengthwise.exporter.samples import Batch
 from lengthwise.exporter.target import Target
 
@@ -44,26 +53,24 @@ class Hardware:
         return int(re.sub(r"\D", "", self.gpu_capability) or 0), *units
 
 
-def compile_package(program: ExportedProgram, path: Path, target: Target) -> None:
-    program = with_centred_keys(program)
-    if rewrite.wins_here():
-        program = rewrite.with_panel_linears(program)
-    settings = {
-        **source.inductor_settings(program),
-        **({} if target.native else _portable_settings()),
-        "aot_inductor.metadata": {TORCH_VERSION_KEY: str(torch.__version__)},
-        # Otherwise the package's own input checks refuse a batch or a length of 1.
-        "aot_inductor.check_lowerbound": False,
-        # Otherwise this machine's thread count may be written into the kernels.
-        "cpp.dynamic_threads": True,
-        # Freezing swaps MKL for oneDNN on the CPU, and a package cannot keep oneDNN's packed
-        # weights. Batches of all-MiniLM-L6-v2 ran 40% longer that way.
-        "freezing": False,
-    }
-    with torch.no_grad():
-        torch._inductor.aoti_compile_and_package(
-            program, package_path=str(path), inductor_configs=settings
+def compile_package(
+    program: ExportedProgram, path: Path, target: Target, recipe: recipes.Recipe | None = None
+) -> None:
+    """`recipe` is for int8."""
+    if target.device == "cpu":
+        graph = KernelGraph(program, target.dtype)
+        recipes.apply(recipe or {}, graph)
+        module = graph.module
+    else:
+        module = program.module(check_guards=False)
+    centre_keys(module.graph)
+    module.graph.eliminate_dead_code()
+    module.recompile()
+    with torch.no_grad(), nullcontext() if target.native else _portably():
+        files = torch._inductor.aot_compile(
+            module, *program.example_inputs, options=_settings(module)
         )
+    package_aoti(str(path), files)
 
 
 def load_package(path: Path, target: Target) -> Callable[[Batch], Sequence[torch.Tensor]]:
@@ -89,10 +96,52 @@ def hardware_of(path: Path) -> Hardware | None:
     return Hardware(machine, "", metadata.get("AOTI_COMPUTE_CAPABILITY", ""))
 
 
-def _portable_settings() -> dict[str, Any]:
-    """The default, -march=native, needs more than the vector unit that a package records."""
+def _settings(module: GraphModule) -> dict[str, Any]:
+    # The weights are assembled with no note on the stack, so the linker would ask for an executable
+    # one, which glibc 2.41 and later refuse.
+    link_flags = ["-Wl,-z,noexecstack"]
+    declarations = {}
+    if any(node.target in KERNELS for node in module.graph.nodes):
+        link_flags += build.link_flags()
+        # AOTInductor writes each text as `extern TEXT;`, so one text can declare them all.
+        header = (build.SOURCES / "entry_points.h").read_text(encoding="utf-8")
+        declarations = {kernel: [] for kernel in KERNELS} | {KERNELS[0]: [f'"C" {{\n{header}}}']}
+    return {
+        "aot_inductor.package": True,
+        "aot_inductor.custom_ops_to_c_shims": declarations,
+        # The only setting that reaches the link step alone. Its text is pasted after `-l`.
+        "aot_inductor.custom_op_libs": [shlex.join(["m", *link_flags])],
+        "aot_inductor.metadata": {TORCH_VERSION_KEY: str(torch.__version__)},
+        # Otherwise the package's own input checks refuse a batch or a length of 1.
+        "aot_inductor.check_lowerbound": False,
+        # Otherwise this machine's thread count may be written into the kernels.
+        "cpp.dynamic_threads": True,
+        # Freezing would lay weights out for this processor alone.
+        "freezing": False,
+    }
+
+
+@contextmanager
+def _portably() -> Iterator[None]:
+    """Inductor's -march=native needs more than the vector unit that a package records.
+
+    PyTorch 2.11 has no setting for that flag, so it is replaced where Inductor lists its flags.
+    """
+    vector_bits: int | None
     if platform.machine() == "aarch64":
-        return {"cpp.march": "armv8-a", "cpp.simdlen": 128}
-    if torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512"):
-        return {"cpp.march": "x86-64-v3", "cpp.simdlen": 256}
-    return {"cpp.march": "x86-64"} if platform.machine() == "x86_64" else {}
+        family, vector_bits = "armv8-a", 128
+    elif torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512"):
+        family, vector_bits = "x86-64-v3", 256
+    else:
+        family, vector_bits = "x86-64" if platform.machine() == "x86_64" else "native", None
+    native_flags = cpp_builder._get_optimization_cflags
+
+    def flags(*args: Any, **kwargs: Any) -> tuple[list[str], list[str]]:
+        compiling, linking = native_flags(*args, **kwargs)
+        return [f"march={family}" if f.startswith("march=") else f for f in compiling], linking
+
+    with (
+        mock.patch.object(cpp_builder, "_get_optimization_cflags", flags),
+        torch._inductor.config.patch({"cpp.simdlen": vector_bits}),
+    ):
+        yield

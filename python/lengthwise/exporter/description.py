@@ -50,7 +50,7 @@ def describe(
     for argument, value in (("inputs", inputs), ("example", example), ("lengths", lengths)):
         if not isinstance(value, Mapping):
             raise ExportError(f"`{argument}` must be a dict by name, got {type(value).__name__}")
-    example = _flattened(example)
+    example = flattened(example)
     _require_known("`example`", example, list(inputs))
     has_doubles = any(weight.dtype == torch.float64 for weight in module.parameters())
     items = {name: _tensor(name, value, has_doubles) for name, value in example.items()}
@@ -58,7 +58,7 @@ def describe(
     if not any(BATCH in x.shape and x.derive is None and x.default is None for x in parsed):
         raise ExportError("some input that callers must send needs the batch axis, as in (b, l_t)")
     items = {x.name: items[x.name].to(getattr(torch, x.dtype)) for x in parsed if x.name in items}
-    sizes = _example_sizes(parsed, items)
+    sizes = example_sizes_of(parsed, items)
     named = _outputs(outputs)
     labels = [label for label in sizes if is_length(label)]
     new = [a for keys in named.values() for a in keys.get("shape", ()) if is_length(a)]
@@ -83,11 +83,11 @@ def dtype_name(dtype: object, subject: str) -> str:
     return name
 
 
-def _flattened(example: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flattened(example: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in example.items():
         is_nested = isinstance(value, Mapping)
-        flat |= _flattened(value, f"{prefix}{name}.") if is_nested else {f"{prefix}{name}": value}
+        flat |= flattened(value, f"{prefix}{name}.") if is_nested else {f"{prefix}{name}": value}
     return flat
 
 
@@ -178,7 +178,7 @@ def _with_counted_length(tensor: Input, labels: Sequence[str]) -> Input:
     raise ExportError(f"input '{tensor.name}' needs `of` to name one of: {', '.join(labels)}")
 
 
-def _example_sizes(inputs: Sequence[Input], items: Mapping[str, Tensor]) -> dict[str, int]:
+def example_sizes_of(inputs: Sequence[Input], items: Mapping[str, Tensor]) -> dict[str, int]:
     sizes: dict[str, int] = {}
     for tensor in (tensor for tensor in inputs if tensor.name in items and tensor.derive is None):
         axes, actual = [axis for axis in tensor.shape if axis != BATCH], items[tensor.name].shape

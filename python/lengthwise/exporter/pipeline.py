@@ -1,7 +1,8 @@
 """From a plan to a checked model folder."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -9,10 +10,11 @@ import torch
 from torch.export import ExportedProgram
 
 from lengthwise.exporter import check, compiler, folder, reference
-from lengthwise.exporter.annotation import Annotation
 from lengthwise.exporter.errors import explained
 from lengthwise.exporter.planning import Plan
 from lengthwise.exporter.progress import step
+from lengthwise.exporter.quantization import recipe as recipes
+from lengthwise.exporter.quantization import search
 from lengthwise.exporter.report import ExportReport
 from lengthwise.exporter.target import Target
 
@@ -26,21 +28,34 @@ _COMPILING_FIX = (
 )
 
 
-def write(plan: Plan, destination: Path, target: Target) -> ExportReport:
-    """On failure `destination` is unchanged."""
-    annotation = plan.annotation
+def write(
+    plan: Plan, destination: Path, target: Target, request: search.Request | None = None
+) -> ExportReport:
+    """`request` is for int8. On failure `destination` is unchanged."""
+    annotation, cases, quantization = plan.annotation, plan.cases, None
     if target.dtype != "float32":
         annotation = replace(annotation, tolerance=target.tolerance)
+    choice = request and search.choose(plan, request)
+    recipe = choice.recipe if choice else {}
     with folder.staged(destination) as staging:
-        record = {"annotation": asdict(annotation), "mixing": plan.mixing, "target": asdict(target)}
+        record = {
+            "annotation": asdict(annotation),
+            "mixing": plan.mixing,
+            "target": asdict(target),
+            "recipe": recipes.to_json(recipe),
+        }
         with explained("the traced program cannot be saved", VERSIONS_FIX):
             torch.export.save(
                 plan.program,
                 staging / folder.PROGRAM_FILE,
                 extra_files={RECORD: json.dumps(record)},
             )
-        error = build(plan.program, staging / folder.MODULE_FILE, annotation, plan.cases, target)
-        small = reference.smallest_rows(plan.cases)
+        with built(plan.program, staging / folder.MODULE_FILE, target, recipe) as run:
+            if choice:
+                quantization = choice.confirmed(run)
+                cases = check.against_itself(run, annotation, cases)
+            error = check.verify(run, annotation, cases, target.tolerance)
+        small = reference.smallest_rows(cases)
         reference.write_references(staging / folder.REFERENCE_FILE, annotation, small)
         # With the rows that showed a mismatch, the server's own check cannot miss it.
         shown = [*reversed(small), *filter(None, [plan.evidence])]
@@ -49,26 +64,27 @@ def write(plan: Plan, destination: Path, target: Target) -> ExportReport:
         text = annotation.to_yaml(folder.MODULE_FILE)
         (staging / folder.ANNOTATION_FILE).write_text(text, encoding="utf-8")
     return ExportReport(
-        folder=destination, error=error, masked=plan.masked, mixing=plan.mixing, notes=plan.notes
+        folder=destination,
+        error=error,
+        masked=plan.masked,
+        mixing=plan.mixing,
+        notes=plan.notes,
+        quantization=quantization,
     )
 
 
-def build(
-    program: ExportedProgram,
-    package: Path,
-    annotation: Annotation,
-    cases: Sequence[check.Case],
-    target: Target,
-) -> float:
-    """Compiles the package and returns its worst error on `cases`."""
+@contextmanager
+def built(
+    program: ExportedProgram, package: Path, target: Target, recipe: recipes.Recipe
+) -> Iterator[check.Run]:
+    """Compiles the package, and yields it to be checked."""
     with (
         step("Compiling, which can take minutes"),
         explained("compiling failed", _COMPILING_FIX),
     ):
-        compiler.compile_package(program, package, target)
+        compiler.compile_package(program, package, target, recipe)
     with (
         step("Checking against the original model"),
         explained("the compiled package does not run", VERSIONS_FIX),
     ):
-        run = compiler.load_package(package, target)
-        return check.verify(run, annotation, cases, target.tolerance)
+        yield compiler.load_package(package, target)

@@ -87,9 +87,9 @@ def plan(description: Description, target: Target) -> Plan:
         for text in result.notes:
             note(text)
         masked = verdict.masked
-        if target.dtype != _precision_of(module):
-            with step(f"Tracing in {target.dtype}"):
-                dtype = getattr(torch, target.dtype)
+        if target.traced_dtype != _precision_of(module):
+            with step(f"Tracing in {target.traced_dtype}"):
+                dtype = getattr(torch, target.traced_dtype)
                 cast = Adapter(copy.deepcopy(module).to(dtype), names, description.outputs, dtype)
                 program = tracing.trace(cast, annotation, target.device, example)
                 masked = masked and MaskedModule(program, annotation.shapes)
@@ -113,7 +113,7 @@ def plan_as_annotated(
         # Taken before the cast, so that the error includes what a 16-bit dtype costs.
         reference = (module if original is None else original).eval().to(target.device)
         cases = check.reference_cases(reference, annotation, target.device)
-        module.eval().to(target.device, getattr(torch, target.dtype))
+        module.eval().to(target.device, getattr(torch, target.traced_dtype))
         return Plan(tracing.trace(module, annotation, target.device), annotation, cases)
 
 

@@ -16,6 +16,7 @@ from lengthwise.exporter import check, compiler, folder, pipeline, reference, tr
 from lengthwise.exporter.annotation import Annotation
 from lengthwise.exporter.errors import ExportError, explained
 from lengthwise.exporter.progress import step
+from lengthwise.exporter.quantization import recipe as recipes
 from lengthwise.exporter.report import Mixing
 from lengthwise.exporter.samples import collate
 from lengthwise.exporter.target import Target
@@ -44,10 +45,13 @@ def recompile(home: Path, device: str | None, *, native: bool) -> tuple[Path, fl
             rows = reference.read_references(
                 home / folder.REFERENCE_FILE, annotation, target.device
             )
-            cases = [*rows, *_more_cases(program, annotation, rows[-1], record["mixing"], target)]
+            more = _more_cases(program, annotation, rows[-1], record["mixing"], target)
     with folder.staged(home) as staging:
         package = staging / folder.MODULE_FILE
-        error = pipeline.build(program, package, annotation, cases, target)
+        recipe = recipes.from_json(record.get("recipe", {}))
+        with pipeline.built(program, package, target, recipe) as run:
+            more = check.against_itself(run, annotation, more) if recipe else more
+            error = check.verify(run, annotation, [*rows, *more], target.tolerance)
         kinds = {name: compiler.hardware_of(home / name) for name in listed}
         name, listed = place(compiler.hardware_of(package), kinds)
         package.rename(staging / name)

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from lengthwise.exporter.annotation import BATCH, Annotation, Input, Output, wire_name
 from lengthwise.exporter.check import Case
-from lengthwise.exporter.samples import Batch, example_sizes, random_rows, row_inputs
+from lengthwise.exporter.samples import Batch, row_inputs, row_of, sizes_of
 
 _ROWS = 3
 
@@ -52,14 +52,9 @@ def read_references(path: Path, annotation: Annotation, device: str) -> list[Cas
         saved = json.loads(line)
         sent = [tensor for tensor in annotation.inputs if tensor.derive is None]
         example = {tensor.name: _tensor(tensor, saved["inputs"]) for tensor in sent}
-        sizes = example_sizes(annotation, example)
-        [blank] = random_rows(annotation, [sizes], "cpu", example)
-        row = tuple(
-            (example[tensor.name].view_as(made) if tensor.derive is None else made).to(device)
-            for tensor, made in zip(row_inputs(annotation), blank, strict=True)
-        )
+        row = tuple(tensor.to(device) for tensor in row_of(annotation, example))
         expected = [_tensor(tensor, saved["outputs"]) for tensor in annotation.outputs]
-        cases.append(Case([sizes], [row], [expected]))
+        cases.append(Case([sizes_of(annotation, row)], [row], [expected]))
     return cases
 
 

@@ -65,6 +65,15 @@ def random_rows(
     return rows
 
 
+def row_of(annotation: Annotation, item: Example) -> Batch:
+    """`item` has every input that callers may send."""
+    [blank] = random_rows(annotation, [example_sizes(annotation, item)], "cpu", item)
+    return tuple(
+        item[tensor.name].reshape(made.shape) if tensor.derive is None else made
+        for tensor, made in zip(row_inputs(annotation), blank, strict=True)
+    )
+
+
 def collate(annotation: Annotation, rows: Sequence[Batch]) -> Batch:
     """Joins rows: [1, 2] and [1, 5] -> [2, 5], padded at the end, or [7] if packed."""
     if annotation.layout == "packed":

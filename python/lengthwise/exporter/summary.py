@@ -21,6 +21,7 @@ def summary(report: ExportReport, target: Target, source: str, task: str) -> str
     model = home.resolve().name
     examples = shlex.quote(str(home / folder.EXAMPLES_FILE))
     masking = " The padding is masked inside the model." if report.masked else ""
+    reference = "each row alone" if report.quantization else "the original model"
     setup, item = TASKS[task]
     # DistilBERT's tokenizer makes token types that its model does not take.
     takes_types = "name: token_type_ids" in annotation
@@ -31,8 +32,8 @@ def summary(report: ExportReport, target: Target, source: str, task: str) -> str
             f"{target.dtype}) and {folder.ANNOTATION_FILE}:\n",
             *(f"  {line}" for line in annotation.splitlines()),
             f"\n{_MIXING[report.mixing]}{masking}",
-            f"Worst error against the original model: {report.error:.1e} "
-            f"(limit {target.tolerance:.0e})",
+            *([str(report.quantization)] if report.quantization else []),
+            f"Worst error against {reference}: {report.error:.1e} (limit {target.tolerance:.0e})",
             "Serve it with:\n",
             f"  lengthwise serve {shlex.quote(str(home))} --device {target.device}",
             "\nThen, from another terminal:\n",

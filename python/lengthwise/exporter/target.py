@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from lengthwise.exporter.errors import ExportError
 
 # The worst element's error over the largest magnitude of the output. These are the server's too.
-TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
+# An int8 package is held to this against itself; against float32 it has a limit on its loss.
+TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2, "int8": 5e-2}
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,13 @@ class Target:
         if self.dtype not in TOLERANCES:
             choices = ", ".join(TOLERANCES)
             raise ExportError(f"the dtype must be one of {choices}, got '{self.dtype}'")
+        if self.dtype == "int8" and self.device != "cpu":
+            raise ExportError(f"int8 runs on the CPU only. For {self.device}, use float16.")
+
+    @property
+    def traced_dtype(self) -> str:
+        """That of the saved program. Its layers are quantized as it is compiled."""
+        return "float32" if self.dtype == "int8" else self.dtype
 
     @property
     def tolerance(self) -> float:
@@ -40,3 +48,10 @@ class Target:
                 "Export on a machine with the GPU that will serve the model and a CUDA build of "
                 "PyTorch, or pass --device cpu."
             )
+
+
+def require_int8_options(dtype: str | None, samples: object, max_loss: object) -> None:
+    if dtype != "int8" and not (samples is None and max_loss is None):
+        raise ExportError("samples and a max loss are for the dtype int8 only")
+    if not (max_loss is None or (isinstance(max_loss, int | float) and 0 < max_loss <= 1)):
+        raise ExportError(f"the max loss must be above 0 and at most 1, got {max_loss!r}")

@@ -30,6 +30,9 @@ TASKS = {
     "image-classification": ("from PIL import Image", 'item = Image.open("a.jpg").convert("RGB")'),
 }
 
+PAIR_TASKS = ("reranking", "question-answering")
+TEXT_TASKS = (EMBEDDING, "classification", "tagging", "next-token", *PAIR_TASKS)
+
 # By how the class that a model was saved from ends.
 _ARCHITECTURES = {
     "ForSequenceClassification": "classification",

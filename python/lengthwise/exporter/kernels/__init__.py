@@ -1,5 +1,5 @@
-"""CPU kernels that are compiled into a package, so that it needs nothing beside LibTorch.
+"""CPU kernels that are linked into a package, so that it needs nothing beside LibTorch.
 
-`operators` declares them to PyTorch, `rewrite` puts them into a traced program, and `source` hands
-the C++ in this folder to AOTInductor.
+The C++ in `cpp/` is built for every instruction set, and a package chooses among the builds when it
+first runs. `rewrite` puts the kernels into a traced program, and is the place to start reading.
 """

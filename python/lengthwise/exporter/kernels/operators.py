@@ -1,26 +1,36 @@
-"""The kernels as PyTorch operators. These bodies define them, and run outside a package.
+"""The kernels as PyTorch operators. All their tensors but the weights and offsets are float32.
 
-A saved program that uses them loads only after this module is imported.
+A saved program may hold `packed_attention`, and loads only after this module is imported. The
+others appear only on the way to the compiler, so they and the weights' layout are free to change.
 """
 
+from collections.abc import Sequence
+from enum import IntEnum
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-# The floats in one vector. A package built beside AVX-512 may be limited to AVX2, so both get 8.
-LANES = 8 if torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") else 4
-PANEL_WIDTH = 2 * LANES
+from lengthwise.exporter.kernels import library
 
-_TAGS = (torch.Tag.needs_contiguous_strides,)
+_CONTIGUOUS = (torch.Tag.needs_contiguous_strides,)
 
 
-@torch.library.custom_op("lengthwise_export::packed_attention", mutates_args=(), tags=_TAGS)
+class Activation(IntEnum):
+    NONE = 0
+    RELU = 1
+    GELU = 2
+    GELU_TANH = 3
+    SILU = 4
+
+
+@torch.library.custom_op("lengthwise_export::packed_attention", mutates_args=(), tags=_CONTIGUOUS)
 def packed_attention(
     query: Tensor, key: Tensor, value: Tensor, offsets: Tensor, scale: float
 ) -> Tensor:
-    """Attention within each row of float32 [total, heads, width], given int32 [rows + 1].
+    """Attention within each row of [total, heads, width], given int32 [rows + 1].
 
     Cells past the last offset come back as zeros.
     """
@@ -37,19 +47,57 @@ def _(query: Tensor, key: Tensor, value: Tensor, offsets: Tensor, scale: float) 
     return query.new_empty(query.shape)
 
 
-def to_panels(weight: Tensor) -> Tensor:
-    """Reorders [out, in] as [out / PANEL_WIDTH, in, PANEL_WIDTH], but keeps the shape [out, in]."""
-    return weight.reshape(-1, PANEL_WIDTH, weight.shape[1]).mT.contiguous().view(weight.shape)
+def _kernel(name: str, arguments: str, tags: Sequence[torch.Tag] = _CONTIGUOUS) -> Any:
+    """An operator that runs the C++ of cpp/entry_points.h, in a package and outside one."""
+    qualified = f"lengthwise_export::lengthwise_{name}"
+    torch.library.define(qualified, f"({arguments}) -> Tensor", tags=tags)
+    operator = getattr(torch.ops.lengthwise_export, f"lengthwise_{name}").default
+    torch.library.impl(qualified, "cpu", lambda *values: library.load().call(operator, *values))
+    return operator
 
 
-@torch.library.custom_op("lengthwise_export::panel_linear", mutates_args=(), tags=_TAGS)
-def panel_linear(features: Tensor, panels: Tensor, bias: Tensor | None, gelu: bool) -> Tensor:
-    """A float32 linear layer whose weights went through `to_panels`, then GELU if asked."""
-    weight = panels.view(-1, panels.shape[1], PANEL_WIDTH).mT.reshape(panels.shape)
-    output = functional.linear(features, weight, bias)
-    return functional.gelu(output) if gelu else output
+# The first three are a `weights.Layout`. The result's last axis has the size `width`. `residual`
+# has the result's shape, and is added before the activation.
+_LAYER = (
+    "Tensor words, Tensor per_output, Tensor? per_input, int width, Tensor? residual, "
+    "int activation"
+)
+
+# `norm` is the weight and the bias, as [2, width], of a layer normalization that comes last.
+linear = _kernel("linear", f"Tensor features, {_LAYER}, Tensor? norm, float epsilon")
+
+# Takes and returns [count, height, width, channels]. `window` is the taps, stride, padding and
+# dilation along the height, and then along the width.
+convolution = _kernel("convolution", f"Tensor images, {_LAYER}, int[] window")
+
+# Takes [rows, heads, positions, width], and returns [rows, positions, heads, width]. `mask` is
+# added to the scores, and any axis of it but the last may be 1. With `offsets`, as for
+# `packed_attention`, the one row holds many.
+attention = _kernel(
+    "attention",
+    "Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor? offsets, bool causal, "
+    "float scale",
+    tags=(torch.Tag.flexible_layout,),
+)
+
+KERNELS = (linear, convolution, attention)
 
 
-@panel_linear.register_fake
-def _(features: Tensor, panels: Tensor, bias: Tensor | None, gelu: bool) -> Tensor:
-    return features.new_empty((*features.shape[:-1], panels.shape[0]))
+@torch.library.register_fake(linear)
+def _(features: Tensor, words: Any, per_output: Any, per_input: Any, width: int, *_: Any) -> Tensor:
+    return features.new_empty((*features.shape[:-1], width))
+
+
+@torch.library.register_fake(convolution)
+def _(images: Tensor, words: Any, per_output: Any, per_input: Any, width: int, *rest: Any) -> Tensor:
+    sweeps = zip(images.shape[1:3], (rest[-1][:4], rest[-1][4:]), strict=True)
+    sizes = [
+        (size + 2 * padding - dilation * (taps - 1) - 1) // stride + 1
+        for size, (taps, stride, padding, dilation) in sweeps
+    ]
+    return images.new_empty((images.shape[0], *sizes, width))
+
+
+@torch.library.register_fake(attention)
+def _(query: Tensor, key: Tensor, value: Tensor, *_: Any) -> Tensor:
+    return query.new_empty((query.shape[0], query.shape[2], query.shape[1], value.shape[3]))

@@ -1,0 +1,215 @@
+// Attention, one head of one row at a time. Its keys and values are laid out as panels, so that
+// both products run on the linear layers' tile, and only a few queries' scores exist at once.
+#ifndef LENGTHWISE_KERNELS_ATTENTION_H_
+#define LENGTHWISE_KERNELS_ATTENTION_H_
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+
+#include "functions.h"
+#include "kernels.h"
+#include "operands.h"
+#include "scratch.h"
+#include "tile.h"
+#include "vector.h"
+
+namespace lengthwise::kernels::LENGTHWISE_ISA {
+
+class Head {
+ public:
+#ifndef QB
+#define QB 24
+#endif
+  static constexpr int64_t kQueriesAtOnce = QB;
+
+  // One thread's working memory.
+  struct Memory {
+    float* keys;    // [keys / kLineWidth, key_width, kLineWidth]
+    float* values;  // [value_width / kLineWidth, keys, kLineWidth]
+    float* scores;  // [kQueriesAtOnce, keys]
+    float* mixed;   // [kQueriesAtOnce, value_width]
+  };
+
+  Head(const Attention& job, int64_t row, int64_t head, Memory memory)
+      : job_(job),
+        memory_(memory),
+        queries_(job.offsets ? job.offsets[row + 1] - job.offsets[row] : job.queries),
+        keys_(job.offsets ? queries_ : job.keys),
+        key_lines_(RoundUp(job.key_width, kLineWidth)),
+        scores_stride_(RoundUp(keys_, kLineWidth)),
+        mixed_stride_(RoundUp(job.value_width, kLineWidth)),
+        query_(Find(job.query, row, head)),
+        key_(Find(job.key, row, head / job.heads_per_key)),
+        value_(Find(job.value, row, head / job.heads_per_key)),
+        mask_(job.mask.data ? Find(job.mask, row, head) : nullptr),
+        output_(Find(job.output, row, head)) {}
+
+  void Attend() const {
+    LayOutKeys();
+    LayOutValues();
+    for (int64_t first = 0; first < queries_; first += kQueriesAtOnce)
+      Attend({first, std::min(first + kQueriesAtOnce, queries_)});
+  }
+
+ private:
+  using Unit = VectorUnit<DotFloat32>;
+  static constexpr float kHidden = -std::numeric_limits<float>::infinity();
+
+  template <typename T>
+  T* Find(const Heads<T>& heads, int64_t row, int64_t head) const {
+    return heads.data + head * heads.head_stride +
+           (job_.offsets ? job_.offsets[row] * heads.position_stride : row * heads.row_stride);
+  }
+
+  // Softmax ignores what all keys share, so training lets that part drift until float32 cannot
+  // tell the scores apart. Subtracting the first key takes it out.
+  void LayOutKeys() const {
+    const int64_t width = job_.key_width;
+    const int64_t stride = job_.key.position_stride;
+    const float scale = job_.scale;
+    for (int64_t first = 0; first < scores_stride_; first += kLanes) {
+      float* const panel =
+          memory_.keys + first / kLineWidth * key_lines_ * kLineWidth + first % kLineWidth;
+      for (int64_t line = 0; line < width; line += kLanes) {
+        const Floats origin = LoadUpTo(key_ + line, width - line);
+        Floats square[kLanes];
+#pragma GCC unroll 16
+        for (int i = 0; i < kLanes; ++i) {
+          const float* const key = key_ + std::min(first + i, keys_ - 1) * stride;
+          square[i] = (LoadUpTo(key + line, width - line) - origin) * scale;
+        }
+        Transpose(square);
+#pragma GCC unroll 16
+        for (int i = 0; i < kLanes; ++i) Store(panel + (line + i) * kLineWidth, square[i]);
+      }
+    }
+  }
+
+  void LayOutValues() const {
+    const int64_t keys = keys_;
+    const int64_t stride = job_.value.position_stride;
+    for (int64_t column = 0; column < mixed_stride_; column += kLanes) {
+      const float* const from = value_ + column;
+      const int64_t count = job_.value_width - column;
+      float* const to =
+          memory_.values + column / kLineWidth * keys * kLineWidth + column % kLineWidth;
+      for (int64_t key = 0; key < keys; ++key)
+        Store(to + key * kLineWidth, LoadUpTo(from + key * stride, count));
+    }
+  }
+
+  int64_t Visible(int64_t query) const { return job_.causal ? std::min(query + 1, keys_) : keys_; }
+
+  void Attend(Span queries) const {
+    const int64_t keys = Visible(queries.end - 1);
+    MultiplyAll({.left = AsWords(query_ + queries.begin * job_.query.position_stride),
+                 .left_stride = job_.query.position_stride,
+                 .right = AsWords(memory_.keys),
+                 .panel_stride = key_lines_ * kLineWidth,
+                 .lines = job_.key_width,
+                 .sums = reinterpret_cast<Word*>(memory_.scores),
+                 .sums_stride = scores_stride_},
+                queries.size(), DivideUp(keys, kLineWidth));
+    // Each step has a loop of its own, so that the processor overlaps the queries.
+    float largest[kQueriesAtOnce];
+    float shares[kQueriesAtOnce];
+    for (int64_t i = 0; i < queries.size(); ++i)
+      largest[i] = Mask(memory_.scores + i * scores_stride_, queries.begin + i, keys);
+    for (int64_t i = 0; i < queries.size(); ++i)
+      shares[i] = Exponentiate(memory_.scores + i * scores_stride_, keys, largest[i]);
+    MultiplyAll({.left = AsWords(memory_.scores),
+                 .left_stride = scores_stride_,
+                 .right = AsWords(memory_.values),
+                 .panel_stride = keys_ * kLineWidth,
+                 .lines = keys,
+                 .sums = reinterpret_cast<Word*>(memory_.mixed),
+                 .sums_stride = mixed_stride_},
+                queries.size(), mixed_stride_ / kLineWidth);
+    const int64_t width = job_.value_width;
+    for (int64_t i = 0; i < queries.size(); ++i) {
+      const float* const from = memory_.mixed + i * mixed_stride_;
+      float* const to = output_ + (queries.begin + i) * job_.output.position_stride;
+      for (int64_t column = 0; column < width; column += kLanes)
+        StoreUpTo(to + column, Load(from + column) * shares[i], width - column);
+    }
+  }
+
+  // Adds the mask, hides what the query may not see up to a whole line past `keys`, and returns the
+  // largest score.
+  float Mask(float* scores, int64_t query, int64_t keys) const {
+    const int64_t visible = Visible(query);
+    const float* const mask = mask_ ? mask_ + query * job_.mask.position_stride : nullptr;
+    Floats largest = Splat(std::numeric_limits<float>::lowest());
+    int64_t key = 0;
+    for (; mask == nullptr && key + kLanes <= visible; key += kLanes)
+      largest = Max(Load(scores + key), largest);
+    for (; key < RoundUp(keys, kLineWidth); key += kLanes) {
+      Floats score = Load(scores + key);
+      if (mask) score += LoadUpTo(mask + key, visible - key);
+      score = KeepFirst(score, visible - key, kHidden);
+      Store(scores + key, score);
+      largest = Max(score, largest);
+    }
+    return Reduce<Max>(largest)[0];
+  }
+
+  // Turns scores into weights, and returns what makes them sum to 1.
+  static float Exponentiate(float* scores, int64_t keys, float largest) {
+    const float total = Sum(keys, [&](int64_t key) {
+      const Floats weight = Decay((Load(scores + key) - largest) * kLog2E);
+      Store(scores + key, weight);
+      return weight;
+    })[0];
+    return total == 0 ? 0 : 1 / total;
+  }
+
+  static const Word* AsWords(const float* floats) { return reinterpret_cast<const Word*>(floats); }
+
+  // `whole` may be of any size.
+  static void MultiplyAll(const Tile& whole, int64_t rows, int64_t panels) {
+    Tile tile = whole;
+    tile.ahead = reinterpret_cast<const char*>(whole.right);
+    for (int64_t panel = 0; panel < panels; panel += Unit::kPanels) {
+      tile.right = whole.right + panel * whole.panel_stride;
+      for (int64_t row = 0; row < rows; row += Unit::kRows) {
+        tile.left = whole.left + row * whole.left_stride;
+        tile.sums = whole.sums + row * whole.sums_stride + panel * kLineWidth;
+        Unit::Multiply(tile, std::min<int64_t>(Unit::kRows, rows - row),
+                       std::min<int64_t>(Unit::kPanels, panels - panel));
+      }
+    }
+  }
+
+  const Attention& job_;
+  const Memory memory_;
+  const int64_t queries_;
+  const int64_t keys_;
+  const int64_t key_lines_;
+  const int64_t scores_stride_;
+  const int64_t mixed_stride_;
+  const float* const query_;
+  const float* const key_;
+  const float* const value_;
+  const float* const mask_;
+  float* const output_;
+};
+
+inline void Attend(const Attention& job) {
+  const int64_t length = RoundUp(job.keys, kLineWidth);
+  const int64_t value_width = RoundUp(job.value_width, kLineWidth);
+  const Scratch keys(length * RoundUp(job.key_width, kLineWidth));
+  const Scratch values(length * value_width);
+  const Scratch scores(Head::kQueriesAtOnce * length);
+  const Scratch mixed(Head::kQueriesAtOnce * value_width);
+#pragma omp parallel for schedule(dynamic)
+  for (int64_t task = 0; task < job.rows * job.heads; ++task) {
+    const Head::Memory memory = {keys.Own<float>(), values.Own<float>(), scores.Own<float>(),
+                                 mixed.Own<float>()};
+    Head(job, task / job.heads, task % job.heads, memory).Attend();
+  }
+}
+
+}  // namespace lengthwise::kernels::LENGTHWISE_ISA
+
+#endif  // LENGTHWISE_KERNELS_ATTENTION_H_

@@ -1,0 +1,73 @@
+"""Reading and editing a graph that has no operation in place, but for its last copies."""
+
+import operator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Node, map_arg
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+
+def arguments(node: Node) -> dict[str, Any]:
+    """An ATen operation's, by their names in its schema, with the defaults."""
+    schema: Any = getattr(node.target, "_schema", None)
+    named = {argument.name: argument.default_value for argument in schema.arguments}
+    return {**named, **dict(zip(named, node.args, strict=False)), **node.kwargs}
+
+
+def is_float32(value: Any) -> bool:
+    traced = value.meta.get("val") if isinstance(value, Node) else None
+    return isinstance(traced, Tensor) and traced.dtype == torch.float32 and traced.is_cpu
+
+
+def shape(node: Node) -> tuple[Any, ...]:
+    return tuple(node.meta["val"].shape)
+
+
+def same_sizes(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
+    pairs = zip(first, second, strict=False)
+    return len(first) == len(second) and all(statically_known_true(a == b) for a, b in pairs)
+
+
+def mutates(node: Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+def replace(node: Node, value: Node) -> None:
+    """`node` stays, with what the tracer knew of it, for the rewrites that still refer to it."""
+    node.target, node.args, node.kwargs = torch.ops.aten.alias.default, (value,), {}
+
+
+class Constants:
+    """The values of the nodes that depend on the weights alone."""
+
+    def __init__(self, module: GraphModule) -> None:
+        self._module = module
+        # For each such node, the name of the last weight that it reads.
+        self.origins: dict[Node, str] = {}
+        for node in module.graph.nodes:
+            sources = node.all_input_nodes
+            if node.op == "get_attr" and isinstance(node.meta.get("val"), Tensor):
+                if not any(mutates(user) and user.args[0] is node for user in node.users):
+                    self.origins[node] = str(node.target)
+            elif sources and all(s in self.origins for s in sources) and _is_pure(node):
+                self.origins[node] = self.origins[sources[-1]]
+
+    def covers(self, *values: Any) -> bool:
+        return all(value in self.origins for value in values if isinstance(value, Node))
+
+    def value(self, node: Any) -> Any:
+        """Whatever is not a node, such as None, is its own value."""
+        if not isinstance(node, Node):
+            return node
+        if isinstance(node.target, str):
+            return operator.attrgetter(node.target)(self._module).detach()
+        args, kwargs = map_arg((node.args, node.kwargs), self.value)
+        return node.target(*args, **kwargs)
+
+
+def _is_pure(node: Node) -> bool:
+    if isinstance(node.target, torch._ops.OpOverload):
+        return not mutates(node) and torch.Tag.nondeterministic_seeded not in node.target.tags
+    return node.target is operator.getitem
