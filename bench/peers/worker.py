@@ -54,7 +54,17 @@ def _openvino(path: Path, precision: str) -> Runtime:
     def embed(ids: NDArray[np.int64]) -> Any:
         return _pool(request.infer([ids], share_inputs=True, share_outputs=True)[0])
 
-    return lambda batch: partial(embed, np.array(batch))
+    compiled: set[tuple[int, ...]] = set()
+
+    def prepare(batch: list[list[int]]) -> Callable[[], Any]:
+        ids = np.array(batch)
+        # It compiles kernels for each new shape, which a long-lived server would have behind it.
+        if ids.shape not in compiled:
+            compiled.add(ids.shape)
+            embed(ids)
+        return partial(embed, ids)
+
+    return prepare
 
 
 def _ctranslate2(path: Path, precision: str) -> Runtime:

@@ -66,7 +66,7 @@ def _serve(exported: Path, batching: Mapping[str, object], device: str) -> Itera
         write_variant(exported, batching, folder)
         # The benchmark checks the answers itself. In float16, rounding could fail the server's own
         # check, which would stop it batching.
-        flags = () if device == "cpu" else ("--device", device, "--check", "off")
+        flags = () if device == "cpu" else ("--device", device, "--workers", "1", "--check", "off")
         with Server(folder, *flags) as server:
             connections = 1 if device == "cpu" else _GPU_CONNECTIONS
             yield GrpcEndpoint(server.address, folder.name, connections=connections)
