@@ -19,7 +19,7 @@ from comparison.served.method import Method, Result, measure
 from comparison.served.selection import Trial
 from comparison.served.traffic import Point, Traffic
 
-METHOD = Method(p99_limit_ms=100, tolerance=1e-4, trial_passes=2)
+METHOD = Method(p99_limit_ms=100, tolerance=1e-4, trial_passes=2, pause_seconds=0)
 SIZES = dataclasses.replace(MODELS["minilm"].sizes, checked=4, served_rounds=2)
 
 
@@ -143,7 +143,7 @@ def test_fault_in_any_setting_leaves_no_result(fault, message):
 
 
 def test_contender_that_fails_in_a_round_leaves_the_others_measured():
-    frail = Fake("frail", 64, fails_from_call=7)
+    frail = Fake("frail", 64, fails_from_call=8)
     results, remarks = run(frail=contender(frail), sound=contender(Fake("sound", 64)))
     assert (list(results), len(results["sound"].goodputs)) == (["sound"], 2)
     assert len(remarks.failures) == 1

@@ -1,6 +1,7 @@
 """Measures servers on one workload. All stay up, and take turns while the others are idle."""
 
 import subprocess
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -29,6 +30,8 @@ class Method:
     p99_limit_ms: float
     tolerance: float
     trial_passes: int
+    # Between turns, since a server's threads spin for a while after their last work.
+    pause_seconds: float = 0.25
 
 
 @dataclass
@@ -66,7 +69,11 @@ def measure(
         for index in range(traffic.sizes.served_rounds):
             say(f"Served: round {index + 1} of {traffic.sizes.served_rounds}")
             rounds.run_round()
-        return {name: entrant.result for name, entrant in rounds.entrants.items()}
+    results = {name: entrant.result for name, entrant in rounds.entrants.items()}
+    for result in results.values():
+        # A search knew only the turns at the peak that came before it.
+        result.goodputs = [min(goodput, result.peak) for goodput in result.goodputs]
+    return results
 
 
 @dataclass
@@ -113,6 +120,7 @@ class _Rounds:
         for name in in_turn(list(self.entrants), self._passes):
             with self._remarking(name):
                 turn(self.entrants[name])
+            time.sleep(self._method.pause_seconds)
 
     def _closed_loops(self, entrant: _Entrant) -> None:
         peak, lone = entrant.chosen.peak, entrant.chosen.lone

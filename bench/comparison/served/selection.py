@@ -1,7 +1,7 @@
 """Tries a contender's settings, and keeps running the best for each measure."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -64,21 +64,31 @@ def _try(
 ) -> dict[Setting, Trial]:
     # The check also warms up, and gives the rate that sizes the next turn.
     checks = {s: _check(s, endpoint, traffic, tolerance) for s, endpoint in endpoints.items()}
-    rates = race(
-        list(endpoints),
-        lambda s: traffic.peak(endpoints[s], checks[s][0], contender.fewest, share=0.5),
-        passes if len(endpoints) > 1 else 1,
-    )
+    settings, passes = list(endpoints), passes if len(endpoints) > 1 else 1
+
+    def peak(setting: Setting) -> float:
+        return traffic.peak(endpoints[setting], checks[setting][0], contender.fewest, share=0.5)
+
+    # A server with several instances is slow at first, so none is dropped on its first turn.
+    first = {setting: peak(setting) for setting in settings}
+    rates = race(settings, lambda setting: max(first[setting], peak(setting)), passes)
+    lone = _race_latency(settings, lambda s: traffic.lone_ms(endpoints[s]), passes)
     busy_rate = _BUSY_SHARE * max(rates.values())
-    able = [setting for setting, rate in rates.items() if rate >= busy_rate]
-    busy = {}
-    if contender.serves and len(able) > 1:
-        points = {s: traffic.offer(endpoints[s], busy_rate, share=0.25) for s in able}
-        busy = {s: math.inf if point.errors else point.p99_ms for s, point in points.items()}
-    return {
-        s: Trial(s.title, rates[s], traffic.lone_ms(endpoint), busy.get(s), checks[s][1])
-        for s, endpoint in endpoints.items()
-    }
+
+    def busy_p99_ms(setting: Setting) -> float:
+        point = traffic.offer(endpoints[setting], busy_rate, share=0.25)
+        return math.inf if point.errors else point.p99_ms
+
+    able = [setting for setting in settings if rates[setting] >= busy_rate]
+    busy = _race_latency(able, busy_p99_ms, passes) if contender.serves and len(able) > 1 else {}
+    return {s: Trial(s.title, rates[s], lone[s], busy.get(s), checks[s][1]) for s in settings}
+
+
+def _race_latency(
+    settings: Sequence[Setting], latency: Callable[[Setting], float], passes: int
+) -> dict[Setting, float]:
+    speeds = race(settings, lambda setting: 1 / latency(setting), passes)
+    return {setting: 1 / speed if speed else math.inf for setting, speed in speeds.items()}
 
 
 def _check(
