@@ -5,6 +5,7 @@ find_package(gRPC CONFIG REQUIRED)
 find_package(Torch CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)  # To set the number of threads that LibTorch uses.
 find_package(OpenSSL REQUIRED)  # gRPC brings it.
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)

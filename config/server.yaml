@@ -17,9 +17,10 @@ device: auto
 # CPU threads for each model. auto is the smaller of the affinity mask and the container's quota.
 threads: auto
 
-# Batches that run at once on the CPU. They split the threads, and each has a copy of the weights.
-# More gain throughput, and slow a lone request.
-workers: 1
+# Batches that run at once on the CPU, each on an equal part of the threads. With auto a lone
+# request gets every thread, and under load up to 16 batches divide them. Workers share one copy of
+# the weights.
+workers: auto
 
 # How models share a device. turns: one batch at a time, with equal time for each busy model.
 # overlap: all at once, so that no model waits for another's long batch, but each is slower.

@@ -56,8 +56,8 @@ absl::Status CheckTogether(const Settings& settings) {
     return Invalid("tls_client_ca needs tls_cert and tls_key too");
   }
   if (const RuntimeOptions& runtime = settings.runtime;
-      runtime.threads && runtime.workers > *runtime.threads) {
-    return Invalid("%d workers cannot share %d threads; lower workers", runtime.workers,
+      runtime.threads && runtime.workers > runtime.threads) {
+    return Invalid("%d workers cannot share %d threads; lower workers", *runtime.workers,
                    *runtime.threads);
   }
   return absl::OkStatus();
@@ -102,7 +102,8 @@ absl::StatusOr<Settings> ResolveSettings(const SettingSources& sources) {
 }
 
 std::vector<std::string> StrayVariables(const TextByName& variables) {
-  std::vector<std::string> known = {std::string(kConfigVariable)};
+  // Packages read the second for themselves.
+  std::vector<std::string> known = {std::string(kConfigVariable), "LENGTHWISE_MAX_CPU_ISA"};
   for (const Setting& setting : AllSettings()) known.push_back(setting.Variable());
   const std::vector<std::string_view> choices(known.begin(), known.end());
   std::vector<std::string> messages;

@@ -105,10 +105,11 @@ constexpr auto kSettings = std::to_array<Setting>({
      "CPU threads for each model. auto is the smaller of the affinity mask and the container's "
      "quota.",
      [](Text text, Settings& s) { return Set(s.runtime.threads, AutoOr(text, Count)); }},
-    {"workers", "N", "1", kAll,
-     "Batches that run at once on the CPU. They split the threads, and each has a copy of the "
-     "weights. More gain throughput, and slow a lone request.",
-     [](Text text, Settings& s) { return Set(s.runtime.workers, Count(text)); }},
+    {"workers", "N", "auto", kAll,
+     "Batches that run at once on the CPU, each on an equal part of the threads. With auto a lone "
+     "request gets every thread, and under load up to 16 batches divide them. Workers share one "
+     "copy of the weights.",
+     [](Text text, Settings& s) { return Set(s.runtime.workers, AutoOr(text, Count)); }},
     {"sharing", "MODE", "turns", kServe,
      "How models share a device. turns: one batch at a time, with equal time for each busy model. "
      "overlap: all at once, so that no model waits for another's long batch, but each is slower.",

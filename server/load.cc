@@ -14,6 +14,10 @@ namespace {
 
 std::string DescribeDevice(const ModelFacts& facts) {
   if (facts.device != "cpu") return absl::StrCat(facts.device, " with ", facts.graphs, " graphs");
+  if (facts.divides_threads) {
+    return absl::StrCat("cpu with ", facts.threads, " threads in up to ", facts.workers,
+                        " batches");
+  }
   return absl::StrCat("cpu with ", facts.workers, " x ", facts.threads, " threads");
 }
 

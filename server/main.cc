@@ -118,6 +118,9 @@ absl::Status Dispatch(const std::string& command, Arguments& arguments) {
 int Main(int argc, char** argv) {
   // Before any thread can read the environment.
   setenv("AOTI_RUNTIME_CHECK_INPUTS", "1", /*replace=*/0);
+  // After a parallel region LLVM's OpenMP threads spin for 200 ms, on cores that by then belong to
+  // another batch. This covers the gap between two regions of one batch.
+  setenv("KMP_BLOCKTIME", "300us", /*replace=*/0);
   absl::InitializeLog();
 
   Arguments arguments;

@@ -13,6 +13,7 @@
 ABSL_FLAG(double, limit_ms, 20, "The p99 latency that goodput has to keep");
 ABSL_FLAG(double, overhead_ms, 0.05, "Added to the table's time for each batch");
 ABSL_FLAG(double, lead_ms, 0.2, "How long before a batch ends the next is picked");
+ABSL_FLAG(bool, cpu, false, "Let batches grow only while that pays, as a server on a CPU does");
 ABSL_FLAG(int64_t, arrivals, 20'000, "Requests in each run");
 ABSL_FLAG(uint64_t, seed, 0, "Fixes the lengths and the arrival times");
 // NOLINTEND(readability-identifier-naming)
@@ -92,7 +93,7 @@ int main(int argc, char** argv) {
   const std::vector<char*> files = absl::ParseCommandLine(argc, argv);
   if (files.size() != 2 || absl::GetFlag(FLAGS_arrivals) < 1) {
     std::cerr << "Usage: simulate TABLE.csv [--limit_ms 20] [--overhead_ms 0.05] [--lead_ms 0.2] "
-                 "[--arrivals 20000] [--seed 0]\n";
+                 "[--cpu] [--arrivals 20000] [--seed 0]\n";
     return 2;
   }
   const auto table = simulator::TimeTable::Read(files[1], absl::GetFlag(FLAGS_overhead_ms) / 1e3);
@@ -102,6 +103,7 @@ int main(int argc, char** argv) {
   }
   simulator::Compare({.table = *table,
                       .lead = lengthwise::FromSeconds(absl::GetFlag(FLAGS_lead_ms) / 1e3),
+                      .on_cpu = absl::GetFlag(FLAGS_cpu),
                       .arrivals = absl::GetFlag(FLAGS_arrivals),
                       .seed = absl::GetFlag(FLAGS_seed)},
                      lengthwise::FromSeconds(absl::GetFlag(FLAGS_limit_ms) / 1e3));

@@ -55,7 +55,8 @@ class Simulation {
       learned_->Calibrate(work, scenario_.table->Seconds(work));
     const Signature signature =
         *Signature::Create({.inputs = {{.name = "x", .shape = "(b, l_tok)"}}});
-    return lengthwise::MakeScheduler(scenario_.batching, signature, std::move(pricing));
+    return lengthwise::MakeScheduler(scenario_.batching, signature, std::move(pricing),
+                                     Mixing::kPadded, /*cpu_workers=*/scenario_.on_cpu ? 1 : 0);
   }
 
   void Admit() {

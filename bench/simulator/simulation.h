@@ -25,6 +25,9 @@ struct Scenario {
   // How long before the running batch ends the next one is picked.
   Duration lead = std::chrono::microseconds(200);
 
+  // Whether batches grow only while that pays, as on a CPU with one worker.
+  bool on_cpu = false;
+
   std::optional<Duration> deadline;
   int64_t arrivals = 20'000;
   uint64_t seed = 0;

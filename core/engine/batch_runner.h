@@ -18,6 +18,9 @@ class BatchRunner {
  public:
   virtual ~BatchRunner() = default;
 
+  // On a lane with cores: how many the next batch has.
+  virtual void UseCores(int /*cores*/) {}
+
   // Stages `rows`, whose keys are equal, and hands them to the device. They outlive Finish.
   virtual absl::Status Start(std::span<const Row* const> rows) = 0;
 

@@ -31,8 +31,10 @@ Engine::Engine(Scheduler scheduler, std::shared_ptr<LearnedCostModel> costs,
       costs_measured_at_(clock_.Now()) {
   for (Lane& lane : lanes) devices_.emplace_back(std::move(lane));
   for (Device& device : devices_) {
-    for (const std::unique_ptr<BatchRunner>& runner : device.lane.runners) {
-      workers_.emplace_back(&Engine::Serve, this, Worker{.device = device, .runner = *runner});
+    for (int number = 0; number < std::ssize(device.lane.runners); ++number) {
+      workers_.emplace_back(
+          &Engine::Serve, this,
+          Worker{.device = device, .runner = *device.lane.runners[number], .number = number});
     }
   }
   watcher_ = std::jthread(&Engine::Watch, this);
@@ -170,7 +172,10 @@ absl::Status Engine::CheckProgress(TimePoint now) const {
     // What holds the device may be a load, which has no engine to watch it. If it is another
     // engine, that one should be the first to tell.
     const Duration limit = options_.stuck_after + (running ? Duration() : 2 * kStuckCheckInterval);
-    if ((running || device.starting) && now - device.progressed >= limit) {
+    // Side by side, the others' progress says nothing of one batch.
+    const TimePoint since =
+        std::min(device.progressed, device.shares ? device.shares->HeldSince() : kNever);
+    if ((running || device.starting) && now - since >= limit) {
       return absl::InternalError(absl::StrFormat(
           "%s for over %g s", running ? "a batch has run" : "another model has held the device",
           ToSeconds(options_.stuck_after)));

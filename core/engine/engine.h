@@ -15,6 +15,7 @@
 
 #include "core/engine/batch_runner.h"
 #include "core/engine/clock.h"
+#include "core/engine/core_shares.h"
 #include "core/engine/job.h"
 #include "core/engine/mutex.h"
 #include "core/engine/queue.h"
@@ -23,11 +24,15 @@
 
 namespace lengthwise {
 
-// Runners that take turns on one device. Their calls to Start never overlap, but one may Start
-// while another's batch runs or is being answered, which keeps the device busy.
+// The runners of one device.
 struct Lane {
   std::vector<std::unique_ptr<BatchRunner>> runners;
   std::shared_ptr<SharedDevice> device = std::make_shared<SharedDevice>();
+
+  // If set, the runners divide this many cores, and run side by side: see CoreShares. Otherwise
+  // they take turns. Their calls to Start then never overlap, but one may Start while another's
+  // batch runs or is being answered, which keeps the device busy.
+  std::optional<int> cores;
 };
 
 struct EngineOptions {
@@ -80,10 +85,13 @@ class Engine {
  private:
   // The state of one Lane's device.
   struct Device {
-    explicit Device(Lane given) : lane(std::move(given)), tenant(*lane.device) {}
+    explicit Device(Lane given) : lane(std::move(given)), tenant(*lane.device) {
+      if (lane.cores) shares.emplace(*lane.cores, std::ssize(lane.runners));
+    }
 
     Lane lane;
     SharedDevice::Tenant tenant;
+    std::optional<CoreShares> shares;
     bool starting = false;    // Some runner has the turn to Start, or waits on other models for it.
     int retrying = 0;         // Runners that wait for that turn, with a failed batch in hand.
     int unfinished = 0;       // Batches handed to it.
@@ -102,6 +110,7 @@ class Engine {
   struct Worker {
     Device& device;
     BatchRunner& runner;
+    int number = 0;                // Among its lane's runners.
     Shortage* shortage = nullptr;  // Of the batch in hand.
   };
 
@@ -111,6 +120,7 @@ class Engine {
     int64_t jobs = 0;
     Work work;
     TimePoint began;
+    double device_share = 1;  // Costs are in seconds of the whole device.
   };
 
   // engine.cc
@@ -124,7 +134,9 @@ class Engine {
 
   // worker.cc
   void Serve(Worker worker) ABSL_LOCKS_EXCLUDED(mutex_);
-  std::optional<Batch> NextBatch(Device& device) ABSL_LOCKS_EXCLUDED(mutex_);
+  std::optional<Batch> NextBatch(Worker worker) ABSL_LOCKS_EXCLUDED(mutex_);
+  TimePoint NextChance(Worker worker) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  int CoresFor(const Device& device, const Plan& plan) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Plan Decide(const Device& device) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Batch Take(const Plan& plan) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void TakeTurn(Device& device) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

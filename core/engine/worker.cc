@@ -43,6 +43,18 @@ Duration TimeOf(const Plan& plan, std::span<const Waiting> queue, const Pricing&
   return FromSeconds(pricing.costs->Seconds(pricing.WorkOf(tally)));
 }
 
+// From 0 to 1. A row with no lengths counts as one cell, as does an empty one.
+double ShareOfWork(const Plan& plan, std::span<const Waiting> queue) {
+  const auto cells = [](const Waiting& row) {
+    return std::max(Work::OfRow(row.lengths).cells, 1.0);
+  };
+  double planned = 0;
+  double all = 0;
+  for (const int64_t row : plan.run_now) planned += cells(queue[row]);
+  for (const Waiting& row : queue) all += cells(row);
+  return planned / all;
+}
+
 // The runner's error, in the codes that Submit promises.
 absl::Status ForCaller(const absl::Status& error) {
   if (absl::IsResourceExhausted(error) || absl::IsUnavailable(error)) return error;
@@ -52,7 +64,7 @@ absl::Status ForCaller(const absl::Status& error) {
 }  // namespace
 
 void Engine::Serve(Worker worker) {
-  while (const std::optional<Batch> batch = NextBatch(worker.device)) {
+  while (const std::optional<Batch> batch = NextBatch(worker)) {
     Shortage shortage;
     worker.shortage = &shortage;
     if (!Try(worker, *batch)) Isolate(worker, *batch);
@@ -64,18 +76,19 @@ void Engine::Serve(Worker worker) {
 }
 
 // Returns with the device's turn, or with nothing once the engine has drained.
-std::optional<Batch> Engine::NextBatch(Device& device) {
+std::optional<Batch> Engine::NextBatch(Worker worker) {
+  Device& device = worker.device;
   const MutexLock lock(mutex_);
+  if (device.shares) device.shares->SetIdle(worker.number, true);
   while (refusal_.ok() || queue_.rows() > 0) {
-    TimePoint wake_at = kNever;
-    if (queue_.rows() > 0 && !device.starting && device.unfinished < kMostUnfinished) {
-      wake_at =
-          device.unfinished == 0 ? TimePoint() : device.expected_free - device.staging - kLead;
-    }
+    TimePoint wake_at = NextChance(worker);
     if (wake_at <= clock_.Now()) {
       TakeTurn(device);
       const Plan plan = Decide(device);
-      if (!plan.run_now.empty()) return Take(plan);
+      if (!plan.run_now.empty()) {
+        if (device.shares) device.shares->Hold(worker.number, CoresFor(device, plan), clock_.Now());
+        return Take(plan);
+      }
       device.starting = false;
       device.tenant.Release(/*more=*/false);
       // Not while it holds rows back, or the runners would wake each other without end.
@@ -83,17 +96,38 @@ std::optional<Batch> Engine::NextBatch(Device& device) {
       if (queue_.rows() == 0) continue;
       wake_at = plan.ask_again_at;
     }
-    device.tenant.Leave();
+    // Side by side, a runner may wait only because another is about to take the turn.
+    if (!device.shares || device.shares->IsFirstIdle(worker.number)) device.tenant.Leave();
     clock_.WaitUntil(work_changed_, mutex_, wake_at);
   }
   device.tenant.Leave();
   return std::nullopt;
 }
 
+// When the worker may pick a batch, unless something changes first.
+TimePoint Engine::NextChance(Worker worker) const {
+  const Device& device = worker.device;
+  if (queue_.rows() == 0 || device.starting) return kNever;
+  if (const std::optional<CoreShares>& shares = device.shares) {
+    // Models take turns with the whole CPU, so a second batch would only lengthen this one's turn.
+    const int needed = device.tenant.InTheWay() ? shares->cores() : 1;
+    const bool may = shares->IsFirstIdle(worker.number) && device.retrying == 0;
+    return may && shares->free() >= needed ? TimePoint() : kNever;
+  }
+  if (device.unfinished >= kMostUnfinished) return kNever;
+  return device.unfinished == 0 ? TimePoint() : device.expected_free - device.staging - kLead;
+}
+
+int Engine::CoresFor(const Device& device, const Plan& plan) {
+  if (device.tenant.InTheWay()) return device.shares->free();
+  return device.shares->CoresFor(ShareOfWork(plan, queue_.Rows()));
+}
+
 // Lets go of the lock while it waits.
 void Engine::TakeTurn(Device& device) {
   ++device.retrying;
-  while (device.starting) work_changed_.Wait(mutex_);
+  while (device.starting || (device.shares && device.shares->free() == 0))
+    work_changed_.Wait(mutex_);
   --device.retrying;
   device.starting = true;
   if (device.unfinished == 0) device.progressed = clock_.Now();
@@ -116,9 +150,13 @@ Plan Engine::Decide(const Device& device) {
       }
       if (plan.run_now.empty() || queue_.NextDeadline() == kNever || !CostsAreFresh(now))
         return plan;
-      const TimePoint start = device.unfinished == 0 ? now : std::max(now, device.expected_free);
-      failed =
-          queue_.FailLate(plan.run_now, start + TimeOf(plan, queue_.Rows(), scheduler_.pricing()));
+      Duration time = TimeOf(plan, queue_.Rows(), scheduler_.pricing());
+      if (device.shares) {
+        time = time * device.shares->cores() / CoresFor(device, plan);
+      } else if (device.unfinished > 0) {
+        time += std::max(device.expected_free - now, Duration());
+      }
+      failed = queue_.FailLate(plan.run_now, now + time);
       if (!failed) return plan;
     }
     ReportQueue();
@@ -141,35 +179,40 @@ Batch Engine::Take(const Plan& plan) {
 // Requires the device's turn, and gives it up.
 absl::StatusOr<RowOutputs> Engine::Run(Worker worker, const Batch& batch) {
   Device& device = worker.device;
-  Tally tally;
-  for (const Row* row : batch.rows) tally.Add(row->lengths);
-  const TimePoint began = clock_.Now();
-  Work work;
+  Attempt attempt{.jobs = std::ssize(SharesOf(batch)), .began = clock_.Now()};
+  for (const Row* row : batch.rows) attempt.tally.Add(row->lengths);
   absl::Status started;
   {
     const MutexLock lock(mutex_);
-    work = scheduler_.pricing().WorkOf(tally);
-    if (device.unfinished++ == 0) device.progressed = device.expected_free = began;
-    device.expected_free = std::max(device.expected_free, began) +
-                           FromSeconds(scheduler_.pricing().costs->Seconds(work));
+    attempt.work = scheduler_.pricing().WorkOf(attempt.tally);
+    if (device.unfinished++ == 0) device.progressed = device.expected_free = attempt.began;
+    device.expected_free = std::max(device.expected_free, attempt.began) +
+                           FromSeconds(scheduler_.pricing().costs->Seconds(attempt.work));
     if (broken_) started = refusal_;
+    if (device.shares) {
+      const int cores = device.shares->HeldBy(worker.number);
+      worker.runner.UseCores(cores);
+      attempt.device_share = static_cast<double>(cores) / device.shares->cores();
+      device.starting = false;
+      if (device.shares->free() > 0) work_changed_.NotifyAll();
+    }
   }
   if (started.ok()) started = Catching([&] { return worker.runner.Start(batch.rows); });
-  {
-    const MutexLock lock(mutex_);
-    device.starting = false;
-    device.staging += (clock_.Now() - began - device.staging) / 8;
+  if (!device.shares) {
+    {
+      const MutexLock lock(mutex_);
+      device.starting = false;
+      device.staging += (clock_.Now() - attempt.began - device.staging) / 8;
+    }
+    work_changed_.NotifyAll();
   }
-  work_changed_.NotifyAll();
   absl::StatusOr<RowOutputs> outputs =
       started.ok() ? Catching([&] { return worker.runner.Finish(); }) : started;
   if (outputs.ok() && outputs->rows() != batch.size()) {
     outputs = absl::InternalError(
         absl::StrCat("the model gave ", outputs->rows(), " results for ", batch.size(), " rows"));
   }
-  return Account(
-      worker, {.tally = tally, .jobs = std::ssize(SharesOf(batch)), .work = work, .began = began},
-      std::move(outputs));
+  return Account(worker, attempt, std::move(outputs));
 }
 
 // Frees the device for its next batch, and learns from this one.
@@ -182,14 +225,16 @@ absl::StatusOr<RowOutputs> Engine::Account(Worker worker, const Attempt& attempt
     const MutexLock lock(mutex_);
     const TimePoint now = clock_.Now();
     // A batch staged behind another began only when that one ended.
-    report.compute = now - std::max(attempt.began, std::exchange(device.progressed, now));
+    report.compute = now - std::max(attempt.began, device.shares ? TimePoint() : device.progressed);
+    device.progressed = now;
+    if (device.shares) device.shares->Release(worker.number);
     --device.unfinished;
     device.tenant.Release(/*more=*/queue_.rows() > 0 || !outputs.ok());
     const double elements = scheduler_.pricing().Elements(attempt.work);
     report.real_elements = scheduler_.pricing().Elements(attempt.tally.real);
     report.padding_elements = elements - report.real_elements;
     if (outputs.ok() && costs_) {
-      costs_->Observe(attempt.work, ToSeconds(report.compute));
+      costs_->Observe(attempt.work, attempt.device_share * ToSeconds(report.compute));
       costs_measured_at_ = now;
     } else if (absl::IsResourceExhausted(outputs.status())) {
       auto& [least, of_one_row] = *worker.shortage;
@@ -226,6 +271,8 @@ void Engine::Isolate(Worker worker, const Batch& failed) {
     {
       const MutexLock lock(mutex_);
       TakeTurn(worker.device);
+      if (std::optional<CoreShares>& shares = worker.device.shares)
+        shares->Hold(worker.number, shares->free(), clock_.Now());
     }
     return Try(worker, part);
   };

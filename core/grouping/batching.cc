@@ -82,7 +82,7 @@ Pricing MakePricing(const BatchingSpec& spec, const Signature& signature, ShapeG
 }
 
 Scheduler MakeScheduler(const BatchingSpec& spec, const Signature& signature, Pricing pricing,
-                        Mixing mixing) {
+                        Mixing mixing, int cpu_workers) {
   if (mixing == Mixing::kAlone) pricing.max_rows = 1;
   auto shared = std::make_shared<Pricing>(std::move(pricing));
   std::shared_ptr<const Grouper> grouper;
@@ -96,7 +96,9 @@ Scheduler MakeScheduler(const BatchingSpec& spec, const Signature& signature, Pr
   } else {
     grouper = std::make_shared<AdaptiveGrouper>(shared);
   }
-  return {LengthNames(signature), std::move(grouper), std::move(shared), spec.max_wait};
+  Scheduler scheduler(LengthNames(signature), std::move(grouper), std::move(shared), spec.max_wait);
+  if (spec.grouper == GrouperKind::kAdaptive) scheduler.GrowOnlyWhileItPays(cpu_workers);
+  return scheduler;
 }
 
 }  // namespace lengthwise

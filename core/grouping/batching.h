@@ -52,8 +52,9 @@ absl::Status CheckBatching(const BatchingSpec& spec, const Signature& signature)
 // These require that CheckServable and CheckBatching pass.
 Pricing MakePricing(const BatchingSpec& spec, const Signature& signature, ShapeGrid grid,
                     std::shared_ptr<const CostModel> costs);
+// `cpu_workers` is how many batches can run at once on a CPU, or 0 for a GPU.
 Scheduler MakeScheduler(const BatchingSpec& spec, const Signature& signature, Pricing pricing,
-                        Mixing mixing = Mixing::kPadded);
+                        Mixing mixing = Mixing::kPadded, int cpu_workers = 0);
 
 }  // namespace lengthwise
 

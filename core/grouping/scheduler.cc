@@ -7,6 +7,7 @@
 
 #include "absl/log/absl_check.h"
 
+#include "core/grouping/growth.h"
 #include "core/grouping/partition.h"
 
 namespace lengthwise {
@@ -63,6 +64,8 @@ Plan Scheduler::Decide(std::span<const Waiting> queue, TimePoint now) const {
     }
   }
   if (!best) return plan;
+  if (cpu_workers_ > 0 && !holds_batches())
+    best->rows = best->rows.first(RowsThatPay(best->rows, queue, *pricing_, cpu_workers_));
   plan = {.run_now = {best->rows.begin(), best->rows.end()}};
   std::ranges::sort(plan.run_now);
   return plan;

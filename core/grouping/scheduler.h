@@ -66,6 +66,10 @@ class Scheduler {
   const Pricing& pricing() const { return *pricing_; }
   bool holds_batches() const { return max_wait_ > Duration::zero(); }
 
+  // For a CPU on which `workers` batches can run at once: see RowsThatPay. A scheduler that holds
+  // batches goes on filling them, as it was asked to.
+  void GrowOnlyWhileItPays(int workers) { cpu_workers_ = workers; }
+
   // For shutting down.
   void StopHolding() { max_wait_ = Duration::zero(); }
 
@@ -86,6 +90,7 @@ class Scheduler {
   std::shared_ptr<const Grouper> grouper_;
   std::shared_ptr<Pricing> pricing_;
   Duration max_wait_;
+  int cpu_workers_ = 0;
 };
 
 }  // namespace lengthwise

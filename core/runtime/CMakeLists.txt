@@ -10,10 +10,11 @@ else()
 endif()
 
 lengthwise_library(lengthwise_runtime TORCH
-  SOURCES aoti_backend.cc backend.cc capture.cc cpu_executor.cc embedded_weights.cc gpu_executor.cc
-          ${gpu_source} model.cc module.cc package.cc placement.cc staged_runner.cc torch_errors.cc
-          torchscript_backend.cc
-  LINKS lengthwise_model_spec lengthwise_ops lengthwise_padding absl::cleanup)
+  SOURCES aoti_backend.cc backend.cc capture.cc cpu_executor.cc cpu_workers.cc embedded_weights.cc
+          gpu_executor.cc ${gpu_source} model.cc module.cc package.cc placement.cc staged_runner.cc
+          torch_errors.cc torchscript_backend.cc
+  LINKS lengthwise_model_spec lengthwise_ops lengthwise_padding absl::cleanup absl::crc32c
+        ${OpenMP_CXX_LIBRARIES})
 
 # With a toolkit but a CPU LibTorch, the CUDA source is still compiled, to catch mistakes early.
 find_path(CUDA_RUNTIME_INCLUDE cuda_runtime_api.h

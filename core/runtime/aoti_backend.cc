@@ -40,17 +40,20 @@ std::vector<std::string> KeysOf(const std::string& call_spec) {
   return keys;
 }
 
-std::shared_ptr<AOTIModelPackageLoader> Open(const Package& package, c10::Device device) {
+std::shared_ptr<AOTIModelPackageLoader> Open(const Package& package,
+                                             const BackendOptions& options) {
   // Loaders share static state while they are built.
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   // Without this the generated code trusts shapes and types, and a wrong one corrupts memory.
   setenv("AOTI_RUNTIME_CHECK_INPUTS", "1", /*replace=*/0);
   const std::set<std::string> libraries = LoadedLibraries();
-  // Single-threaded mode has no locks or CUDA events, which graph capture needs.
+  // Single-threaded mode has no locks or CUDA events, which graph capture needs. Runners share
+  // their weights.
   auto loader = std::make_unique<AOTIModelPackageLoader>(
       package.file.string(), "model",
-      /*run_single_threaded=*/true, /*num_runners=*/1, device.is_cpu() ? -1 : device.index());
+      /*run_single_threaded=*/options.callers == 1, /*num_runners=*/options.callers,
+      options.device.is_cpu() ? -1 : options.device.index());
   auto weights = std::make_shared<EmbeddedWeights>(libraries);
   return {loader.release(), [weights](AOTIModelPackageLoader* done) mutable {
             delete done;
@@ -61,11 +64,12 @@ std::shared_ptr<AOTIModelPackageLoader> Open(const Package& package, c10::Device
 }  // namespace
 
 absl::StatusOr<Backend> LoadAoti(const Package& package, const Signature& signature,
-                                 c10::Device device) {
+                                 const BackendOptions& options) {
+  const c10::Device device = options.device;
   if (package.device != c10::DeviceTypeName(device.type(), /*lower_case=*/true)) {
     return Invalid("was compiled for %s, not for %s", Quote(package.device), device.str());
   }
-  std::shared_ptr<AOTIModelPackageLoader> loader = Open(package, device);
+  std::shared_ptr<AOTIModelPackageLoader> loader = Open(package, options);
   const std::vector<std::string> call_spec = loader->get_call_spec();
   const std::vector<std::string> input_keys = KeysOf(call_spec.at(0));
   const std::vector<std::string> output_keys = KeysOf(call_spec.at(1));
@@ -80,6 +84,12 @@ absl::StatusOr<Backend> LoadAoti(const Package& package, const Signature& signat
   for (const auto& [name, type] : loader->get_runner()->getConstantNamesToDtypes()) {
     backend.precision = Coarser(backend.precision, static_cast<c10::ScalarType>(type));
   }
+  backend.tensors = [loader] {
+    Tensors tensors;
+    for (auto& [name, tensor] : loader->get_runner()->extract_constants_map(/*use_inactive=*/false))
+      tensors.push_back(std::move(tensor));
+    return tensors;
+  };
   backend.forward =
       [loader = std::move(loader), input_leaves = PairWithLeaves(input_keys, signature.inputs),
        output_leaves = PairWithLeaves(output_keys, signature.outputs)](const Tensors& inputs) {

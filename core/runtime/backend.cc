@@ -3,16 +3,22 @@
 #include <algorithm>
 #include <numeric>
 
+#include "absl/strings/match.h"
+
 #include "core/runtime/torch_errors.h"
 
 namespace lengthwise {
 
 absl::StatusOr<Backend> LoadBackend(const Package& package, const Signature& signature,
-                                    c10::Device device, bool optimize) {
-  return CatchTorch([&] {
-    return package.compiled ? LoadAoti(package, signature, device)
-                            : LoadTorchScript(package, signature, device, optimize);
-  });
+                                    const BackendOptions& options) {
+  if (!package.compiled)
+    return CatchTorch([&] { return LoadTorchScript(package, signature, options); });
+  absl::StatusOr<Backend> backend =
+      CatchTorch([&] { return LoadAoti(package, signature, options); });
+  if (!absl::StrContains(backend.status().message(), "executable stack")) return backend;
+  return absl::FailedPreconditionError(
+      "asks for an executable stack, which glibc 2.41 and later refuse; run lengthwise-export "
+      "--recompile on the folder, or link the package with -z noexecstack");
 }
 
 DType Coarser(DType precision, c10::ScalarType type) {

@@ -19,24 +19,39 @@ namespace lengthwise {
 using Tensors = std::vector<at::Tensor>;
 
 struct Backend {
-  // Takes and returns tensors in the signature's order. Throws. One call at a time.
+  // Takes and returns tensors in the signature's order. Throws.
   std::function<Tensors(const Tensors&)> forward;
+
+  // Its weights and buffers, which `forward` might write to.
+  std::function<Tensors()> tensors;
+  bool sets_attributes = false;  // Whether `forward` can change the module in other ways.
 
   c10::Device device = c10::kCPU;
   bool capturable = false;            // Whether `forward` might be recorded as a CUDA graph.
   DType precision = DType::kFloat32;  // Of its coarsest weights.
 };
 
-// `signature` must outlive the result. `optimize` lets TorchScript specialise the module to the
-// shapes that it sees, which makes the first calls slow.
+struct BackendOptions {
+  c10::Device device = c10::kCPU;
+
+  // Lets TorchScript specialise the module to the shapes that it sees, which makes the first calls
+  // slow.
+  bool optimize = true;
+
+  // How many calls of `forward` may overlap. More than one is for the CPU, and for a module that
+  // does not change itself.
+  int callers = 1;
+};
+
+// `signature` must outlive the result.
 absl::StatusOr<Backend> LoadBackend(const Package& package, const Signature& signature,
-                                    c10::Device device, bool optimize = true);
+                                    const BackendOptions& options);
 
 // The two halves of LoadBackend. They throw.
 absl::StatusOr<Backend> LoadAoti(const Package& package, const Signature& signature,
-                                 c10::Device device);
+                                 const BackendOptions& options);
 absl::StatusOr<Backend> LoadTorchScript(const Package& package, const Signature& signature,
-                                        c10::Device device, bool optimize);
+                                        const BackendOptions& options);
 
 // Whichever of the two has the coarser floating type; others count as float32.
 DType Coarser(DType precision, c10::ScalarType type);

@@ -1,5 +1,6 @@
 #include <ATen/Parallel.h>
 #include <c10/core/InferenceMode.h>
+#include <omp.h>
 
 #include <utility>
 
@@ -9,12 +10,11 @@
 namespace lengthwise {
 namespace {
 
-// OpenMP and MKL keep their thread counts for each calling thread.
-void UseThreads(int threads) {
-  thread_local int applied = 0;
-  if (std::exchange(applied, threads) == threads) return;
+// OpenMP keeps a count for each calling thread, which LibTorch, MKL and compiled models all follow.
+// at::set_num_threads would also clear caches and rebuild a pool, too much to do for each batch.
+void SetThreadCount(int threads) {
   at::get_num_threads();  // Its first call in a thread would undo the setting.
-  at::set_num_threads(threads);
+  omp_set_num_threads(threads);
 }
 
 class CpuExecutor final : public Executor {
@@ -24,9 +24,11 @@ class CpuExecutor final : public Executor {
 
   c10::TensorOptions StagingOptions() const override { return c10::kCPU; }
 
+  void UseThreads(int threads) override { threads_ = threads; }
+
   absl::StatusOr<Pending> Start(const Tensors& inputs) override {
     return CatchTorch([&]() -> absl::StatusOr<Pending> {
-      if (threads_) UseThreads(*threads_);
+      if (threads_) SetThreadCount(*threads_);
       const c10::InferenceMode inference;
       Tensors outputs = backend_.forward(inputs);
       for (at::Tensor& output : outputs) {

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <link.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -31,12 +32,27 @@ std::vector<Library> ListLibraries() {
   return libraries;
 }
 
-// Where `symbol` lies in the library's file, or -1.
-int64_t FileOffsetOf(const Library& library, const char* symbol) {
+// 0 if the library has no such symbol.
+uintptr_t AddressOf(const Library& library, const char* symbol) {
   void* const handle = dlopen(library.path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
-  if (handle == nullptr) return -1;
-  const uintptr_t place = reinterpret_cast<uintptr_t>(dlsym(handle, symbol)) - library.base;
+  if (handle == nullptr) return 0;
+  const auto address = reinterpret_cast<uintptr_t>(dlsym(handle, symbol));
   dlclose(handle);
+  return address;
+}
+
+// The pages still read the same afterwards: from the file, if they are needed again.
+void DropPagesBetween(uintptr_t start, uintptr_t end) {
+  const auto page = static_cast<uintptr_t>(getpagesize());
+  const uintptr_t first = (start + page - 1) / page * page;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  if (first < end)
+    madvise(reinterpret_cast<void*>(first), (end - first) / page * page, MADV_DONTNEED);
+}
+
+// Where `address` lies in the library's file, or -1.
+int64_t FileOffsetOf(const Library& library, uintptr_t address) {
+  const uintptr_t place = address - library.base;
   for (const Elf64_Phdr& segment : library.segments) {
     if (segment.p_type == PT_LOAD && place - segment.p_vaddr <= segment.p_filesz) {
       return static_cast<int64_t>(segment.p_offset + place - segment.p_vaddr);
@@ -56,11 +72,14 @@ std::set<std::string> LoadedLibraries() {
 EmbeddedWeights::EmbeddedWeights(const std::set<std::string>& before) {
   for (const Library& library : ListLibraries()) {
     if (before.contains(library.path)) continue;
-    const int64_t start = FileOffsetOf(library, "_binary_constants_bin_start");
-    const int64_t end = FileOffsetOf(library, "_binary_constants_bin_end");
-    if (start < 0 || end <= start) continue;
+    const uintptr_t start = AddressOf(library, "_binary_constants_bin_start");
+    const uintptr_t end = AddressOf(library, "_binary_constants_bin_end");
+    const int64_t offset = FileOffsetOf(library, start);
+    if (offset < 0 || end <= start) continue;
+    DropPagesBetween(start, end);
     const int file = open(library.path.c_str(), O_WRONLY | O_CLOEXEC);
-    if (file >= 0) stretches_.push_back({.file = file, .offset = start, .size = end - start});
+    const auto size = static_cast<int64_t>(end - start);
+    if (file >= 0) stretches_.push_back({.file = file, .offset = offset, .size = size});
   }
 }
 

@@ -23,6 +23,9 @@ class Executor {
   // Where inputs should be staged.
   virtual c10::TensorOptions StagingOptions() const = 0;
 
+  // On the CPU: how many threads later batches get.
+  virtual void UseThreads(int /*threads*/) {}
+
   // `inputs` must stay unchanged until the result has been called. Calls must not overlap each
   // other, but may overlap the wait for an earlier batch.
   virtual absl::StatusOr<Pending> Start(const Tensors& inputs) = 0;

@@ -15,7 +15,7 @@
 #include "core/probing/references.h"
 #include "core/runtime/advice.h"
 #include "core/runtime/capture.h"
-#include "core/runtime/cpu_quota.h"
+#include "core/runtime/cpu_workers.h"
 #include "core/runtime/gpu_executor.h"
 #include "core/runtime/placement.h"
 #include "core/runtime/staged_runner.h"
@@ -42,25 +42,21 @@ class Model::Loader {
 
   absl::StatusOr<std::unique_ptr<Engine>> Load() && {
     ABSL_ASSIGN_OR_RETURN(const Placement placement, Place(spec_.modules, options_.device));
-    absl::Status loaded = LoadExecutors(placement);
+    facts_.module = placement.package.file;
+    facts_.platform = placement.package.compiled ? "pytorch_aoti" : "pytorch_libtorch";
+    absl::Status loaded =
+        placement.gpus.empty() ? LoadOnCpu(placement.package) : LoadOnGpus(placement);
     if (placement.package.FromOtherTorch()) loaded = Vouch(placement.package, loaded);
     ABSL_RETURN_IF_ERROR(About(placement.package.file.string(), loaded));
     ABSL_RETURN_IF_ERROR(Probe());
     ABSL_RETURN_IF_ERROR(ApplyVerdict());
 
-    std::vector<Lane> lanes;
-    for (size_t i = 0; i < executors_.size(); ++i) {
-      lanes.push_back({.device = devices_[i]});
-      for (int runner = 0; runner < (gpus_.empty() ? 1 : kRunnersPerGpu); ++runner) {
-        lanes[i].runners.push_back(
-            std::make_unique<StagedRunner>(signature_, pricing_.grid, executors_[i]));
-      }
-    }
+    facts_.workers = static_cast<int>(executors_.size());
     EngineOptions engine = options_.engine;
     engine.max_queue_rows = spec_.batching.max_queue;
-    return std::make_unique<Engine>(
-        MakeScheduler(spec_.batching, signature_, pricing_, facts_.mixing), costs_,
-        std::move(lanes), engine);
+    return std::make_unique<Engine>(MakeScheduler(spec_.batching, signature_, pricing_,
+                                                  facts_.mixing, cpu_ ? facts_.workers : 0),
+                                    costs_, MakeLanes(), engine);
   }
 
  private:
@@ -69,31 +65,63 @@ class Model::Loader {
     return grid;
   }
 
-  absl::Status LoadExecutors(const Placement& placement) {
-    const bool on_cpu = placement.gpus.empty();
-    facts_.module = placement.package.file;
-    facts_.platform = placement.package.compiled ? "pytorch_aoti" : "pytorch_libtorch";
-    facts_.device = on_cpu ? "cpu" : "cuda:" + absl::StrJoin(placement.gpus, ",");
-    facts_.workers = on_cpu ? options_.workers : static_cast<int>(placement.gpus.size());
-    facts_.threads =
-        on_cpu ? std::max(options_.threads.value_or(UsableCores()) / facts_.workers, 1) : 0;
-    for (int worker = 0; worker < facts_.workers; ++worker) {
-      const c10::Device device =
-          on_cpu ? c10::Device(c10::kCPU) : c10::Device(c10::kCUDA, placement.gpus[worker]);
-      ABSL_ASSIGN_OR_RETURN(Backend backend, LoadBackend(placement.package, signature_, device,
-                                                         options_.optimize_torchscript));
+  // Makes only the first worker: AddCpuWorkers makes the others.
+  absl::Status LoadOnCpu(const Package& package) {
+    ABSL_ASSIGN_OR_RETURN(CpuWorkers workers, CpuWorkers::Load(package, signature_, options_));
+    cpu_.emplace(std::move(workers));
+    facts_.device = "cpu";
+    facts_.threads = cpu_->threads();
+    facts_.divides_threads = cpu_->divide_threads();
+    precision_ = cpu_->precision();
+    executors_.push_back(cpu_->MakeFirst());
+    for (int worker = 0; worker < options_.workers.value_or(1); ++worker)
+      devices_.push_back(options_.devices->Get(absl::StrCat("cpu:", worker)));
+    return absl::OkStatus();
+  }
+
+  absl::Status LoadOnGpus(const Placement& placement) {
+    facts_.device = "cuda:" + absl::StrJoin(placement.gpus, ",");
+    for (const int index : placement.gpus) {
+      const c10::Device device(c10::kCUDA, static_cast<c10::DeviceIndex>(index));
+      ABSL_ASSIGN_OR_RETURN(
+          Backend backend,
+          LoadBackend(placement.package, signature_,
+                      {.device = device, .optimize = options_.optimize_torchscript}));
       precision_ = backend.precision;
-      devices_.push_back(
-          options_.devices->Get(on_cpu ? absl::StrCat("cpu:", worker) : device.str()));
-      if (on_cpu) {
-        executors_.push_back(MakeCpuExecutor(std::move(backend), facts_.threads));
-      } else {
-        gpus_.push_back(std::make_shared<GpuExecutor>(std::move(backend), signature_,
-                                                      OpenGpuStream(device.index())));
-        executors_.push_back(gpus_.back());
-      }
+      devices_.push_back(options_.devices->Get(device.str()));
+      gpus_.push_back(
+          std::make_shared<GpuExecutor>(std::move(backend), signature_, OpenGpuStream(index)));
+      executors_.push_back(gpus_.back());
     }
     return absl::OkStatus();
+  }
+
+  // Returns whether they share the first one's module, which is then warm for all.
+  absl::StatusOr<bool> AddCpuWorkers() {
+    const bool shared = !cpu_->KeepsState();
+    if (!shared) {
+      facts_.warnings.emplace_back(
+          "the module changes its own state as it runs, so workers cannot share it; each of "
+          "--workers needs a copy, and by default there is one");
+    }
+    ABSL_ASSIGN_OR_RETURN(const auto others, cpu_->MakeOthers(shared));
+    executors_.insert(executors_.end(), others.begin(), others.end());
+    return shared;
+  }
+
+  std::vector<Lane> MakeLanes() const {
+    std::vector<Lane> lanes;
+    lanes.reserve(devices_.size());
+    for (const std::shared_ptr<SharedDevice>& device : devices_)
+      lanes.push_back({.device = device});
+    if (facts_.divides_threads) lanes.front().cores = facts_.threads;
+    for (size_t i = 0; i < executors_.size(); ++i) {
+      for (int runner = 0; runner < (cpu_ ? 1 : kRunnersPerGpu); ++runner) {
+        lanes[facts_.divides_threads ? 0 : i].runners.push_back(
+            std::make_unique<StagedRunner>(signature_, pricing_.grid, executors_[i]));
+      }
+    }
+    return lanes;
   }
 
   // Compiled code may or may not work with another release of LibTorch; only trying it tells.
@@ -129,24 +157,29 @@ class Model::Loader {
     }
     StagedRunner exact(signature_, exact_, executors_.front());
     absl::StatusOr<Samples> samples = Samples::Find(signature_, pricing_, examples, exact);
-    if (!samples.ok()) return WithoutSamples(samples.status());
-    ABSL_RETURN_IF_ERROR(Capture(*samples));
-    for (size_t i = 1; i < executors_.size(); ++i) {
+    ABSL_RETURN_IF_ERROR(samples.ok() ? Measure(*samples, exact)
+                                      : WithoutSamples(samples.status()));
+    ABSL_ASSIGN_OR_RETURN(const bool warm, cpu_ ? AddCpuWorkers() : false);
+    for (size_t i = 1; i < executors_.size() && samples.ok() && !warm; ++i) {
       StagedRunner runner(signature_, pricing_.grid, executors_[i]);
       ABSL_ASSIGN_OR_RETURN(const Row* row, samples->Make(samples->Between(0.5), /*seed=*/0));
       for (int run = 0; run < 3; ++run) TimeBatch(signature_, runner, {row}).IgnoreError();
     }
+    return absl::OkStatus();
+  }
 
+  absl::Status Measure(Samples& samples, BatchRunner& exact) {
+    ABSL_RETURN_IF_ERROR(Capture(samples));
     StagedRunner serving(signature_, pricing_.grid, executors_.front());
     absl::Status tried =
-        Calibrate(signature_, pricing_, *samples, serving, *devices_.front(), *costs_);
+        Calibrate(signature_, pricing_, samples, serving, *devices_.front(), *costs_);
     if (tried.ok() && options_.check) {
       absl::StatusOr<CheckReport> report = Check({.signature = signature_,
                                                   .pricing = pricing_,
                                                   .exact = exact,
                                                   .serving = serving,
                                                   .tolerance = Tolerance()},
-                                                 *samples);
+                                                 samples);
       tried = report.status();
       if (report.ok()) facts_.check = *std::move(report);
     }
@@ -221,9 +254,10 @@ class Model::Loader {
   const std::shared_ptr<LearnedCostModel> costs_ = std::make_shared<LearnedCostModel>();
   Pricing pricing_;
   DType precision_ = DType::kFloat32;
+  std::optional<CpuWorkers> cpu_;
   std::vector<std::shared_ptr<Executor>> executors_;
   std::vector<std::shared_ptr<GpuExecutor>> gpus_;      // The same, if they are on GPUs.
-  std::vector<std::shared_ptr<SharedDevice>> devices_;  // Where each of them runs.
+  std::vector<std::shared_ptr<SharedDevice>> devices_;  // Where they run.
 };
 
 absl::StatusOr<std::unique_ptr<Model>> Model::Load(ModelSpec spec, const RuntimeOptions& options) {

@@ -44,7 +44,9 @@ struct DeviceChoice {
 // How this machine runs models.
 struct RuntimeOptions {
   DeviceChoice device;
-  int workers = 1;             // Copies of the module on the CPU, each running its own batch.
+  // Batches that run at once on the CPU, each on an equal part of the threads. Unset: as many as
+  // the load calls for, which divide the threads batch by batch.
+  std::optional<int> workers;
   std::optional<int> threads;  // For all workers together. Unset: UsableCores.
   Duration capture_budget = std::chrono::seconds(60);  // For each GPU. Zero: no graphs.
   bool optimize_torchscript = true;
@@ -60,7 +62,8 @@ struct ModelFacts {
   std::string platform;  // "pytorch_aoti" or "pytorch_libtorch".
   std::string device;    // "cpu" or "cuda:0,1".
   int workers = 1;
-  int threads = 0;  // For each worker on the CPU.
+  int threads = 0;               // The most that a worker on the CPU gets.
+  bool divides_threads = false;  // Whether the workers have that many between them.
   int64_t graphs = 0;
   CheckReport check;
   Mixing mixing = Mixing::kPadded;

@@ -81,7 +81,7 @@ absl::StatusOr<Backend> LoadFile(const std::filesystem::path& file, const Signat
                                  c10::Device device) {
   ABSL_ASSIGN_OR_RETURN(const Package package, Package::Inspect(file));
   ABSL_RETURN_IF_ERROR(package.CheckProcessor());
-  return LoadBackend(package, signature, device);
+  return LoadBackend(package, signature, {.device = device});
 }
 
 }  // namespace

@@ -19,6 +19,7 @@ class StagedRunner final : public BatchRunner {
   StagedRunner(const Signature& signature, ShapeGrid grid, std::shared_ptr<Executor> executor,
                std::vector<GapFiller> fillers = {});
 
+  void UseCores(int cores) override { executor_->UseThreads(cores); }
   absl::Status Start(std::span<const Row* const> rows) override;
   absl::StatusOr<RowOutputs> Finish() override;
 

@@ -1,5 +1,6 @@
 // Modules saved by TorchScript.
 #include <torch/csrc/jit/api/module.h>
+#include <torch/csrc/jit/passes/inliner.h>
 #include <torch/csrc/jit/python/update_graph_executor_opt.h>
 #include <torch/csrc/jit/serialization/import.h>
 
@@ -87,11 +88,18 @@ absl::Status CheckArity(const std::vector<c10::Argument>& declared, size_t given
                  absl::StrJoin(declared, ", ", name), declared.size(), given);
 }
 
+bool SetsAttributes(const torch::jit::Method& method) {
+  const std::shared_ptr<torch::jit::Graph> graph = method.graph()->copy();
+  torch::jit::Inline(*graph);
+  // Objects that forward() makes for itself are no state, but telling them apart is not worth it.
+  return !torch::jit::findAllNodes(*graph, c10::prim::SetAttr, /*recurse=*/true).empty();
+}
+
 }  // namespace
 
 absl::StatusOr<Backend> LoadTorchScript(const Package& package, const Signature& signature,
-                                        c10::Device device, bool optimize) {
-  torch::jit::Module module = torch::jit::load(package.file.string(), device);
+                                        const BackendOptions& options) {
+  torch::jit::Module module = torch::jit::load(package.file.string(), options.device);
   if (module.hasattr("training")) module.eval();  // A frozen module has no such attribute.
   const std::optional<torch::jit::Method> method = module.find_method("forward");
   if (!method) return Invalid("has no forward method");
@@ -104,11 +112,22 @@ absl::StatusOr<Backend> LoadTorchScript(const Package& package, const Signature&
   }
   if (absl::Status arity = CheckArity(declared, arguments.size()); !arity.ok()) return arity;
 
-  Backend backend{.device = device};
+  Backend backend{.sets_attributes = SetsAttributes(*method), .device = options.device};
+  backend.tensors = [module] {
+    Tensors tensors;
+    for (const c10::IValue& value : module.attributes()) {
+      c10::IValue::HashAliasedIValues parts;
+      if (!value.isObject()) value.getSubValues(parts);
+      for (const c10::IValue& part : parts) {
+        if (part.isTensor()) tensors.push_back(part.toTensor());
+      }
+    }
+    return tensors;
+  };
   for (const at::Tensor& weight : module.parameters()) {
     backend.precision = Coarser(backend.precision, weight.scalar_type());
   }
-  backend.forward = [method = *method, module, arguments, declared, optimize,
+  backend.forward = [method = *method, module, arguments, declared, optimize = options.optimize,
                      &signature](const Tensors& inputs) {
     const torch::jit::GraphOptimizerEnabledGuard optimizer(optimize);
     std::vector<c10::IValue> stack;

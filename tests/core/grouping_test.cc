@@ -1,11 +1,13 @@
 #include <algorithm>
 #include <chrono>
 #include <limits>
+#include <numeric>
 #include <random>
 
 #include "core/grouping/adaptive_grouper.h"
 #include "core/grouping/batching.h"
 #include "core/grouping/best_thresholds.h"
+#include "core/grouping/growth.h"
 #include "core/grouping/partition.h"
 #include "tests/core/fixtures.h"
 
@@ -169,12 +171,13 @@ TEST(CostModelTest, ExtrapolatesAndIsNotThrownByOneSlowBatch) {
 
 constexpr TimePoint kStart(std::chrono::hours(1));
 
-Scheduler SchedulerFor(const BatchingSpec& spec) {
+Scheduler SchedulerFor(const BatchingSpec& spec, int cpu_workers = 0) {
   const Signature signature = Must(Signature::Create(
       {.inputs = {Floats("x", "(b, l_n)")}, .lengths = {{.name = "l_n", .max = 512}}}));
   return MakeScheduler(
       spec, signature,
-      MakePricing(spec, signature, ShapeGrid::Exact(signature), std::make_shared<KnownCosts>()));
+      MakePricing(spec, signature, ShapeGrid::Exact(signature), std::make_shared<KnownCosts>()),
+      Mixing::kPadded, cpu_workers);
 }
 
 Waiting At(Duration arrived, int64_t length) {
@@ -217,6 +220,36 @@ TEST(SchedulerTest, ALongRowWinsOnceItHasWaitedLongEnough) {
   EXPECT_TRUE(runs_long_row(9ms));
   EXPECT_FALSE(runs_long_row(3ms - 1ns, kStart + 6ms));
   EXPECT_TRUE(runs_long_row(3ms, kStart + 6ms));
+}
+
+// A row takes 10 ms, and a batch 1 ms more.
+struct CpuCosts : CostModel {
+  double Seconds(const Work& work) const override { return 1e-3 + 1e-4 * work.cells; }
+};
+
+size_t PayingRows(size_t waiting, int workers, int64_t length = 100) {
+  const std::vector<Waiting> queue(waiting, At(0ms, length));
+  std::vector<int64_t> rows(waiting);
+  std::iota(rows.begin(), rows.end(), 0);
+  return RowsThatPay(rows, queue, {.packed = true, .costs = std::make_shared<CpuCosts>()}, workers);
+}
+
+TEST(GrowthTest, ARowJoinsOnceItSparesTheQueueMoreThanItCostsTheBatch) {
+  EXPECT_EQ(PayingRows(10, /*workers=*/1), 1);
+  EXPECT_EQ(PayingRows(12, /*workers=*/1), 2);
+  EXPECT_EQ(PayingRows(120, /*workers=*/1), 11);
+  EXPECT_EQ(PayingRows(120, /*workers=*/4), 3);
+  EXPECT_EQ(PayingRows(8, /*workers=*/1, /*length=*/1), 8);
+}
+
+TEST(GrowthTest, OnlyTheAdaptiveGrouperOnACpuLeavesRowsThatFit) {
+  const std::vector<Waiting> queue(4, At(0ms, 500));
+  const auto rows = [&](const BatchingSpec& spec, int cpu_workers) {
+    return SchedulerFor(spec, cpu_workers).Decide(queue, kStart + 9ms).run_now.size();
+  };
+  EXPECT_LT(rows({}, 4), rows({}, 0));
+  EXPECT_EQ(rows({.grouper = GrouperKind::kFifo}, 4), 4);
+  EXPECT_EQ(rows({.max_wait = 5ms}, 4), rows({}, 0));
 }
 
 TEST(SchedulerTest, AnUrgentRowOvertakesOlderOnes) {

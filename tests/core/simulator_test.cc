@@ -13,6 +13,7 @@ Scenario MiniLm(Workload workload, BatchingSpec batching = {}) {
   return {.table = Must(TimeTable::Read(TIME_TABLE, /*overhead=*/0)),
           .workload = workload,
           .batching = std::move(batching),
+          .on_cpu = true,
           .arrivals = 3000};
 }
 
@@ -23,6 +24,18 @@ TEST(SimulatorTest, AdaptiveBeatsBothBaselinesWithNoTuning) {
               Goodput(MiniLm(workload, {.grouper = GrouperKind::kFifo, .max_rows = 1}), kLimit));
     EXPECT_GT(adaptive,
               Goodput(MiniLm(workload, {.grouper = GrouperKind::kFifo, .max_rows = 32}), kLimit));
+  }
+}
+
+TEST(SimulatorTest, OnACpuBatchingGivesNoWorseP99ThanOneByOneAtAnyLoad) {
+  for (const Workload workload : {Workload::kText, Workload::kSkewed, Workload::kUniform}) {
+    const Scenario one_by_one = MiniLm(workload, {.grouper = GrouperKind::kFifo, .max_rows = 1});
+    const double most = Goodput(one_by_one, kLimit);
+    for (const double share : {0.2, 0.4, 0.6, 0.8, 1.0}) {
+      EXPECT_LE(ToSeconds(Simulate(MiniLm(workload), share * most).Percentile(0.99)),
+                ToSeconds(Simulate(one_by_one, share * most).Percentile(0.99)))
+          << "workload " << static_cast<int>(workload) << " at " << share;
+    }
   }
 }
 

@@ -18,7 +18,7 @@ def sentence(length: int) -> np.ndarray:
 
 @pytest.fixture(scope="module")
 def server(minilm_folder):
-    """With two copies of the package, and no compiler to be found."""
+    """With two workers, and no compiler to be found."""
     with Served(minilm_folder, "--threads", "2", "--workers", "2", env={"PATH": ""}) as server:
         yield server
 
@@ -68,21 +68,41 @@ def test_a_length_past_the_position_table_is_refused(server):
         server.infer("minilm", {"input_ids": sentence(513)})
 
 
-def test_a_compiled_model_is_replaced_and_gives_its_weights_back(minilm_folder, minilm_reference):
-    def mapped_bytes():
-        status = Path(f"/proc/{server.process.pid}/status").read_text()
-        return 1024 * sum(map(int, re.findall(r"Rss(?:File|Shmem):\s+(\d+)", status)))
+def resident_bytes(server) -> int:
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return 1024 * int(re.search(r"VmRSS:\s+(\d+)", status)[1])
 
-    with Served(minilm_folder, "--repository-calls", "on", "--check", "off") as server:
-        loaded = mapped_bytes()
+
+@pytest.mark.parametrize("workers", ["auto", "8"])
+def test_a_compiled_model_holds_one_copy_of_its_weights_and_gives_it_back(
+    minilm_folder, minilm_reference, workers
+):
+    weights = (minilm_folder / "model.pt2").stat().st_size
+    flags = ("--repository-calls", "on", "--check", "off", "--threads", "8", "--workers", workers)
+    with Served(minilm_folder, *flags) as server:
         for _ in range(2):
+            loaded = resident_bytes(server)
             server.client.unload_model("minilm")
-            assert (
-                mapped_bytes() < loaded - 30 * 2**20
-            )  # The layers' weights, which every run reads.
+            assert 0.9 * weights < loaded - resident_bytes(server) < 1.5 * weights
             server.client.load_model("minilm")
             embedding = server.infer("minilm", {"input_ids": sentence(9)})["embedding"]
             assert_close(embedding, minilm_reference(sentence(9).tolist()))
+
+
+@pytest.mark.parametrize("isa", ["baseline", "avx2"])
+def test_the_same_package_serves_on_an_older_processors_kernels(
+    minilm_folder, minilm_reference, isa
+):
+    with Served(minilm_folder, "--check", "off", env={"LENGTHWISE_MAX_CPU_ISA": isa}) as server:
+        embedding = server.infer("minilm", {"input_ids": sentence(37)})["embedding"]
+        assert "did you mean" not in server.log()
+    assert_close(embedding, minilm_reference(sentence(37).tolist()))
+
+
+def test_an_unknown_instruction_set_is_refused_with_the_choices(minilm_folder):
+    finished = run_program("check", minilm_folder, env={"LENGTHWISE_MAX_CPU_ISA": "avx3"})
+    assert finished.returncode == 1
+    assert "LENGTHWISE_MAX_CPU_ISA must be unset or one of: amx" in finished.stdout
 
 
 def test_the_client_program_shows_the_status(server):
