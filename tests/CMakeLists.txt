@@ -1,5 +1,6 @@
 add_subdirectory(client)
 add_subdirectory(core)
 add_subdirectory(fuzz)
+add_subdirectory(kernels)
 add_subdirectory(ops)
 add_subdirectory(runtime)

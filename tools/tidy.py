@@ -15,7 +15,7 @@ from pathlib import Path
 from tools import sources
 
 # Clang cannot read GCC's precompiled header, so the flag that includes it is not among these.
-_KEPT_FLAGS = ("-D", "-U", "-I", "-isystem", "-std=")
+_KEPT_FLAGS = ("-D", "-U", "-I", "-isystem", "-std=", "-march=", "-fopenmp")
 
 # Most of clang-tidy's time goes to parsing libraries' headers. Precompiling one costs about as much
 # as parsing it twice, so it pays from this many readers.

@@ -20,6 +20,7 @@ NO_HUB_NOTICE = (
 )
 
 _HUB_UNREACHABLE = 69  # The exporter's exit status.
+_SOURCES = ("*.py", "*.h", "*.cc", "*.txt")
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ def _fingerprint() -> str:
     """Covers all that shapes the package, which is compiled for this processor's instructions."""
     digest = hashlib.sha256()
     exporter = REPOSITORY / "python" / "lengthwise" / "exporter"
-    for path in sorted([*exporter.rglob("*.py"), *exporter.rglob("*.h")]):
+    for path in sorted(path for suffix in _SOURCES for path in exporter.rglob(suffix)):
         digest.update(path.read_bytes())
     for library in ("torch", "transformers"):
         digest.update(metadata.version(library).encode())

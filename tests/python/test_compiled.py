@@ -6,6 +6,8 @@ It is compiled once for each version of the exporter, and kept in .cache/.
 import hashlib
 import json
 import shutil
+import struct
+import zipfile
 from importlib import metadata
 from pathlib import Path
 
@@ -49,7 +51,7 @@ class Speaker(nn.Module):
 def exported():
     digest = hashlib.sha256(Path(__file__).read_bytes() + metadata.version("torch").encode())
     for path in sorted(Path(lengthwise.__file__).parent.rglob("*")):
-        if path.suffix in (".py", ".h"):
+        if path.suffix in (".py", ".h", ".cc"):
             digest.update(path.read_bytes())
     digest.update(torch.backends.cpu.get_cpu_capability().encode())
     home = CACHE / "speaker"
@@ -123,11 +125,22 @@ def test_package_needs_no_more_than_avx2(exported):
     assert compiler.hardware_of(exported / "model.pt2").instructions.split()[0] == "AVX2"
 
 
+def test_package_asks_for_no_executable_stack(exported):
+    with zipfile.ZipFile(exported / "model.pt2") as package:
+        [library] = [package.read(name) for name in package.namelist() if name.endswith(".so")]
+    start, size, count = struct.unpack_from("<32xQ14xHH", library)
+    flags = dict(struct.unpack_from("<II", library, start + size * n) for n in range(count))
+    gnu_stack, readable_and_writable = 0x6474E551, 6
+    assert flags[gnu_stack] == readable_and_writable
+
+
 @pytest.fixture
 def quick_compiler(monkeypatch, exported):
     """Hands over the package that this program was compiled to before."""
     package = exported / "model.pt2"
-    monkeypatch.setattr(compiler, "compile_package", lambda _, path, __: shutil.copy(package, path))
+    monkeypatch.setattr(
+        compiler, "compile_package", lambda _, path, *__: shutil.copy(package, path)
+    )
 
 
 @pytest.mark.usefixtures("quick_compiler")

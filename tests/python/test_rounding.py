@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from lengthwise.exporter.rounding import with_centred_keys
+from lengthwise.exporter.rounding import centre_keys
 from lengthwise.masking.diagnosis import relative_error
 
 
@@ -36,12 +36,16 @@ def traced(module, dtype=torch.float32):
 def test_keys_that_share_a_large_part_lose_no_precision(causal):
     module = DriftedAttention(causal)
     program = traced(module)
-    centred, inputs = with_centred_keys(program), cells(40)
+    centred, inputs = program.module(), cells(40)
+    centre_keys(centred.graph)
+    centred.recompile()
     exact = module(*(tensor.double() for tensor in inputs))
-    assert relative_error(centred.module()(*inputs), exact) < 2e-6
+    assert relative_error(centred(*inputs), exact) < 2e-6
     assert relative_error(program.module()(*inputs), exact) > 1e-4
 
 
 def test_16_bit_keys_are_left_alone():
     program = traced(DriftedAttention(), torch.bfloat16)
-    assert str(with_centred_keys(program).graph) == str(program.graph)
+    graph = program.module().graph
+    centre_keys(graph)
+    assert str(graph) == str(program.module().graph)

@@ -120,10 +120,11 @@ def _export(arguments: argparse.Namespace) -> str:
 
         samples = Samples(files, task, arguments.samples) if target.dtype == "int8" else None
         make_plan = load(files, task, target, arguments.layout, arguments.max_length)
-    plan = make_plan()
-    request = samples and Request(
-        rows_of(plan.annotation, samples.items(plan.annotation)), arguments.max_loss
-    )
+    plan, request = make_plan(), None
+    if samples is not None:
+        request = Request(
+            rows_of(plan.annotation, samples.items(plan.annotation)), arguments.max_loss
+        )
     report = pipeline.write(plan, arguments.dir, target, request)
     return summary(report, target, arguments.source, task)
 

@@ -14,7 +14,7 @@ from unittest import mock
 import torch
 import torch._inductor
 from torch._inductor import cpp_builder
-from torch._inductor.package import package_aoti
+from torch._inductor.package.package import package_aoti
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
@@ -67,7 +67,7 @@ def compile_package(
     module.graph.eliminate_dead_code()
     module.recompile()
     with torch.no_grad(), nullcontext() if target.native else _portably():
-        files = torch._inductor.aot_compile(
+        files: Any = torch._inductor.aot_compile(
             module, *program.example_inputs, options=_settings(module)
         )
     package_aoti(str(path), files)
@@ -100,7 +100,7 @@ def _settings(module: GraphModule) -> dict[str, Any]:
     # The weights are assembled with no note on the stack, so the linker would ask for an executable
     # one, which glibc 2.41 and later refuse.
     link_flags = ["-Wl,-z,noexecstack"]
-    declarations = {}
+    declarations: dict[Any, list[str]] = {}
     if any(node.target in KERNELS for node in module.graph.nodes):
         link_flags += build.link_flags()
         # AOTInductor writes each text as `extern TEXT;`, so one text can declare them all.

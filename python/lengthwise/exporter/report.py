@@ -16,7 +16,7 @@ _MEANINGS: dict[Measure, str] = {
 
 @dataclass(frozen=True)
 class Loss:
-    """What int8 costs one output: 1 minus the mean cosine, or the share of labels or pairs changed."""
+    """What int8 costs one output: 1 minus the mean cosine, or the share that it changes."""
 
     output: str
     measure: Measure
@@ -48,7 +48,9 @@ class Quantization:
 
     def __str__(self) -> str:
         kept = "".join(f"\n  kept in float32: {name}" for name in self.kept)
-        return f"{self.layers} of {self.layers + len(self.kept)} layers are in int8: {self.loss}{kept}"
+        return (
+            f"{self.layers} of {self.layers + len(self.kept)} layers are in int8: {self.loss}{kept}"
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -66,12 +66,15 @@ def random_rows(
 
 
 def row_of(annotation: Annotation, item: Example) -> Batch:
-    """`item` has every input that callers may send."""
+    """An input that `item` leaves out gets its default."""
     [blank] = random_rows(annotation, [example_sizes(annotation, item)], "cpu", item)
-    return tuple(
-        item[tensor.name].reshape(made.shape) if tensor.derive is None else made
-        for tensor, made in zip(row_inputs(annotation), blank, strict=True)
-    )
+
+    def values(tensor: Input, drawn: Tensor) -> Tensor:
+        if tensor.name in item:
+            return item[tensor.name].reshape(drawn.shape)
+        return drawn if tensor.default is None else torch.full_like(drawn, tensor.default)
+
+    return tuple(map(values, row_inputs(annotation), blank))
 
 
 def collate(annotation: Annotation, rows: Sequence[Batch]) -> Batch:

@@ -38,7 +38,7 @@ VARIANTS: dict[str, Sequence[str]] = {
 
 # The source says where to fuse a multiply and an add, so that every build rounds alike.
 _FLAGS = ("-std=c++20", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fopenmp", "-fPIC")
-_COMPILER_FIX = "They need GCC 11 or later: put g++ on PATH or set CXX."
+_COMPILER_FIX = "It needs a C++ compiler, GCC 11 or later: put g++ on PATH or set CXX."
 
 
 def link_flags() -> list[str]:
@@ -72,15 +72,18 @@ def _relocatable() -> Path:
 
 
 def _compile_all(output: Path) -> None:
-    units = [
-        (SOURCES / "variant.cc", output.with_name(f"{name}.o"), f"-DLENGTHWISE_ISA={name}", *flags)
-        for name, flags in VARIANTS.items()
-    ]
-    for name in ("allocation", "dispatch", "entry_points"):
-        units.insert(0, (SOURCES / f"{name}.cc", output.with_name(f"{name}.o")))
+    flags = {name: [f"-DLENGTHWISE_ISA={name}", *own] for name, own in VARIANTS.items()}
+
+    def compile_unit(name: str) -> Path:
+        source, path = "variant" if name in VARIANTS else name, output.with_name(f"{name}.o")
+        compile_object(SOURCES / f"{source}.cc", path, *flags.get(name, ()))
+        return path
+
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        list(pool.map(lambda unit: compile_object(*unit), units))
-    _run("-r", "-nostdlib", *(unit[1] for unit in units), "-o", output)
+        objects = list(
+            pool.map(compile_unit, ["allocation", "dispatch", "entry_points", *VARIANTS])
+        )
+    _run("-r", "-nostdlib", *objects, "-o", output)
 
 
 def _cached(name: str, make: Callable[[Path], None]) -> Path:

@@ -16,7 +16,7 @@ from lengthwise.exporter.kernels.weights import Matrix
 _aten = torch.ops.aten
 
 # The names of the input, the weight and the bias.
-_PRODUCTS = {
+_PRODUCTS: dict[object, tuple[str, str, str]] = {
     _aten.linear.default: ("input", "weight", "bias"),
     _aten.addmm.default: ("mat1", "mat2", "self"),
     _aten.mm.default: ("self", "mat2", ""),
@@ -28,7 +28,7 @@ _CONVOLUTIONS = (
 )
 _BATCH_NORMS = (_aten.batch_norm.default, _aten._native_batch_norm_legit_no_training.default)
 _COPIES = (_aten.alias.default, _aten.clone.default, _aten.contiguous.default, _aten.to.dtype)
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[object, Activation] = {
     (_aten.relu.default, None): Activation.RELU,
     (_aten.gelu.default, "none"): Activation.GELU,
     (_aten.gelu.default, "tanh"): Activation.GELU_TANH,
@@ -80,8 +80,8 @@ def find_layers(graph: Graph, constants: Constants) -> Iterator[Layer]:
 
 def _product(node: Node, constants: Constants) -> Layer | None:
     named = arguments(node)
-    source, weight, bias = (named.get(name) for name in _PRODUCTS[node.target])
-    assert isinstance(source, Node) and isinstance(weight, Node)
+    names = _PRODUCTS[node.target]
+    source, weight, bias = named[names[0]], named[names[1]], named.get(names[2])
     is_plain = named.get("alpha", 1) == named.get("beta", 1) == 1 and len(shape(weight)) == 2
     if not (is_plain and constants.covers(weight, bias) and is_float32(source)):
         return None
@@ -96,7 +96,9 @@ def _convolution(node: Node, constants: Constants) -> Layer | None:
     named = arguments(node)
     source, weight, bias, groups = (named[name] for name in ("input", "weight", "bias", "groups"))
     outputs, _, *taps = shape(weight)
-    is_plain = len(taps) <= 2 and len(shape(source)) == 2 + len(taps) and not named.get("transposed")
+    is_plain = (
+        len(taps) <= 2 and len(shape(source)) == 2 + len(taps) and not named.get("transposed")
+    )
     is_wide = groups == 1 or outputs // groups >= _FEWEST_GROUP_OUTPUTS
     if not (is_plain and is_wide and constants.covers(weight, bias)):
         return None

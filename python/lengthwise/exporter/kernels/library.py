@@ -35,7 +35,8 @@ class Library:
 
     def call(self, operator: Any, *values: Any) -> Tensor:
         """`values` are all of the operator's arguments, in order. They are not checked."""
-        capsules, arguments = [], []
+        capsules: list[object] = []
+        arguments: list[object] = []
         for argument, value in zip(operator._schema.arguments, values, strict=True):
             kind = str(argument.type)
             if isinstance(value, Tensor):

@@ -4,6 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -63,6 +64,11 @@ class KernelGraph:
 
     def _add_kernels(self) -> None:
         graph = self.module.graph
+        # Each cast comes with one of these, which would count as a reader of its input.
+        for node in graph.find_nodes(
+            op="call_function", target=_aten._assert_tensor_metadata.default
+        ):
+            graph.erase_node(node)
         graph.eliminate_dead_code()
         layers = list(find_layers(graph, graphs.Constants(self.module)))
         # Convolutions and joined layers leave their results with other strides.
@@ -99,6 +105,7 @@ class KernelGraph:
     def _call(self, layer: Layer) -> Node:
         call = self.module.graph.call_function
         source, residual = layer.source, layer.residual
+        rest: list[Any]
         if layer.window:
             source, residual = _channels_last(source), residual and _channels_last(residual)
             kernel, rest = operators.convolution, [layer.window]
@@ -112,7 +119,9 @@ class KernelGraph:
         if not layer.window:
             return node
         images = call(_aten.permute.default, (node, [0, 3, 1, 2]))
-        return images if len(graphs.shape(layer.source)) == 4 else call(_aten.squeeze.dim, (images, 2))
+        return (
+            images if len(graphs.shape(layer.source)) == 4 else call(_aten.squeeze.dim, (images, 2))
+        )
 
     def _shared(self, matrix: Matrix) -> Matrix:
         """A layer that is applied several times, as ALBERT's are, is stored once."""

@@ -68,7 +68,9 @@ def _top_label(pairs: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
 
     def labels(item: Tensor) -> Tensor:
         is_scores = item.is_floating_point() and item.numel() > 0
-        return (item.argmax(-1) if is_scores else item).flatten()
+        if not is_scores:
+            return item.flatten()
+        return torch.where(item.isnan().any(-1), -1, item.argmax(-1)).flatten()
 
     differs = [
         labels(a) != labels(e) if a.shape == e.shape else torch.ones(labels(e).shape).bool()

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lengthwise.exporter.annotation import BATCH, Annotation, Input, wire_name
+from lengthwise.exporter.annotation import Annotation, Input, wire_name
 from lengthwise.exporter.description import example_sizes_of, flattened
 from lengthwise.exporter.errors import ExportError, explained
 from lengthwise.exporter.samples import Batch, Example, random_rows, row_inputs, row_of
@@ -72,10 +72,6 @@ def _checked(annotation: Annotation, item: Any) -> dict[str, Tensor]:
             raise ExportError(
                 f"{label} must be from {limits.shortest} to {limits.max}, got {sizes[label]}"
             )
-    for tensor in sent:
-        if tensor.name not in values:
-            shape = [sizes.get(str(axis), axis) for axis in tensor.shape if axis != BATCH]
-            values[tensor.name] = _tensor(tensor, tensor.default).expand(*shape or [()])
     return values
 
 

@@ -18,10 +18,7 @@ namespace lengthwise::kernels::LENGTHWISE_ISA {
 
 class Head {
  public:
-#ifndef QB
-#define QB 24
-#endif
-  static constexpr int64_t kQueriesAtOnce = QB;
+  static constexpr int64_t kQueriesAtOnce = 24;
 
   // One thread's working memory.
   struct Memory {
@@ -53,7 +50,7 @@ class Head {
   }
 
  private:
-  using Unit = VectorUnit<DotFloat32>;
+  using Unit = VectorUnit<DotFloat32, /*kPrefetches=*/false>;
   static constexpr float kHidden = -std::numeric_limits<float>::infinity();
 
   template <typename T>
@@ -63,7 +60,8 @@ class Head {
   }
 
   // Softmax ignores what all keys share, so training lets that part drift until float32 cannot
-  // tell the scores apart. Subtracting the first key takes it out.
+  // tell the scores apart. Subtracting the first key takes it out, at the price of half a bit where
+  // there was none. The encoders that run packed have none.
   void LayOutKeys() const {
     const int64_t width = job_.key_width;
     const int64_t stride = job_.key.position_stride;
@@ -72,7 +70,7 @@ class Head {
       float* const panel =
           memory_.keys + first / kLineWidth * key_lines_ * kLineWidth + first % kLineWidth;
       for (int64_t line = 0; line < width; line += kLanes) {
-        const Floats origin = LoadUpTo(key_ + line, width - line);
+        const Floats origin = job_.offsets ? Floats{} : LoadUpTo(key_ + line, width - line);
         Floats square[kLanes];
 #pragma GCC unroll 16
         for (int i = 0; i < kLanes; ++i) {
@@ -89,13 +87,16 @@ class Head {
   void LayOutValues() const {
     const int64_t keys = keys_;
     const int64_t stride = job_.value.position_stride;
-    for (int64_t column = 0; column < mixed_stride_; column += kLanes) {
-      const float* const from = value_ + column;
-      const int64_t count = job_.value_width - column;
-      float* const to =
-          memory_.values + column / kLineWidth * keys * kLineWidth + column % kLineWidth;
-      for (int64_t key = 0; key < keys; ++key)
-        Store(to + key * kLineWidth, LoadUpTo(from + key * stride, count));
+    const int64_t width = job_.value_width;
+    for (int64_t key = 0; key < keys; ++key) {
+      const float* const from = value_ + key * stride;
+      float* const to = memory_.values + key * kLineWidth;
+      for (int64_t panel = 0; panel * kLineWidth < width; ++panel) {
+        for (int64_t lane = 0; lane < kLineWidth; lane += kLanes) {
+          const int64_t column = panel * kLineWidth + lane;
+          Store(to + panel * keys * kLineWidth + lane, LoadUpTo(from + column, width - column));
+        }
+      }
     }
   }
 
@@ -113,11 +114,11 @@ class Head {
                 queries.size(), DivideUp(keys, kLineWidth));
     // Each step has a loop of its own, so that the processor overlaps the queries.
     float largest[kQueriesAtOnce];
-    float shares[kQueriesAtOnce];
+    float totals[kQueriesAtOnce];
     for (int64_t i = 0; i < queries.size(); ++i)
       largest[i] = Mask(memory_.scores + i * scores_stride_, queries.begin + i, keys);
     for (int64_t i = 0; i < queries.size(); ++i)
-      shares[i] = Exponentiate(memory_.scores + i * scores_stride_, keys, largest[i]);
+      totals[i] = Exponentiate(memory_.scores + i * scores_stride_, keys, largest[i]);
     MultiplyAll({.left = AsWords(memory_.scores),
                  .left_stride = scores_stride_,
                  .right = AsWords(memory_.values),
@@ -130,8 +131,10 @@ class Head {
     for (int64_t i = 0; i < queries.size(); ++i) {
       const float* const from = memory_.mixed + i * mixed_stride_;
       float* const to = output_ + (queries.begin + i) * job_.output.position_stride;
-      for (int64_t column = 0; column < width; column += kLanes)
-        StoreUpTo(to + column, Load(from + column) * shares[i], width - column);
+      const float share = totals[i] == 0 ? 0 : 1 / totals[i];
+      ForEachVector(width, [&](int64_t column, int64_t count) {
+        StoreUpTo(to + column, Load(from + column) * share, count);
+      });
     }
   }
 
@@ -142,8 +145,8 @@ class Head {
     const float* const mask = mask_ ? mask_ + query * job_.mask.position_stride : nullptr;
     Floats largest = Splat(std::numeric_limits<float>::lowest());
     int64_t key = 0;
-    for (; mask == nullptr && key + kLanes <= visible; key += kLanes)
-      largest = Max(Load(scores + key), largest);
+    for (; mask == nullptr && key + 2 * kLanes <= visible; key += 2 * kLanes)
+      largest = Max(Max(Load(scores + key), Load(scores + key + kLanes)), largest);
     for (; key < RoundUp(keys, kLineWidth); key += kLanes) {
       Floats score = Load(scores + key);
       if (mask) score += LoadUpTo(mask + key, visible - key);
@@ -154,29 +157,30 @@ class Head {
     return Reduce<Max>(largest)[0];
   }
 
-  // Turns scores into weights, and returns what makes them sum to 1.
+  // Turns scores into weights, and returns their sum.
   static float Exponentiate(float* scores, int64_t keys, float largest) {
-    const float total = Sum(keys, [&](int64_t key) {
+    return Sum(RoundUp(keys, kLineWidth), [&](int64_t key, int64_t /*count*/) {
       const Floats weight = Decay((Load(scores + key) - largest) * kLog2E);
       Store(scores + key, weight);
       return weight;
     })[0];
-    return total == 0 ? 0 : 1 / total;
   }
 
   static const Word* AsWords(const float* floats) { return reinterpret_cast<const Word*>(floats); }
 
   // `whole` may be of any size.
   static void MultiplyAll(const Tile& whole, int64_t rows, int64_t panels) {
+    if (panels == 0) return;
     Tile tile = whole;
-    tile.ahead = reinterpret_cast<const char*>(whole.right);
-    for (int64_t panel = 0; panel < panels; panel += Unit::kPanels) {
+    // Evenly, since a tile of one panel has too few sums to keep the multipliers busy.
+    const int64_t at_once = DivideUp(panels, DivideUp(panels, Unit::kPanels));
+    for (int64_t panel = 0; panel < panels; panel += at_once) {
       tile.right = whole.right + panel * whole.panel_stride;
       for (int64_t row = 0; row < rows; row += Unit::kRows) {
         tile.left = whole.left + row * whole.left_stride;
         tile.sums = whole.sums + row * whole.sums_stride + panel * kLineWidth;
         Unit::Multiply(tile, std::min<int64_t>(Unit::kRows, rows - row),
-                       std::min<int64_t>(Unit::kPanels, panels - panel));
+                       std::min(at_once, panels - panel));
       }
     }
   }

@@ -67,7 +67,9 @@ const Variant& Choose() {
   const Variant* first = std::begin(kVariants);
   const Variant* const end = std::end(kVariants);
   if (const char* most = std::getenv("LENGTHWISE_MAX_CPU_ISA"); most != nullptr && *most != 0) {
-    first = std::find_if(first, end, [&](const Variant& variant) { return std::string_view(variant.kernels->isa) == most; });
+    first = std::find_if(first, end, [&](const Variant& variant) {
+      return std::string_view(variant.kernels->isa) == most;
+    });
   }
   if (first == end) {
     std::string message = "LENGTHWISE_MAX_CPU_ISA must be unset or one of:";

@@ -1,8 +1,10 @@
 #include "entry_points.h"
 
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <numeric>
+#include <span>
 #include <stdexcept>
 #include <vector>
 
@@ -119,11 +121,10 @@ extern "C" AOTITorchError aoti_torch_cpu_lengthwise_linear(
   const float* const affine = norm ? Tensor(*norm).data() : nullptr;
   const LayerNorm layer_norm = {affine, norm ? affine + width : nullptr,
                                 static_cast<float>(epsilon)};
-  *result = Apply({words, per_output, per_input, width, residual, activation},
-                  {.input = input.data(),
-                   .norm = norm ? &layer_norm : nullptr,
-                   .depth = input.sizes.back()},
-                  {input.sizes.begin(), input.sizes.end() - 1});
+  *result = Apply(
+      {words, per_output, per_input, width, residual, activation},
+      {.input = input.data(), .norm = norm ? &layer_norm : nullptr, .depth = input.sizes.back()},
+      {input.sizes.begin(), input.sizes.end() - 1});
   return AOTI_TORCH_SUCCESS;
 }
 
@@ -152,11 +153,11 @@ extern "C" AOTITorchError aoti_torch_cpu_lengthwise_convolution(
 extern "C" AOTITorchError aoti_torch_cpu_lengthwise_attention(
     AtenTensorHandle query, AtenTensorHandle key, AtenTensorHandle value, AtenTensorHandle* mask,
     AtenTensorHandle* offsets, int32_t causal, double scale, AtenTensorHandle* result) {
-  const std::vector<int64_t> queries = Tensor(query).sizes;
-  const std::vector<int64_t> values = Tensor(value).sizes;
+  const std::span<const int64_t> queries = Tensor(query).sizes;
+  const std::span<const int64_t> values = Tensor(value).sizes;
   const int64_t heads = queries[1];
   const int64_t width = values[3];
-  OwnedTensor output = Empty({queries[0], queries[2], heads, width});
+  OwnedTensor output = Empty(std::array{queries[0], queries[2], heads, width});
   std::vector<OwnedTensor> copies;
   Attention job = {
       .query = HeadsOf(query, copies),

@@ -9,10 +9,12 @@
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
 
-AOTITorchError aoti_torch_cpu_lengthwise_linear(
-    AtenTensorHandle features, AtenTensorHandle words, AtenTensorHandle per_output,
-    AtenTensorHandle* per_input, int64_t width, AtenTensorHandle* residual, int64_t activation,
-    AtenTensorHandle* norm, double epsilon, AtenTensorHandle* result);
+AOTITorchError aoti_torch_cpu_lengthwise_linear(AtenTensorHandle features, AtenTensorHandle words,
+                                                AtenTensorHandle per_output,
+                                                AtenTensorHandle* per_input, int64_t width,
+                                                AtenTensorHandle* residual, int64_t activation,
+                                                AtenTensorHandle* norm, double epsilon,
+                                                AtenTensorHandle* result);
 
 AOTITorchError aoti_torch_cpu_lengthwise_convolution(
     AtenTensorHandle images, AtenTensorHandle words, AtenTensorHandle per_output,

@@ -24,46 +24,53 @@ struct Sums {
 
 // Until the last block, the output holds the sum so far. The bias comes after that: were a large
 // one first, every step of the sum would round at its size.
-template <bool kQuantized, Activation kActivation>
+template <Precision kPrecision, Activation kActivation>
 void Finish(const Product& job, const Sums& given) {
+  constexpr bool kQuantized = kPrecision == Precision::kInt8;
   const Sums sums = given;
   const int64_t stride = job.output_stride;
-  for (int64_t column = sums.columns.begin; column < sums.columns.end; column += kLanes) {
-    const int64_t count = sums.columns.end - column;
-    const Word* const words = sums.words + column - sums.columns.begin;
-    float* const output = job.output + sums.rows.begin * stride + column;
-    const float* const residual =
-        job.residual ? job.residual + sums.rows.begin * stride + column : nullptr;
+  const int64_t corner = sums.rows.begin * stride + sums.columns.begin;
+  const auto finish = [&](int64_t i, int64_t count, bool first, bool last,
+                          bool adds) __attribute__((always_inline)) {
+    const int64_t column = sums.columns.begin + i;
+    float* const output = job.output + corner + i;
+    const float* const residual = adds ? job.residual + corner + i : nullptr;
     const Floats bias = Load(job.weights.bias + column);
     const Floats scale = kQuantized ? Load(job.weights.output_scale + column) : Floats{};
     const Floats total = kQuantized ? Load(job.weights.output_sum + column) : Floats{};
     for (int64_t row = 0; row < sums.rows.size(); ++row) {
-      const Ints bits = Load<Ints>(words + row * sums.stride);
+      const Ints bits = Load<Ints>(sums.words + row * sums.stride + i);
       Floats x = kQuantized ? __builtin_convertvector(bits, Floats) : BitCast<Floats>(bits);
-      if (!sums.first_block) x += LoadUpTo(output + row * stride, count);
-      if (sums.last_block) {
+      if (!first) x += LoadUpTo(output + row * stride, count);
+      if (last) {
         if constexpr (kQuantized) {
           const Quantization& own = sums.quantizations[row];
           x = Fma(Fma(-total, Splat(own.zero), x), scale * own.step, bias);
         } else {
           x += bias;
         }
-        if (residual) x += LoadUpTo(residual + row * stride, count);
-        x = Activate<kActivation>(x);
+        if (adds) x += LoadUpTo(residual + row * stride, count);
+        x = Activate<kActivation, /*kCoarse=*/kPrecision != Precision::kFloat32>(x);
       }
       StoreUpTo(output + row * stride, x, count);
     }
-  }
+  };
+  ForEachVector(sums.columns.size(), [&](int64_t i, int64_t count) __attribute__((always_inline)) {
+    // The commonest case gets a loop with no branch in it.
+    if (sums.first_block && sums.last_block && job.residual == nullptr)
+      return finish(i, count, true, true, false);
+    finish(i, count, sums.first_block, sums.last_block, job.residual != nullptr);
+  });
 }
 
 using Epilogue = void (*)(const Product&, const Sums&);
 
-template <bool kQuantized>
+template <Precision kPrecision>
 Epilogue EpilogueFor(Activation activation) {
   constexpr Epilogue kByActivation[] = {
-      Finish<kQuantized, Activation::kNone>, Finish<kQuantized, Activation::kRelu>,
-      Finish<kQuantized, Activation::kGelu>, Finish<kQuantized, Activation::kGeluTanh>,
-      Finish<kQuantized, Activation::kSilu>};
+      Finish<kPrecision, Activation::kNone>, Finish<kPrecision, Activation::kRelu>,
+      Finish<kPrecision, Activation::kGelu>, Finish<kPrecision, Activation::kGeluTanh>,
+      Finish<kPrecision, Activation::kSilu>};
   return kByActivation[static_cast<int>(activation)];
 }
 
@@ -73,8 +80,7 @@ inline void PrefetchOutput(const Product& job, const Sums& sums) {
     for (int64_t column = sums.columns.begin; column < sums.columns.end; column += kLineWidth) {
       const int64_t cell = row * job.output_stride + column;
       Prefetch(job.output + cell);
-      if (job.residual && sums.last_block)
-        Prefetch(job.residual + cell);
+      if (job.residual && sums.last_block) Prefetch(job.residual + cell);
     }
   }
 }

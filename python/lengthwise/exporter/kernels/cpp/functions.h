@@ -2,6 +2,8 @@
 #ifndef LENGTHWISE_KERNELS_FUNCTIONS_H_
 #define LENGTHWISE_KERNELS_FUNCTIONS_H_
 
+#include <algorithm>
+
 #include "kernels.h"
 #include "vector.h"
 
@@ -45,16 +47,26 @@ inline Floats Gelu(Floats x) {
   return Fma(-size, tail, Max(Floats{}, x));
 }
 
+// Within 2e-4, in half the steps: for layers whose weights have only 8 bits of precision. The
+// polynomial is a minimax fit of (Phi(x) - 1/2) / x that takes Phi to 0 and 1 at the ends.
+inline Floats CoarseGelu(Floats x) {
+  const Floats inner = Max(Min(x, Splat(4)), Splat(-4));
+  return x * Fma(inner,
+                 Polynomial(inner * inner, 2.26821694e-8F, -1.59428152e-6F, 4.7888886e-5F,
+                            -0.000813616478F, 0.0087721297F, -0.0645781569F, 0.397894058F),
+                 Splat(0.5F));
+}
+
 // x * sigmoid(gate)
 inline Floats Gated(Floats x, Floats gate) {
   const Floats decay = Decay(Abs(gate) * -kLog2E);
   return x * (gate < 0.0F ? decay : Splat(1)) / (1.0F + decay);
 }
 
-template <Activation kActivation>
+template <Activation kActivation, bool kCoarse>
 Floats Activate(Floats x) {
   if constexpr (kActivation == Activation::kRelu) return Max(Floats{}, x);
-  if constexpr (kActivation == Activation::kGelu) return Gelu(x);
+  if constexpr (kActivation == Activation::kGelu) return kCoarse ? CoarseGelu(x) : Gelu(x);
   if constexpr (kActivation == Activation::kSilu) return Gated(x, x);
   if constexpr (kActivation == Activation::kGeluTanh) {
     constexpr float kSlope = 1.59576912F;  // 2 sqrt(2 / pi)
@@ -63,20 +75,36 @@ Floats Activate(Floats x) {
   return x;
 }
 
-inline void Normalize(const LayerNorm norm, float* row, int64_t width) {
+// Takes a few rows through each step together, so that the processor overlaps their sums.
+inline void Normalize(const LayerNorm norm, float* rows, int64_t count, int64_t stride,
+                      int64_t width) {
+  constexpr int64_t kAtOnce = 4;
   const float share = 1.0F / static_cast<float>(width);
-  const Floats mean = share * Sum(width, [&](int64_t i) { return LoadUpTo(row + i, width - i); });
-  const Floats squares = Sum(width, [&](int64_t i) {
-    Floats centred = LoadUpTo(row + i, width - i) - mean;
-    if (width - i < kLanes) centred = KeepFirst(centred, width - i, 0);
-    return centred * centred;
-  });
-  const float scale = 1.0F / __builtin_sqrtf(share * squares[0] + norm.epsilon);
-  for (int64_t i = 0; i < width; i += kLanes) {
-    const int64_t count = width - i;
-    const Floats standard = (LoadUpTo(row + i, count) - mean) * scale;
-    const Floats weight = LoadUpTo(norm.weight + i, count);
-    StoreUpTo(row + i, Fma(standard, weight, LoadUpTo(norm.bias + i, count)), count);
+  for (; count > 0; count -= kAtOnce, rows += kAtOnce * stride) {
+    const int64_t taken = std::min(count, kAtOnce);
+    Floats means[kAtOnce];
+    float scales[kAtOnce];
+    for (int64_t r = 0; r < taken; ++r) {
+      const float* const row = rows + r * stride;
+      means[r] = share * Sum(width, [&](int64_t i, int64_t n) { return LoadUpTo(row + i, n); });
+    }
+    for (int64_t r = 0; r < taken; ++r) {
+      const Floats squares = Sum(width, [&](int64_t i, int64_t n) {
+        const Floats centred = KeepFirst(LoadUpTo(rows + r * stride + i, n) - means[r], n, 0);
+        return centred * centred;
+      });
+      scales[r] = 1.0F / __builtin_sqrtf(share * squares[0] + norm.epsilon);
+    }
+    for (int64_t r = 0; r < taken; ++r) {
+      float* const row = rows + r * stride;
+      const Floats mean = means[r];
+      const float scale = scales[r];
+      ForEachVector(width, [&](int64_t i, int64_t n) {
+        const Floats standard = (LoadUpTo(row + i, n) - mean) * scale;
+        StoreUpTo(row + i, Fma(standard, LoadUpTo(norm.weight + i, n), LoadUpTo(norm.bias + i, n)),
+                  n);
+      });
+    }
   }
 }
 

@@ -21,8 +21,11 @@ template <Precision kStored, typename UnitType, typename OperandType>
 struct Method {
   using Unit = UnitType;
   using Operand = OperandType;
+  static constexpr Precision kPrecision = kStored;
   static constexpr bool kQuantizes = kStored == Precision::kInt8;
-  static constexpr int64_t kWeightsPerWord = kQuantizes ? 4 : kStored == Precision::kFloat32 ? 1 : 2;
+  static constexpr int64_t kWeightsPerWord = kQuantizes                       ? 4
+                                             : kStored == Precision::kFloat32 ? 1
+                                                                              : 2;
   static constexpr int64_t kOperandsPerWord = sizeof(Word) / sizeof(Operand);
   static constexpr bool kWidens = kWeightsPerWord > kOperandsPerWord;
   using Widen = std::conditional_t<kQuantizes, WidenInt8, WidenBfloat16>;

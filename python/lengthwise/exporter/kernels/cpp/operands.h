@@ -50,10 +50,14 @@ inline void GatherPatch(const float* images, const Window& window, int64_t row, 
     const int64_t x = left + tap * across.dilation;
     const bool inside = y >= 0 && y < down.size && x >= 0 && x < across.size;
     const int64_t pixel = ((image * down.size + y) * across.size + x) * pixel_stride;
-    const int64_t end = std::min(start + run_size, inputs.end);
-    for (int64_t i = std::max(start, inputs.begin); i < end; i += kLanes) {
-      Store(to + i - inputs.begin,
-            inside ? LoadUpTo(images + pixel + i - start, end - i) : Floats{});
+    const int64_t begin = std::max(start, inputs.begin);
+    const int64_t size = std::min(start + run_size, inputs.end) - begin;
+    float* const run = to + begin - inputs.begin;
+    if (inside) {
+      const float* const from = images + pixel + begin - start;
+      ForEachVector(size, [&](int64_t i, int64_t n) { Store(run + i, LoadUpTo(from + i, n)); });
+    } else {
+      std::fill_n(run, size, 0.0F);
     }
     if (++tap < runs_across) continue;
     tap = 0;
@@ -74,10 +78,9 @@ struct Quantization {
   float zero;
 };
 
-// Input i of a row, as it is quantized. `from` points at it, and past the row's end it is 0.
-inline Floats Smoothed(const Weights& weights, const float* from, int64_t i, int64_t depth) {
-  return Fma(LoadUpTo(from, depth - i), Load(weights.input_scale + i),
-             Load(weights.input_shift + i));
+// `count` inputs of a row, from input i, as they are quantized. Other lanes are 0.
+inline Floats Smoothed(const Weights& weights, const float* from, int64_t i, int64_t count) {
+  return Fma(LoadUpTo(from, count), Load(weights.input_scale + i), Load(weights.input_shift + i));
 }
 
 inline Quantization QuantizationOf(const Weights& weights, const float* row, int64_t depth) {
@@ -86,17 +89,17 @@ inline Quantization QuantizationOf(const Weights& weights, const float* row, int
   Floats least[kChains] = {};
   Floats most[kChains] = {};
   Floats poison[kChains] = {};
-  for (int64_t first = 0; first < depth; first += kChains * kLanes) {
-#pragma GCC unroll 4
-    for (int chain = 0; chain < kChains; ++chain) {
-      const int64_t i = first + chain * kLanes;
-      const Floats x = Smoothed(weights, row + i, i, depth);
-      least[chain] = Min(x, least[chain]);
-      most[chain] = Max(x, most[chain]);
-      poison[chain] = Fma(x, Floats{}, poison[chain]);
-    }
+  const auto take = [&](int chain, int64_t i, int64_t count) {
+    const Floats x = Smoothed(weights, row + i, i, count);
+    least[chain] = Min(least[chain], x);
+    most[chain] = Max(most[chain], x);
+    poison[chain] = Fma(x, Floats{}, poison[chain]);
+  };
+  int64_t first = 0;
+  for (; first + kChains * kLanes <= depth; first += kChains * kLanes) {
+    for (int chain = 0; chain < kChains; ++chain) take(chain, first + chain * kLanes, kLanes);
   }
-#pragma GCC unroll 4
+  ForEachVector(depth - first, [&](int64_t i, int64_t count) { take(0, first + i, count); });
   for (int chain = 1; chain < kChains; ++chain) {
     least[0] = Min(least[0], least[chain]);
     most[0] = Max(most[0], most[chain]);
@@ -104,23 +107,25 @@ inline Quantization QuantizationOf(const Weights& weights, const float* row, int
   }
   const float low = Reduce<Min>(least[0])[0];
   // One of the 255 steps is spare, since the zero is rounded up.
-  const float step = std::max(Reduce<Max>(most[0])[0] / 254 - low / 254, FLT_MIN);
+  constexpr float kShare = 1.0F / 254;
+  const float step = std::max(Reduce<Max>(most[0])[0] * kShare - low * kShare, FLT_MIN);
   return {.step = step + Reduce<Add>(poison[0])[0], .zero = __builtin_ceilf(-low / step)};
 }
 
-// These write whole vectors, up to `padded` operands. The weights past the inputs' end are zero.
+// Leaves the operands past the inputs' end as they come, since their weights are zero.
 template <typename Operand>
-void Quantize(const Weights weights, const float* from, Span inputs, int64_t padded,
-              Quantization quantization, Operand* to) {
+void Quantize(const Weights weights, const float* from, Span inputs, Quantization quantization,
+              Operand* to) {
   const Floats steps = Splat(1 / quantization.step);
   const Floats zero = Splat(kRounder + quantization.zero);
-  for (int64_t i = 0; i < padded; i += kLanes) {
-    const Floats x = Smoothed(weights, from + i, inputs.begin + i, inputs.end);
+  ForEachVector(inputs.size(), [&](int64_t i, int64_t count) {
+    const Floats x = Smoothed(weights, from + i, inputs.begin + i, count);
     Store(to + i, __builtin_convertvector(BitCast<Ints>(Fma(x, steps, zero)), VectorOf<Operand>));
-  }
+  });
 }
 
 #ifdef __AVX512BF16__
+// Writes zeros up to `padded`, since a weight of zero would not stop a stray NaN.
 inline void Round(const float* from, int64_t count, int64_t padded, Bfloat16* to) {
   for (int64_t i = 0; i < padded; i += kLanes)
     Store(to + i, _mm512_cvtneps_pbh(LoadUpTo(from + i, count - i)));

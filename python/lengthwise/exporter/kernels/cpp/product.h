@@ -19,10 +19,10 @@
 
 namespace lengthwise::kernels::LENGTHWISE_ISA {
 
-#ifndef BAND
-#define BAND 192
-#endif
-inline constexpr int64_t kMostBandRows = BAND;
+inline constexpr int64_t kMostBandRows = 256;
+
+// A smaller output is likely to be in a cache already, and asking for it only takes time.
+inline constexpr int64_t kCachedFloats = 1 << 19;
 
 // How a product is cut into tasks: bands of rows, and for each band, parts of the width.
 struct Split {
@@ -49,6 +49,7 @@ class Multiplication {
         groups_(DivideUp(job.weights.panels, Unit::kPanels)),
         split_(SplitFor(job.rows, groups_, omp_get_max_threads())),
         in_place_(std::is_same_v<Operand, float> && job.window == nullptr),
+        outgrows_cache_(job.rows * job.width > kCachedFloats),
         // The spare line takes what GatherPatch overshoots, and keeps rows off each other's sets.
         operand_stride_(kWidening * job.weights.lines + kLineWidth),
         operands_(in_place_ ? 0
@@ -111,27 +112,25 @@ class Multiplication {
       band.stride = job_.depth;
       return;
     }
-    band.operands = operands_.Own();
+    Word* const operands = operands_.Own();
+    band.operands = operands;
     band.stride = operand_stride_;
-    for (int64_t i = 0; i < band.rows.size(); ++i) {
-      Convert(band.rows.begin + i, inputs, band.lines * Method::kOperandsPerWord,
-              band.quantizations[i], reinterpret_cast<Operand*>(operands_.Own() + i * band.stride));
-    }
-  }
-
-  // The first block also finds the row's quantization, from all of its inputs.
-  void Convert(int64_t row, Span inputs, int64_t padded, Quantization& quantization,
-               Operand* to) const {
     auto* const patch = patch_.Own<float>();
-    if constexpr (Method::kQuantizes) {
-      const bool first = inputs.begin == 0;
-      const float* const from = InputsOf(job_, row, first ? Span{0, job_.depth} : inputs, patch);
-      if (first) quantization = QuantizationOf(job_.weights, from, job_.depth);
-      Quantize(job_.weights, from, inputs, padded, quantization, to);
-    } else if constexpr (std::is_same_v<Operand, float>) {
-      InputsOf(job_, row, inputs, to);
-    } else {
-      Round(InputsOf(job_, row, inputs, patch), inputs.size(), padded, to);
+    for (int64_t i = 0; i < band.rows.size(); ++i) {
+      const int64_t row = band.rows.begin + i;
+      auto* const to = reinterpret_cast<Operand*>(operands + i * band.stride);
+      if constexpr (Method::kQuantizes) {
+        // The first block also finds the row's quantization, from all of its inputs.
+        const bool first = band.block == 0;
+        const float* const from = InputsOf(job_, row, first ? Span{0, job_.depth} : inputs, patch);
+        if (first) band.quantizations[i] = QuantizationOf(job_.weights, from, job_.depth);
+        Quantize(job_.weights, from, inputs, band.quantizations[i], to);
+      } else if constexpr (std::is_same_v<Operand, float>) {
+        InputsOf(job_, row, inputs, to);
+      } else {
+        Round(InputsOf(job_, row, inputs, patch), inputs.size(),
+              band.lines * Method::kOperandsPerWord, to);
+      }
     }
   }
 
@@ -153,20 +152,20 @@ class Multiplication {
         .sums_stride = kWidth,
         .ahead = reinterpret_cast<const char*>(stored + words),
         .ahead_step = std::min(DivideUp(words * sizeof(Word), tiles * band.lines), kLineBytes),
- .narrow = stored};
+        .narrow = stored};
     Sums sums = {
         .words = tile_sums,
         .stride = kWidth,
         .columns = {panels.begin * kLineWidth, std::min(panels.end * kLineWidth, job_.width)},
         .first_block = band.block == 0,
         .last_block = band.block == weights.blocks - 1};
-    const Epilogue finish = EpilogueFor<Method::kQuantizes>(job_.activation);
+    const Epilogue finish = EpilogueFor<Method::kPrecision>(job_.activation);
     for (int64_t i = 0; i < tiles; ++i) {
       sums.rows = PartOf(band.rows, i, tiles);
       const int64_t first = sums.rows.begin - band.rows.begin;
       sums.quantizations = band.quantizations + first;
       tile.left = band.operands + first * band.stride;
-      PrefetchOutput(job_, sums);
+      if (outgrows_cache_) PrefetchOutput(job_, sums);
       MultiplyTile(tile, sums.rows.size(), panels.size(), /*first=*/i == 0);
       finish(job_, sums);
       tile.ahead += tile.lines * tile.ahead_step;
@@ -181,14 +180,16 @@ class Multiplication {
   }
 
   void NormalizeRows(Span rows) const {
-    for (int64_t row = rows.begin; job_.norm && row < rows.end; ++row)
-      Normalize(*job_.norm, job_.output + row * job_.output_stride, job_.width);
+    if (job_.norm == nullptr) return;
+    Normalize(*job_.norm, job_.output + rows.begin * job_.output_stride, rows.size(),
+              job_.output_stride, job_.width);
   }
 
   const Product& job_;
   const int64_t groups_;  // Of as many panels as one tile takes.
   const Split split_;
-  const bool in_place_;  // Whether tiles read the input as it is.
+  const bool in_place_;        // Whether tiles read the input as it is.
+  const bool outgrows_cache_;  // Whether the output does.
   const int64_t operand_stride_;
   const Scratch operands_;
   const Scratch patch_;

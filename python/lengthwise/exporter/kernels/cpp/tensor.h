@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 #include <new>
+#include <span>
 #include <stdexcept>
 #include <vector>
 
@@ -27,8 +28,8 @@ struct Tensor {
     Check(aoti_torch_get_strides(tensor, &stride_list));
     Check(aoti_torch_get_dtype(tensor, &dtype));
     Check(aoti_torch_get_data_ptr(tensor, &address));
-    sizes.assign(size_list, size_list + rank);
-    strides.assign(stride_list, stride_list + rank);
+    sizes = {size_list, size_list + rank};
+    strides = {stride_list, stride_list + rank};
   }
 
   template <typename T = float>
@@ -36,8 +37,8 @@ struct Tensor {
     return static_cast<T*>(address);
   }
 
-  std::vector<int64_t> sizes;
-  std::vector<int64_t> strides;
+  std::span<const int64_t> sizes;
+  std::span<const int64_t> strides;
   int32_t dtype = 0;
   void* address = nullptr;
 };
@@ -48,7 +49,7 @@ struct DeleteTensor {
 using OwnedTensor = std::unique_ptr<AtenTensorOpaque, DeleteTensor>;
 
 // Contiguous float32.
-inline OwnedTensor Empty(const std::vector<int64_t>& sizes) {
+inline OwnedTensor Empty(std::span<const int64_t> sizes) {
   std::vector<int64_t> strides(sizes.size(), 1);
   for (size_t axis = sizes.size() - 1; axis > 0; --axis)
     strides[axis - 1] = strides[axis] * sizes[axis];

@@ -83,7 +83,7 @@ struct WidenInt8 {
 };
 
 // Multiplies tiles of up to kRows by kPanels, which leave a few registers for the operands.
-template <typename Dot>
+template <typename Dot, bool kPrefetches = true>
 class VectorUnit {
  public:
   static constexpr int kRows = 6;
@@ -129,7 +129,7 @@ class VectorUnit {
       Vector right[kWidth];
 #pragma GCC unroll 4
       for (int i = 0; i < kWidth; ++i) right[i] = Right<Widen>(tile, line, half, i);
-      Prefetch(tile.ahead + (line + half) * tile.ahead_step);
+      if constexpr (kPrefetches) Prefetch(tile.ahead + (line + half) * tile.ahead_step);
 #pragma GCC unroll 8
       for (int row = 0; row < kHeight; ++row) {
         const Word word = tile.left[row * tile.left_stride + line + half];
@@ -145,6 +145,7 @@ class VectorUnit {
         add_line(line, 1);
       }
     }
+#pragma GCC unroll 2
     for (; line < tile.lines; ++line) add_line(line, 0);
 #pragma GCC unroll 8
     for (int row = 0; row < kHeight; ++row) {

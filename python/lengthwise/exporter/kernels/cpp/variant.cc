@@ -8,6 +8,7 @@
 
 namespace lengthwise::kernels::LENGTHWISE_ISA {
 
-extern const Kernels kKernels = {.isa = LENGTHWISE_QUOTE(LENGTHWISE_ISA), .multiply = Multiply, .attend = Attend};
+extern const Kernels kKernels = {
+    .isa = LENGTHWISE_QUOTE(LENGTHWISE_ISA), .multiply = Multiply, .attend = Attend};
 
 }  // namespace lengthwise::kernels::LENGTHWISE_ISA

@@ -106,6 +106,15 @@ inline void StoreUpTo(float* to, Floats vector, int64_t count) {
   if (count > 0) StoreFirst(to, vector, static_cast<int>(count));
 }
 
+// Calls `visit(i, count)` for the vectors that start at each i below `size`. For all but the last,
+// the count is a constant, so that LoadUpTo and StoreUpTo cost no more than a plain move.
+template <typename Visit>
+[[gnu::always_inline]] inline void ForEachVector(int64_t size, const Visit& visit) {
+  int64_t i = 0;
+  for (; i + kLanes <= size; i += kLanes) visit(i, kLanes);
+  if (i < size) visit(i, size - i);
+}
+
 // `vector` in the first `count` lanes, and `rest` in the others.
 inline Floats KeepFirst(Floats vector, int64_t count, float rest) {
   return LaneNumbers() < static_cast<int32_t>(count) ? vector : Splat(rest);
@@ -138,14 +147,17 @@ Floats Reduce(Floats vector) {
 
 inline Floats Add(Floats a, Floats b) { return a + b; }
 
-// The sum, in each lane, of `term(i)` for the vectors that start at each i below `count`, rounded
-// up to whole lines. It keeps a line of partial sums, so that its order is that of any width.
+// The sum, in each lane, of `term(i, count)`, which is called as by ForEachVector but for whole
+// lines. It keeps a line of partial sums, so that its order is that of any width.
 template <typename Term>
-Floats Sum(int64_t count, const Term& term) {
+[[gnu::always_inline]] inline Floats Sum(int64_t size, const Term& term) {
   Floats sums[kVectorsPerLine] = {};
-  for (int64_t line = 0; line < count; line += kLineWidth) {
-    for (int i = 0; i < kVectorsPerLine; ++i) sums[i] += term(line + i * kLanes);
+  int64_t line = 0;
+  for (; line + kLineWidth <= size; line += kLineWidth) {
+    for (int i = 0; i < kVectorsPerLine; ++i) sums[i] += term(line + i * kLanes, kLanes);
   }
+  for (int i = 0; i < kVectorsPerLine && line < size; ++i)
+    sums[i] += term(line + i * kLanes, size - line - i * kLanes);
   for (int half = kVectorsPerLine / 2; half > 0; half /= 2) {
     for (int i = 0; i < half; ++i) sums[i] += sums[i + half];
   }
