@@ -1,0 +1,109 @@
+"""Other versions of PyTorch, of glibc and of the exporter, with today's server. See `run`."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from serving import Served
+
+from harness.minilm import HUB_NAME, exporter_command, exporter_environment
+from harness.paths import CACHE, REPOSITORY, program
+
+HOME = CACHE / "platforms"
+RELEASE = "397ba31"
+SENTENCES = [[101, 1996, 10722, 18074, 2005, 1996, 2197, 3902, 1012, 102], [101, 7592, 102]]
+
+OWN_MODULE = """
+import sys, torch, lengthwise
+module = torch.nn.Sequential(torch.nn.Conv1d(6, 20, 3, padding=1), torch.nn.GroupNorm(2, 20))
+report = lengthwise.export(module, sys.argv[1], inputs={"x": "(b, 6, l_t)"},
+                           lengths={"l_t": {"max": 99}}, example={"x": torch.randn(6, 40)})
+assert report.masked and report.mixing == "padded"
+"""
+
+
+def run_python(python, source, *arguments, **variables):
+    environment = {**os.environ, "PYTHONPATH": str(source), **variables}
+    subprocess.run([python, *map(str, arguments)], env=environment, check=True)
+
+
+def with_oldest(*arguments):
+    """With the system's compiler, as after a plain pip install."""
+    compiler = shutil.which("g++", path=os.defpath)
+    run_python(HOME / "oldest/bin/python", REPOSITORY / "python", *arguments, CXX=compiler)
+
+
+def assert_embeds(answers, reference, least_cosine=1 - 1e-6):
+    for ids, embedding in zip(SENTENCES, answers, strict=True):
+        assert np.dot(embedding, reference(ids)) >= least_cosine
+
+
+def served(folder):
+    with Served(folder) as server:
+        assert server.properties(folder.name)["mixing"] == "padded"
+        answers = server.infer_all(folder.name, [{"input_ids": np.array(s)} for s in SENTENCES])
+    return [outputs["embedding"] for outputs in answers]
+
+
+def run_on_debian_13(folder):
+    libraries = HOME / "trixie/usr/lib/x86_64-linux-gnu"
+    search = f"{CACHE / 'env/lib'}:{libraries}"
+    loader = [libraries / "ld-linux-x86-64.so.2", "--library-path", search]
+    assert "version 2.41" in subprocess.check_output([loader[0], "--version"], text=True)
+    lines = "".join(json.dumps({"input_ids": ids}) + "\n" for ids in SENTENCES)
+    command = [*loader, program("lengthwise"), "run", folder, "-"]
+    return subprocess.run(command, input=lines, capture_output=True, text=True)
+
+
+def embeddings_in(finished):
+    assert finished.returncode == 0, finished.stderr
+    return [json.loads(line)["embedding"] for line in finished.stdout.splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("flags", "least_cosine"),
+    [
+        ([], 1 - 1e-6),
+        (["--layout", "padded", "--dtype", "bfloat16"], 0.999),
+        (["--dtype", "int8"], 0.998),
+    ],
+)
+def test_the_oldest_libraries_export_a_published_model(
+    tmp_path, minilm_reference, flags, least_cosine
+):
+    with_oldest("-m", "lengthwise.exporter", HUB_NAME, tmp_path / "minilm", *flags)
+    assert_embeds(served(tmp_path / "minilm"), minilm_reference, least_cosine)
+
+
+def test_the_oldest_libraries_export_and_mask_a_module(tmp_path):
+    with_oldest("-c", OWN_MODULE, tmp_path / "module")
+    with Served(tmp_path / "module") as server:
+        assert "reproduces its references" in server.log()
+        assert server.properties("module")["mixing"] == "padded"
+
+
+def test_a_package_runs_on_debian_13(minilm_folder, minilm_reference):
+    assert_embeds(embeddings_in(run_on_debian_13(minilm_folder)), minilm_reference)
+
+
+@pytest.mark.parametrize(("dtype", "least_cosine"), [("float32", 1 - 1e-6), ("bfloat16", 0.999)])
+def test_a_released_folder_serves_and_on_debian_13_is_told_to_recompile(
+    tmp_path, minilm_reference, dtype, least_cosine
+):
+    archive = subprocess.check_output(["git", "archive", RELEASE, "python"], cwd=REPOSITORY)
+    subprocess.run(["tar", "-x"], input=archive, cwd=tmp_path, check=True)
+    folder = tmp_path / "minilm"
+    arguments = ("-m", "lengthwise.exporter", HUB_NAME, folder, "--dtype", dtype)
+    run_python(sys.executable, tmp_path / "python", *arguments)
+    assert_embeds(served(folder), minilm_reference, least_cosine)
+
+    refused = run_on_debian_13(folder)
+    assert refused.returncode == 1
+    assert "executable stack" in refused.stderr
+    assert "--recompile" in refused.stderr
+    subprocess.run(exporter_command("--recompile", folder), env=exporter_environment(), check=True)
+    assert_embeds(embeddings_in(run_on_debian_13(folder)), minilm_reference, least_cosine)
