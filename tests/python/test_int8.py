@@ -12,13 +12,14 @@ from torch import nn
 import lengthwise
 from harness.server import Server
 from lengthwise import ExportError
-from lengthwise.exporter import planning, recompile
+from lengthwise.exporter import planning, recompile, tracing
 from lengthwise.exporter.annotation import Annotation, Output
 from lengthwise.exporter.description import describe
 from lengthwise.exporter.huggingface.embedder import load_embedder
 from lengthwise.exporter.huggingface.files import ModelFiles
 from lengthwise.exporter.huggingface.samples import Samples
 from lengthwise.exporter.quantization import search
+from lengthwise.exporter.quantization.independence import independent_of_batches
 from lengthwise.exporter.quantization.loss import worst_loss
 from lengthwise.exporter.quantization.samples import rows_of
 from lengthwise.exporter.target import Target
@@ -78,7 +79,7 @@ def plan():
 def test_only_the_layer_that_hurts_stays_in_float32(plan):
     rows = rows_of(plan.annotation, items())
     choice = search.choose(plan, search.Request(rows, None))
-    assert [name.rpartition(".")[2] for name in choice.kept] == ["difference"]
+    assert choice.kept == ("difference",)
     assert len(choice.recipe) == 4
     assert search.choose(plan, search.Request(rows, 0.9)).kept == ()
 
@@ -86,6 +87,15 @@ def test_only_the_layer_that_hurts_stays_in_float32(plan):
 def test_a_limit_that_cannot_be_kept_is_refused_with_the_loss(plan):
     with pytest.raises(ExportError, match=r"on 18 samples, 'vectors' has a mean cosine.*max-loss"):
         search.choose(plan, search.Request(rows_of(plan.annotation, items()), 1e-9))
+
+
+def test_a_package_whose_answers_change_with_the_batch_runs_each_row_alone(plan):
+    run = tracing.uncompiled(plan.program)
+    assert independent_of_batches(plan, lambda batch: [batch[0]]).mixing == "padded"
+    limited = independent_of_batches(plan, lambda batch: [run(batch)[0] * 1.001 ** len(batch[0])])
+    assert limited.mixing == "alone"
+    assert "batching: {max_rows: 1}" in limited.annotation.to_yaml("model.pt2")
+    assert {len(case.rows) for case in limited.cases} == {1}
 
 
 @pytest.mark.parametrize(

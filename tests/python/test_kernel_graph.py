@@ -113,7 +113,8 @@ def test_weights_that_depend_on_the_input_or_change_are_left_to_pytorch():
     assert not KernelGraph(torch.export.export(module, (torch.ones(4, 4),)), "float32").matrices
 
 
-def test_a_shared_layer_is_stored_once_and_a_tied_table_stays_readable():
+@pytest.mark.parametrize(("dtype", "limit"), [("float32", 1e-5), ("bfloat16", 2e-2)])
+def test_a_shared_layer_and_a_tied_table_are_each_stored_once(dtype, limit):
     module = Module(
         lambda m, x: m.head(m.a(m.a(m.table(x)).relu()).relu()),
         table=nn.Embedding(20, 8),
@@ -121,8 +122,9 @@ def test_a_shared_layer_is_stored_once_and_a_tied_table_stays_readable():
         head=nn.Linear(8, 20, bias=False),
     )
     module.head.weight = module.table.weight
-    graph = rewritten(module, torch.arange(20))
+    graph = rewritten(module, torch.arange(20).view(4, 5), dtype, limit)
     assert [len(users) for users in graph.matrices.values()] == [2, 1]
+    assert not calls(graph, torch.ops.aten.embedding.default)
 
 
 def test_a_residual_block_is_two_convolutions():

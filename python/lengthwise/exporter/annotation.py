@@ -65,6 +65,7 @@ class Batching:
     max_elements: int | None = None
     # Promises that empty rows, and cells past the last offset, change no real row's output.
     spare_rows: bool | None = None
+    max_rows: int | None = None
 
 
 @dataclass(frozen=True)

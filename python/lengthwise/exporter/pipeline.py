@@ -15,6 +15,7 @@ from lengthwise.exporter.planning import Plan
 from lengthwise.exporter.progress import step
 from lengthwise.exporter.quantization import recipe as recipes
 from lengthwise.exporter.quantization import search
+from lengthwise.exporter.quantization.independence import independent_of_batches
 from lengthwise.exporter.report import ExportReport
 from lengthwise.exporter.target import Target
 
@@ -32,37 +33,16 @@ def write(
     plan: Plan, destination: Path, target: Target, request: search.Request | None = None
 ) -> ExportReport:
     """`request` is for int8. On failure `destination` is unchanged."""
-    annotation, cases, quantization = plan.annotation, plan.cases, None
     if target.dtype != "float32":
-        annotation = replace(annotation, tolerance=target.tolerance)
+        plan = replace(plan, annotation=replace(plan.annotation, tolerance=target.tolerance))
     choice = request and search.choose(plan, request)
-    recipe = choice.recipe if choice else {}
+    recipe, quantization = choice.recipe if choice else {}, None
     with folder.staged(destination) as staging:
-        record = {
-            "annotation": asdict(annotation),
-            "mixing": plan.mixing,
-            "target": asdict(target),
-            "recipe": recipes.to_json(recipe),
-        }
-        with explained("the traced program cannot be saved", VERSIONS_FIX):
-            torch.export.save(
-                plan.program,
-                staging / folder.PROGRAM_FILE,
-                extra_files={RECORD: json.dumps(record)},
-            )
         with built(plan.program, staging / folder.MODULE_FILE, target, recipe) as run:
             if choice:
-                quantization = choice.confirmed(run)
-                cases = check.against_itself(run, annotation, cases)
-            error = check.verify(run, annotation, cases, target.tolerance)
-        small = reference.smallest_rows(cases)
-        reference.write_references(staging / folder.REFERENCE_FILE, annotation, small)
-        # With the rows that showed a mismatch, the server's own check cannot miss it.
-        shown = [*reversed(small), *filter(None, [plan.evidence])]
-        rows = [row for case in shown for row in case.rows]
-        reference.write_examples(staging / folder.EXAMPLES_FILE, annotation, rows)
-        text = annotation.to_yaml(folder.MODULE_FILE)
-        (staging / folder.ANNOTATION_FILE).write_text(text, encoding="utf-8")
+                quantization, plan = choice.confirmed(run), independent_of_batches(plan, run)
+            error = check.verify(run, plan.annotation, plan.cases, target.check_limit)
+        _write_beside_package(plan, staging, target, recipe)
     return ExportReport(
         folder=destination,
         error=error,
@@ -71,6 +51,27 @@ def write(
         notes=plan.notes,
         quantization=quantization,
     )
+
+
+def _write_beside_package(plan: Plan, home: Path, target: Target, recipe: recipes.Recipe) -> None:
+    annotation = plan.annotation
+    record = {
+        "annotation": asdict(annotation),
+        "mixing": plan.mixing,
+        "target": asdict(target),
+        "recipe": recipes.to_json(recipe),
+    }
+    with explained("the traced program cannot be saved", VERSIONS_FIX):
+        extra = {RECORD: json.dumps(record)}
+        torch.export.save(plan.program, home / folder.PROGRAM_FILE, extra_files=extra)
+    small = reference.smallest_rows(plan.cases)
+    reference.write_references(home / folder.REFERENCE_FILE, annotation, small)
+    # With the rows that showed a mismatch, the server's own check cannot miss it.
+    shown = [*reversed(small), *filter(None, [plan.evidence])]
+    rows = [row for case in shown for row in case.rows]
+    reference.write_examples(home / folder.EXAMPLES_FILE, annotation, rows)
+    text = annotation.to_yaml(folder.MODULE_FILE)
+    (home / folder.ANNOTATION_FILE).write_text(text, encoding="utf-8")
 
 
 @contextmanager

@@ -51,7 +51,10 @@ def recompile(home: Path, device: str | None, *, native: bool) -> tuple[Path, fl
         recipe = recipes.from_json(record.get("recipe", {}))
         with pipeline.built(program, package, target, recipe) as run:
             more = check.against_itself(run, annotation, more) if recipe else more
-            error = check.verify(run, annotation, [*rows, *more], target.tolerance)
+            error = max(
+                check.verify(run, annotation, rows, target.tolerance),
+                check.verify(run, annotation, more, target.check_limit),
+            )
         kinds = {name: compiler.hardware_of(home / name) for name in listed}
         name, listed = place(compiler.hardware_of(package), kinds)
         package.rename(staging / name)

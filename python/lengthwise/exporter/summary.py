@@ -33,7 +33,7 @@ def summary(report: ExportReport, target: Target, source: str, task: str) -> str
             *(f"  {line}" for line in annotation.splitlines()),
             f"\n{_MIXING[report.mixing]}{masking}",
             *([str(report.quantization)] if report.quantization else []),
-            f"Worst error against {reference}: {report.error:.1e} (limit {target.tolerance:.0e})",
+            f"Worst error against {reference}: {report.error:.1e} (limit {target.check_limit:.0e})",
             "Serve it with:\n",
             f"  lengthwise serve {shlex.quote(str(home))} --device {target.device}",
             "\nThen, from another terminal:\n",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from lengthwise.exporter.errors import ExportError
 
 # The worst element's error over the largest magnitude of the output. These are the server's too.
-# An int8 package is held to this against itself; against float32 it has a limit on its loss.
+# For int8 it is what another processor or compiler may change. Against float32, the loss counts.
 TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2, "int8": 5e-2}
 
 
@@ -34,6 +34,11 @@ class Target:
     @property
     def tolerance(self) -> float:
         return TOLERANCES[self.dtype]
+
+    @property
+    def check_limit(self) -> float:
+        """For the export's check, which compares an int8 package with its own lone answers."""
+        return TOLERANCES[self.traced_dtype]
 
     def require_device(self) -> None:
         """Fails unless this machine has the device. Imports PyTorch only to look for a GPU."""

@@ -1,6 +1,7 @@
 """Finds a graph's linear layers and convolutions, with what a kernel can do in the same pass."""
 
 import operator
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -124,7 +125,8 @@ def _along(numbers: Any, axis: int) -> Any:
 
 def _matrix(origin: str, weight: Tensor, bias: Tensor | None, groups: int = 1) -> Matrix:
     bias = weight.new_zeros(len(weight)) if bias is None else bias
-    name = origin.removesuffix(".weight")
+    # Without the modules that the exporter has wrapped around the user's.
+    name = re.sub(r"^((module|inner)\.)+|\.weight$", "", origin)
     return Matrix(name, weight.unflatten(0, (groups, -1)), bias.unflatten(0, (groups, -1)))
 
 

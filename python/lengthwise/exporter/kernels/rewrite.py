@@ -4,6 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -46,6 +47,8 @@ class KernelGraph:
         stored = torch.bfloat16 if dtype == "bfloat16" else torch.float32
         for matrix in self.matrices:
             self.lay_out(matrix, weights.floating(matrix, stored))
+            if dtype != "int8":
+                self._share_with_table(matrix)
         if dtype != "float32":
             precision.narrow_tables(self.module, _TABLE_DTYPES[dtype])
 
@@ -122,6 +125,21 @@ class KernelGraph:
         return (
             images if len(graphs.shape(layer.source)) == 4 else call(_aten.squeeze.dim, (images, 2))
         )
+
+    def _share_with_table(self, matrix: Matrix) -> None:
+        """An embedding that is tied to a layer, as in a language model, reads the layer's copy."""
+        graph, stored = self.module.graph, graphs.arguments(self.matrices[matrix][0])["words"]
+        for node in graph.find_nodes(op="call_function", target=_aten.embedding.default):
+            table, ids = node.args[:2]
+            if table.op == "get_attr" and torch.equal(
+                attrgetter(table.target)(self.module)[None], matrix.weight
+            ):
+                with graph.inserting_before(node):
+                    words = graph.get_attr(stored.target)
+                    found = graph.call_function(
+                        weights.look_up, (words, ids, matrix.weight.shape[2])
+                    )
+                graphs.replace(node, found)
 
     def _shared(self, matrix: Matrix) -> Matrix:
         """A layer that is applied several times, as ALBERT's are, is stored once."""

@@ -60,6 +60,13 @@ def quantized(matrix: Matrix, smoothing: Smoothing) -> Layout:
     )
 
 
+def look_up(words: Tensor, ids: Tensor, inputs: int) -> Tensor:
+    """The weights of the outputs `ids`, from a floating layout of one group, as an embedding."""
+    by_output = words[0].permute(1, 3, 0, 2, 4)
+    rows = by_output[ids // _LINE_WIDTH, ids % _LINE_WIDTH]
+    return rows.flatten(-3)[..., :inputs].float().contiguous()
+
+
 def _words(weight: Tensor) -> Tensor:
     groups, outputs, inputs = weight.shape
     per_word = _WORD_BYTES // weight.itemsize

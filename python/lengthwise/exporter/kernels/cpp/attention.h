@@ -9,8 +9,8 @@
 
 #include "functions.h"
 #include "kernels.h"
-#include "operands.h"
 #include "scratch.h"
+#include "span.h"
 #include "tile.h"
 #include "vector.h"
 

@@ -7,6 +7,7 @@
 #include "functions.h"
 #include "kernels.h"
 #include "operands.h"
+#include "span.h"
 #include "vector.h"
 
 namespace lengthwise::kernels::LENGTHWISE_ISA {

@@ -1,4 +1,4 @@
-// Turns the rows of a product's input into what its tiles multiply.
+// Converts the rows of a product's input to int8 or bfloat16.
 #ifndef LENGTHWISE_KERNELS_OPERANDS_H_
 #define LENGTHWISE_KERNELS_OPERANDS_H_
 
@@ -9,68 +9,10 @@
 #include "functions.h"
 #include "kernels.h"
 #include "methods.h"
+#include "span.h"
 #include "vector.h"
 
 namespace lengthwise::kernels::LENGTHWISE_ISA {
-
-struct Span {
-  int64_t size() const { return end - begin; }
-
-  int64_t begin;
-  int64_t end;
-};
-
-// The `index`th of `count` nearly equal parts.
-inline Span PartOf(Span whole, int64_t index, int64_t count) {
-  return {whole.begin + whole.size() * index / count,
-          whole.begin + whole.size() * (index + 1) / count};
-}
-
-inline int64_t DivideUp(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
-inline int64_t RoundUp(int64_t value, int64_t multiple) {
-  return DivideUp(value, multiple) * multiple;
-}
-
-// Writes some of the inputs of one patch, which are in the order [down, across, channel]. It may
-// write up to a vector more.
-inline void GatherPatch(const float* images, const Window& window, int64_t row, Span inputs,
-                        float* to) {
-  const auto& [down, across, channels, pixel_stride] = window;
-  const int64_t left = row % across.positions * across.stride - across.padding;
-  const int64_t top = row / across.positions % down.positions * down.stride - down.padding;
-  const int64_t image = row / across.positions / down.positions;
-  const bool side_by_side = across.dilation == 1 && channels == pixel_stride && left >= 0 &&
-                            left + across.taps <= across.size;
-  const int64_t runs_across = side_by_side ? 1 : across.taps;
-  const int64_t run_size = across.taps * channels / runs_across;
-  const int64_t first_run = inputs.begin / run_size;
-  int64_t y = top + first_run / runs_across * down.dilation;
-  int64_t tap = first_run % runs_across;
-  for (int64_t start = first_run * run_size; start < inputs.end; start += run_size) {
-    const int64_t x = left + tap * across.dilation;
-    const bool inside = y >= 0 && y < down.size && x >= 0 && x < across.size;
-    const int64_t pixel = ((image * down.size + y) * across.size + x) * pixel_stride;
-    const int64_t begin = std::max(start, inputs.begin);
-    const int64_t size = std::min(start + run_size, inputs.end) - begin;
-    float* const run = to + begin - inputs.begin;
-    if (inside) {
-      const float* const from = images + pixel + begin - start;
-      ForEachVector(size, [&](int64_t i, int64_t n) { Store(run + i, LoadUpTo(from + i, n)); });
-    } else {
-      std::fill_n(run, size, 0.0F);
-    }
-    if (++tap < runs_across) continue;
-    tap = 0;
-    y += down.dilation;
-  }
-}
-
-// Some of a row's inputs: in place, or gathered into `spare`.
-inline const float* InputsOf(const Product& job, int64_t row, Span inputs, float* spare) {
-  if (job.window == nullptr) return job.input + row * job.depth + inputs.begin;
-  GatherPatch(job.input, *job.window, row, inputs, spare);
-  return spare;
-}
 
 // One row's own quantization: a byte q stands for (q - zero) * step.
 struct Quantization {

@@ -14,7 +14,9 @@
 #include "kernels.h"
 #include "methods.h"
 #include "operands.h"
+#include "patches.h"
 #include "scratch.h"
+#include "span.h"
 #include "tile.h"
 
 namespace lengthwise::kernels::LENGTHWISE_ISA {
@@ -50,7 +52,7 @@ class Multiplication {
         split_(SplitFor(job.rows, groups_, omp_get_max_threads())),
         in_place_(std::is_same_v<Operand, float> && job.window == nullptr),
         outgrows_cache_(job.rows * job.width > kCachedFloats),
-        // The spare line takes what GatherPatch overshoots, and keeps rows off each other's sets.
+        // The spare line takes what RowReader overshoots, and keeps rows off each other's sets.
         operand_stride_(kWidening * job.weights.lines + kLineWidth),
         operands_(in_place_ ? 0
                             : (DivideUp(job.rows, split_.bands) + Unit::kRows) * operand_stride_),
@@ -106,9 +108,11 @@ class Multiplication {
     const int64_t size = job_.weights.lines * Method::kWeightsPerWord;
     const Span inputs = {band.block * size, std::min((band.block + 1) * size, job_.depth)};
     band.lines = RoundUp(DivideUp(inputs.size(), Method::kOperandsPerWord), Unit::kLineMultiple);
+    // The first block also finds each row's quantization, from all of its inputs.
+    const bool measures = Method::kQuantizes && band.block == 0;
+    RowReader reader(job_, band.rows.begin, measures ? Span{0, job_.depth} : inputs);
     if (in_place_) {
-      band.operands =
-          reinterpret_cast<const Word*>(InputsOf(job_, band.rows.begin, inputs, nullptr));
+      band.operands = reinterpret_cast<const Word*>(reader.Next(nullptr));
       band.stride = job_.depth;
       return;
     }
@@ -117,19 +121,15 @@ class Multiplication {
     band.stride = operand_stride_;
     auto* const patch = patch_.Own<float>();
     for (int64_t i = 0; i < band.rows.size(); ++i) {
-      const int64_t row = band.rows.begin + i;
       auto* const to = reinterpret_cast<Operand*>(operands + i * band.stride);
       if constexpr (Method::kQuantizes) {
-        // The first block also finds the row's quantization, from all of its inputs.
-        const bool first = band.block == 0;
-        const float* const from = InputsOf(job_, row, first ? Span{0, job_.depth} : inputs, patch);
-        if (first) band.quantizations[i] = QuantizationOf(job_.weights, from, job_.depth);
+        const float* const from = reader.Next(patch);
+        if (measures) band.quantizations[i] = QuantizationOf(job_.weights, from, job_.depth);
         Quantize(job_.weights, from, inputs, band.quantizations[i], to);
       } else if constexpr (std::is_same_v<Operand, float>) {
-        InputsOf(job_, row, inputs, to);
+        reader.Next(to);
       } else {
-        Round(InputsOf(job_, row, inputs, patch), inputs.size(),
-              band.lines * Method::kOperandsPerWord, to);
+        Round(reader.Next(patch), inputs.size(), band.lines * Method::kOperandsPerWord, to);
       }
     }
   }

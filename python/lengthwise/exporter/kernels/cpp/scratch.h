@@ -8,7 +8,7 @@
 #include <memory>
 
 #include "kernels.h"
-#include "operands.h"
+#include "span.h"
 
 namespace lengthwise::kernels::LENGTHWISE_ISA {
 
