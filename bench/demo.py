@@ -1,4 +1,4 @@
-"""Serves all-MiniLM-L6-v2 under three batching policies and sends each the same requests."""
+"""Serves all-MiniLM-L6-v2 in float32 and in int8, and sends each the same requests."""
 
 import argparse
 import hashlib
@@ -18,41 +18,50 @@ from harness import load
 from harness.minilm import NO_HUB_NOTICE, Export, export_minilm
 from harness.paths import program
 from harness.server import Server, ServerError
-from harness.table import format_results
+from harness.table import format_table
 
 IN_FLIGHT = 128
 WARMUP_REQUESTS = 16
 TOLERANCE = 1e-4
+LEAST_INT8_COSINE = 0.998
 
 
 @dataclass(frozen=True)
 class Policy:
     model: str
     title: str
+    dtype: str
     batching: dict[str, str | int]
 
 
-ADAPTIVE = Policy("adaptive", "Adaptive (default)", {})
-BASELINES = (
-    Policy("fifo", "FIFO batches of 32", {"grouper": "fifo", "max_rows": 32}),
-    Policy("one-by-one", "One by one", {"grouper": "fifo", "max_rows": 1}),
+DEFAULT = Policy("float32", "float32 (default)", "float32", {})
+POLICIES = (
+    DEFAULT,
+    Policy("one-by-one", "float32, one by one", "float32", {"max_rows": 1}),
+    Policy("int8", "int8", "int8", {}),
 )
-POLICIES = (ADAPTIVE, *BASELINES)
+
+
+@dataclass(frozen=True)
+class Result:
+    report: load.Report
+    error: float
+    mean_cosine: float
 
 
 def say(message: str) -> None:
     print(f"==> {message}", file=sys.stderr, flush=True)
 
 
-def write_model_folders(export: Export, repository: Path) -> None:
-    """One folder per policy, all naming the same module file."""
-    annotation = yaml.safe_load((export.folder / "model.yaml").read_text())
+def write_model_folders(exports: dict[str, Export], repository: Path) -> None:
+    """One folder per policy, which names its export's module file."""
     for policy in POLICIES:
-        folder = repository / policy.model
+        exported, folder = exports[policy.dtype].folder, repository / policy.model
+        annotation = yaml.safe_load((exported / "model.yaml").read_text())
+        annotation["module"] = os.path.relpath(exported / annotation["module"], folder)
+        annotation["batching"] |= policy.batching
         folder.mkdir(parents=True)
-        module = os.path.relpath(export.folder / annotation["module"], folder)
-        changed = {**annotation, "module": module, "batching": policy.batching}
-        (folder / "model.yaml").write_text(yaml.safe_dump(changed, sort_keys=False))
+        (folder / "model.yaml").write_text(yaml.safe_dump(annotation, sort_keys=False))
 
 
 def eager_embeddings(export: Export, requests: Path) -> NDArray[np.float32]:
@@ -73,11 +82,12 @@ def run_demo(workload: str | None, count: int, scratch: Path) -> bool:
     """Prints the results, and returns whether every answer was right."""
     for name in ("lengthwise", "lengthwise-client"):
         program(name)
-    say("Preparing all-MiniLM-L6-v2")
-    export = export_minilm("padded")
+    say("Preparing all-MiniLM-L6-v2 in float32 and int8")
+    exports = {dtype: export_minilm(dtype) for dtype in ("float32", "int8")}
+    export = exports[DEFAULT.dtype]
     if not export.trained:
         print(NO_HUB_NOTICE)
-    write_model_folders(export, scratch / "models")
+    write_model_folders(exports, scratch / "models")
 
     requests = scratch / "requests.jsonl"
     traffic: dict[str, str | Path]
@@ -88,11 +98,11 @@ def run_demo(workload: str | None, count: int, scratch: Path) -> bool:
         load.write_requests(requests, sentence_requests(export, count))
         traffic = {"requests": requests}
 
-    say("Starting the server")
     reports = {}
-    with Server(scratch / "models", "--device", "cpu") as server:
-        for policy in POLICIES:
-            say(f"{policy.title}: sending {count} requests")
+    for policy in POLICIES:
+        say(f"{policy.title}: sending {count} requests")
+        # A server each, since models that share one cut their batches short for each other.
+        with Server(scratch / "models" / policy.model, "--device", "cpu") as server:
             load.run_load(server, policy.model, count=WARMUP_REQUESTS, concurrency=8, **traffic)
             reports[policy.title] = load.run_load(
                 server,
@@ -107,25 +117,30 @@ def run_demo(workload: str | None, count: int, scratch: Path) -> bool:
     results = {}
     for policy in POLICIES:
         answers = load.read_embeddings(scratch / f"{policy.model}.jsonl", count)
-        results[policy.title] = (reports[policy.title], load.worst_error(answers, expected))
+        cosine = float(np.mean(np.sum(answers * expected, axis=1)))  # Both are of unit length.
+        results[policy] = Result(reports[policy.title], load.worst_error(answers, expected), cosine)
     print_results(workload, requests, results)
-    return all(error <= TOLERANCE for _, error in results.values())
+    return all(
+        result.mean_cosine >= LEAST_INT8_COSINE
+        if policy.dtype == "int8"
+        else result.error <= TOLERANCE
+        for policy, result in results.items()
+    )
 
 
-def print_results(
-    workload: str | None, requests: Path, results: dict[str, tuple[load.Report, float]]
-) -> None:
+def print_results(workload: str | None, requests: Path, results: dict[Policy, Result]) -> None:
     lengths = [len(ids) for ids in load.read_requests(requests)]
     kind = f"`{workload}` requests" if workload else "texts"
     print(
         f"\n{len(lengths)} {kind} of {min(lengths)} to {max(lengths)} tokens "
         f"(mean {np.mean(lengths):.0f}), {IN_FLIGHT} in flight, on the CPU\n"
     )
-    print(format_results("Batching", results), end="\n\n")
-    adaptive = results[ADAPTIVE.title][0].requests_per_second
-    for policy in BASELINES:
-        ratio = adaptive / results[policy.title][0].requests_per_second
-        print(f"Adaptive / {policy.title}: {ratio:.2f} times the requests/s")
+    rows = [["Model", "Requests/s", "p50 ms", "p99 ms", "Worst error", "Mean cosine"]]
+    for policy, result in results.items():
+        report = result.report
+        speed = [f"{x:,.1f}" for x in (report.requests_per_second, report.p50_ms, report.p99_ms)]
+        rows.append([policy.title, *speed, f"{result.error:.1e}", f"{result.mean_cosine:.5f}"])
+    print(format_table(rows), end="\n\n")
     print("Errors are against eager PyTorch on each request alone, over its largest magnitude.")
 
 
@@ -144,7 +159,10 @@ def main() -> None:
     except (FileNotFoundError, ServerError, load.LoadError, subprocess.SubprocessError) as error:
         sys.exit(f"error: {error}")
     if not right:
-        sys.exit(f"error: an answer differs from eager PyTorch by more than {TOLERANCE:.0e}")
+        sys.exit(
+            f"error: float32 is off by more than {TOLERANCE:.0e}, or int8 has a mean cosine below "
+            f"{LEAST_INT8_COSINE}"
+        )
 
 
 if __name__ == "__main__":

@@ -78,7 +78,7 @@ class Subject:
     def sentences(self, count: int) -> list[list[int]]:
         """Real queries and passages, on which a loss of precision shows as users would see it."""
         # Every model here has the vocabulary of the demo's.
-        return sentence_requests(Export(self.source, self.trained, "packed"), count)
+        return sentence_requests(Export(self.source, self.trained), count)
 
     @property
     def trained(self) -> bool:

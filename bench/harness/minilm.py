@@ -1,4 +1,4 @@
-"""all-MiniLM-L6-v2, exported once per layout and shared by the demo, benchmark and tests."""
+"""all-MiniLM-L6-v2, exported once per dtype and shared by the demo and the tests."""
 
 import fcntl
 import hashlib
@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
+from harness.load import write_requests
 from harness.paths import CACHE, REPOSITORY
 
 HUB_NAME = "sentence-transformers/all-MiniLM-L6-v2"
@@ -29,7 +30,6 @@ class Export:
 
     home: Path
     trained: bool
-    layout: str
 
     @property
     def source(self) -> str:
@@ -57,7 +57,7 @@ def exporter_environment() -> dict[str, str]:
     return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
 
 
-def export_minilm(layout: str = "packed") -> Export:
+def export_minilm(dtype: str = "float32") -> Export:
     """Does not import PyTorch if the export is cached. Check `trained` on the result."""
     exports = CACHE / "exports"
     exports.mkdir(parents=True, exist_ok=True)
@@ -68,22 +68,28 @@ def export_minilm(layout: str = "packed") -> Export:
             if entry.is_dir() and entry != current:
                 shutil.rmtree(entry)
         try:
-            return _export_once(Export(current / layout / "trained", True, layout))
+            return _export_once(Export(current / dtype / "trained", True), dtype)
         except subprocess.CalledProcessError as error:
             if error.returncode != _HUB_UNREACHABLE:
                 raise
-        return _export_once(Export(current / layout / "random", False, layout))
+        return _export_once(Export(current / dtype / "random", False), dtype)
 
 
-def _export_once(export: Export) -> Export:
+def _export_once(export: Export, dtype: str) -> Export:
     if export.summary.exists():
         return export
+    flags: list[str | Path] = ["--dtype", dtype]
     if not export.trained:
         from harness.eager import save_random_bert
 
         save_random_bert(Path(export.source), layers=6, width=384, heads=12)
+        if dtype == "int8":
+            # Random weights come with no tokenizer for the exporter's own texts.
+            samples = export.home / "samples.jsonl"
+            write_requests(samples, (range(2000 + 50 * n, 2004 + 51 * n) for n in range(64)))
+            flags += ["--samples", samples]
     finished = subprocess.run(
-        exporter_command(export.source, export.folder, "--layout", export.layout),
+        exporter_command(export.source, export.folder, *flags),
         env=exporter_environment(),
         stdout=subprocess.PIPE,
         check=True,
