@@ -187,7 +187,7 @@ absl::StatusOr<std::unique_ptr<Model>> LoadOnlyModel(const std::string& director
   // The window bounds the queue, and nobody is waiting for a quick answer or for more rows.
   spec.batching.max_queue = kMostRows;
   spec.batching.max_wait = Duration::zero();
-  options.engine.stuck_after = Duration::max();
+  options.engine.stuck_after = std::nullopt;
   return LoadModel(folders.back(), std::move(spec), options);
 }
 

@@ -167,18 +167,19 @@ void Engine::Watch() {
 }
 
 absl::Status Engine::CheckProgress(TimePoint now) const {
+  if (!options_.stuck_after) return absl::OkStatus();
   for (const Device& device : devices_) {
     const bool running = device.unfinished > 0;
     // What holds the device may be a load, which has no engine to watch it. If it is another
     // engine, that one should be the first to tell.
-    const Duration limit = options_.stuck_after + (running ? Duration() : 2 * kStuckCheckInterval);
+    const Duration limit = *options_.stuck_after + (running ? Duration() : 2 * kStuckCheckInterval);
     // Side by side, the others' progress says nothing of one batch.
     const TimePoint since =
         std::min(device.progressed, device.shares ? device.shares->HeldSince() : kNever);
     if ((running || device.starting) && now - since >= limit) {
       return absl::InternalError(absl::StrFormat(
           "%s for over %g s", running ? "a batch has run" : "another model has held the device",
-          ToSeconds(options_.stuck_after)));
+          ToSeconds(*options_.stuck_after)));
     }
   }
   return absl::OkStatus();

@@ -40,8 +40,8 @@ struct EngineOptions {
   int64_t max_queue_rows = 4096;
   int64_t max_queue_bytes = int64_t{1} << 30;
 
-  // A batch that runs for longer breaks the engine.
-  Duration stuck_after = std::chrono::minutes(10);
+  // A batch that runs for longer breaks the engine. Unset: none does.
+  std::optional<Duration> stuck_after = std::chrono::minutes(10);
 
   // These outlive the engine.
   Clock* clock = &Clock::Real();

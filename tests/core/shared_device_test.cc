@@ -130,13 +130,15 @@ TEST(ShortTurnTest, CutsABatchOnlyWhereThatCostsLittle) {
 
 class SharingEnginesTest : public testing::Test {
  protected:
-  Engine& Start(FakeModel& model, int runners = 1, Duration max_wait = {}) {
+  Engine& Start(FakeModel& model, int runners = 1, Duration max_wait = {},
+                EngineOptions options = {}) {
+    options.clock = &clock;
     std::vector<Lane> lanes(1);
     lanes[0].device = device;
     for (int i = 0; i < runners; ++i)
       lanes[0].runners.push_back(std::make_unique<FakeRunner>(model));
     return engines_.emplace_back(FifoScheduler(/*max_rows=*/4, max_wait), nullptr, std::move(lanes),
-                                 EngineOptions{.clock = &clock});
+                                 options);
   }
 
   // NOLINTBEGIN(readability-identifier-naming): the tests' own knobs.
@@ -197,9 +199,23 @@ TEST_F(SharingEnginesTest, ADeviceThatIsNeverGivenUpBreaksTheEngine) {
   other.Acquire();
   const Caller waiting(engine, {1});
   AwaitRivals(other, 1);
-  while (!waiting.answered()) clock.Advance(EngineOptions().stuck_after);
+  while (!waiting.answered()) clock.Advance(*EngineOptions().stuck_after);
   EXPECT_THAT(waiting.Await(), Fails(absl::StatusCode::kUnavailable));
   other.Release(/*more=*/false);
+}
+
+TEST_F(SharingEnginesTest, WithNoLimitNoWaitBreaksTheEngine) {
+  Engine& engine = Start(models[0], /*runners=*/1, /*max_wait=*/{}, {.stuck_after = std::nullopt});
+  SharedDevice::Tenant other(*device);
+  other.Acquire();
+  const Caller waiting(engine, {1});
+  AwaitRivals(other, 1);
+  // Only the watchdog can answer this one, which shows that it has looked at the other.
+  const Caller expiring(engine, {2}, {.deadline = clock.Now() + std::chrono::days(1)});
+  clock.Advance(std::chrono::days(2));
+  EXPECT_THAT(expiring.Await(), Fails(absl::StatusCode::kDeadlineExceeded));
+  other.Release(/*more=*/false);
+  EXPECT_THAT(waiting.Await(), IsOkAndHolds(Ids{1}));
 }
 
 TEST_F(SharingEnginesTest, AnEngineThatHoldsRowsBackLeavesTheDeviceToOthers) {
