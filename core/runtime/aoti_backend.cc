@@ -86,8 +86,9 @@ absl::StatusOr<Backend> LoadAoti(const Package& package, const Signature& signat
   }
   backend.tensors = [loader] {
     Tensors tensors;
-    for (auto& [name, tensor] : loader->get_runner()->extract_constants_map(/*use_inactive=*/false))
-      tensors.push_back(std::move(tensor));
+    for (const auto& [name, tensor] :
+         loader->get_runner()->extract_constants_map(/*use_inactive=*/false))
+      tensors.push_back(tensor);
     return tensors;
   };
   backend.forward =

@@ -45,9 +45,8 @@ uintptr_t AddressOf(const Library& library, const char* symbol) {
 void DropPagesBetween(uintptr_t start, uintptr_t end) {
   const auto page = static_cast<uintptr_t>(getpagesize());
   const uintptr_t first = (start + page - 1) / page * page;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  if (first < end)
-    madvise(reinterpret_cast<void*>(first), (end - first) / page * page, MADV_DONTNEED);
+  void* const address = reinterpret_cast<void*>(first);  // NOLINT(performance-no-int-to-ptr)
+  if (first < end) madvise(address, (end - first) / page * page, MADV_DONTNEED);
 }
 
 // Where `address` lies in the library's file, or -1.
