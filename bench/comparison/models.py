@@ -15,7 +15,8 @@ class Sizes:
     lengths: int
     copies: int
     core_rounds: int
-    # Requests in a served turn: at the peak, one at a time, and arriving at a given rate.
+    # Requests in a served turn: at the peak, one at a time, and arriving at a given rate. The
+    # last must take many times the p99 limit, or it would bear a rate that cannot last.
     peak: int
     lone: int
     trace: int
@@ -70,11 +71,11 @@ MODELS = {
             lengths=8,
             copies=8,
             core_rounds=6,
-            peak=240,
-            lone=41,
-            trace=600,
-            served_rounds=4,
-            longest_seconds=20,
+            peak=480,
+            lone=101,
+            trace=3000,
+            served_rounds=2,
+            longest_seconds=30,
         ),
     ),
     "bert-base": Model(
@@ -89,11 +90,11 @@ MODELS = {
             lengths=4,
             copies=4,
             core_rounds=4,
-            peak=60,
-            lone=9,
-            trace=320,
-            served_rounds=2,
-            longest_seconds=60,
+            peak=120,
+            lone=21,
+            trace=1200,
+            served_rounds=1,
+            longest_seconds=80,
         ),
     ),
 }
