@@ -1,5 +1,6 @@
 // The loop of an engine's workers: pick a batch, run it, answer it.
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -80,6 +81,7 @@ std::optional<Batch> Engine::NextBatch(Worker worker) {
   Device& device = worker.device;
   const MutexLock lock(mutex_);
   if (device.shares) device.shares->SetIdle(worker.number, true);
+  const auto defers = [&] { return device.shares && !device.shares->IsFirstIdle(worker.number); };
   while (refusal_.ok() || queue_.rows() > 0) {
     TimePoint wake_at = NextChance(worker);
     if (wake_at <= clock_.Now()) {
@@ -91,13 +93,13 @@ std::optional<Batch> Engine::NextBatch(Worker worker) {
       }
       device.starting = false;
       device.tenant.Release(/*more=*/false);
-      // Not while it holds rows back, or the runners would wake each other without end.
-      if (queue_.rows() == 0 || device.retrying > 0) work_changed_.NotifyAll();
+      // Not while it holds rows back, or the runners would wake each other without end, unless
+      // another has become the one to ask again.
+      if (queue_.rows() == 0 || device.retrying > 0 || defers()) work_changed_.NotifyAll();
       if (queue_.rows() == 0) continue;
       wake_at = plan.ask_again_at;
     }
-    // Side by side, a runner may wait only because another is about to take the turn.
-    if (!device.shares || device.shares->IsFirstIdle(worker.number)) device.tenant.Leave();
+    if (!defers()) device.tenant.Leave();
     clock_.WaitUntil(work_changed_, mutex_, wake_at);
   }
   device.tenant.Leave();
@@ -118,9 +120,19 @@ TimePoint Engine::NextChance(Worker worker) const {
   return device.unfinished == 0 ? TimePoint() : device.expected_free - device.staging - kLead;
 }
 
+// Its share, or as many more of the free ones as its nearest deadline calls for.
 int Engine::CoresFor(const Device& device, const Plan& plan) {
-  if (device.tenant.InTheWay()) return device.shares->free();
-  return device.shares->CoresFor(ShareOfWork(plan, queue_.Rows()));
+  const CoreShares& shares = *device.shares;
+  if (device.tenant.InTheWay()) return shares.free();
+  const std::span<const Waiting> queue = queue_.Rows();
+  const int share = shares.CoresFor(ShareOfWork(plan, queue));
+  TimePoint deadline = kNever;
+  for (const int64_t row : plan.run_now) deadline = std::min(deadline, queue[row].deadline);
+  if (deadline == kNever) return share;
+  const double left = ToSeconds(std::max(deadline - clock_.Now(), Duration(1)));
+  const double needed =
+      shares.cores() * ToSeconds(TimeOf(plan, queue, scheduler_.pricing())) / left;
+  return static_cast<int>(std::clamp<double>(std::ceil(needed), share, shares.free()));
 }
 
 // Lets go of the lock while it waits.

@@ -129,6 +129,8 @@ Scheduler::Offer Scheduler::MakeOffer(std::span<const Waiting> queue,
   for (const int64_t row : offer.rows)
     offer.score += FeltWait(queue[row], now) * FeltWait(queue[row], now);
   offer.score /= pricing_->costs->Seconds(work);
+  // On a CPU a cheap batch saves too little to make up for the older rows that it would pass.
+  if (cpu_workers_ > 0) offer.score = FeltWait(queue[group.front()], now);
   for (const int64_t index : group) {
     const Waiting& row = queue[index];
     const TimePoint halfway = HalfwayToDeadline(row);

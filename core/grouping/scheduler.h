@@ -66,8 +66,8 @@ class Scheduler {
   const Pricing& pricing() const { return *pricing_; }
   bool holds_batches() const { return max_wait_ > Duration::zero(); }
 
-  // For a CPU on which `workers` batches can run at once: see RowsThatPay. A scheduler that holds
-  // batches goes on filling them, as it was asked to.
+  // For a CPU on which `workers` batches can run at once: the group of the oldest row runs, cut
+  // to RowsThatPay. A scheduler that holds batches goes on filling them, as it was asked to.
   void GrowOnlyWhileItPays(int workers) { cpu_workers_ = workers; }
 
   // For shutting down.

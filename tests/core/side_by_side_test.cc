@@ -89,12 +89,12 @@ class HeldRunner final : public BatchRunner {
 class SideBySideTest : public testing::Test {
  protected:
   // Four cores, and two runners.
-  void Start(int64_t max_rows) {
+  void Start(int64_t max_rows, Duration max_wait = {}) {
     std::vector<Lane> lanes;
     lanes.push_back({.device = device, .cores = 4});
     for (int i = 0; i < 2; ++i)
       lanes[0].runners.push_back(std::make_unique<HeldRunner>(model, holds));
-    engine.emplace(FifoScheduler(max_rows, {}), nullptr, std::move(lanes),
+    engine.emplace(FifoScheduler(max_rows, max_wait), nullptr, std::move(lanes),
                    EngineOptions{.stuck_after = 10s, .clock = &clock});
   }
 
@@ -151,15 +151,28 @@ TEST_F(SideBySideTest, WhileAnotherModelWantsTheCpuEachBatchTakesAllOfIt) {
   EXPECT_THAT(holds.Await(1), ElementsAre(Pair(1, 4)));
 }
 
-TEST_F(SideBySideTest, ADeadlineIsJudgedOnTheCoresThatTheBatchWouldGet) {
+TEST_F(SideBySideTest, ADeadlineGetsTheCoresThatItNeedsOrIsRefusedIfTheyAreTaken) {
   Start(/*max_rows=*/1);
-  // A row takes 10 ms on the whole CPU, and so 20 ms on half of it.
+  // A row takes 10 ms on all four cores, and so 13 ms on three and 40 ms on one.
   std::vector<Job> jobs(3);
   jobs[0].deadline = clock.Now() + 15ms;
+  jobs[1].deadline = clock.Now() + 39ms;
   Queue(std::move(jobs));
-  EXPECT_EQ(callers[1].Await().status().code(), absl::StatusCode::kDeadlineExceeded);
+  holds.Await(1);
+  EXPECT_THAT(holds.Await(3), ElementsAre(Pair(1, 3), Pair(3, 1)));
+  EXPECT_EQ(callers[2].Await().status().code(), absl::StatusCode::kDeadlineExceeded);
+}
+
+TEST_F(SideBySideTest, NoHeldRowIsForgottenAsRunnersComeAndGo) {
   holds.Open();
-  EXPECT_THAT(callers[2].Await(), IsOkAndHolds(Ids{2}));
+  Start(/*max_rows=*/2, /*max_wait=*/1ms);
+  for (int round = 0; round < 300; ++round) {
+    const size_t first = callers.size();
+    for (int i = 0; i < 5; ++i) Send(static_cast<double>(callers.size()));
+    for (size_t i = first; i < first + 4; ++i) EXPECT_THAT(callers[i].Await(), IsOk());
+    clock.Advance(1ms);
+    EXPECT_THAT(callers.back().Await(), IsOk());
+  }
 }
 
 TEST_F(SideBySideTest, OneStuckBatchBreaksTheEngineAlthoughOthersGoOn) {

@@ -61,10 +61,10 @@ def compile_package(
         graph = KernelGraph(program, target.dtype)
         recipes.apply(recipe or {}, graph)
         module = graph.module
+        module.graph.eliminate_dead_code()
     else:
         module = program.module(check_guards=False)
     centre_keys(module.graph)
-    module.graph.eliminate_dead_code()
     module.recompile()
     with torch.no_grad(), nullcontext() if target.native else _portably():
         files: Any = torch._inductor.aot_compile(

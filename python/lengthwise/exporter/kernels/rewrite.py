@@ -36,7 +36,8 @@ class KernelGraph:
 
     def __init__(self, program: ExportedProgram, dtype: str) -> None:
         """`dtype` is the target's. Layers of an int8 one are in float32 until they are laid out."""
-        if any(map(graphs.mutates, program.graph.nodes)):
+        parts = [part for part in program.graph_module.modules() if isinstance(part, GraphModule)]
+        if any(graphs.mutates(node) for part in parts for node in part.graph.nodes):
             program = program.run_decompositions({})
         self.module: GraphModule = program.module(check_guards=False)
         self.matrices: dict[Matrix, list[Node]] = defaultdict(list)
