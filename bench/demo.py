@@ -26,7 +26,7 @@ TOLERANCE = 1e-4
 LEAST_INT8_COSINE = 0.998
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Policy:
     model: str
     title: str
