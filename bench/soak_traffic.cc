@@ -18,7 +18,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 
-#include "core/engine/mutex.h"
+#include "core/base/mutex.h"
 #include "lengthwise/client.h"
 
 namespace lengthwise::client {

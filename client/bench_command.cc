@@ -17,7 +17,7 @@
 #include "client/report.h"
 #include "client/request_json.h"
 #include "client/workload.h"
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 
 namespace lengthwise::client {
 namespace {

@@ -18,7 +18,7 @@
 #include "client/connection.h"
 #include "client/wire.h"
 #include "core/annotation/dtype.h"
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 
 namespace lengthwise::client {
 namespace {

@@ -15,7 +15,7 @@
 #include "client/properties.h"
 #include "client/request_json.h"
 #include "core/annotation/dtype.h"
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 
 namespace lengthwise::client {
 namespace {

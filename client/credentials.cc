@@ -13,7 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 
 namespace lengthwise::client {
 namespace {

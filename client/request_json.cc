@@ -10,9 +10,9 @@
 #include "absl/strings/str_join.h"
 #include "nlohmann/json.hpp"
 
-#include "core/annotation/json_tensor.h"
-#include "core/annotation/line_reader.h"
-#include "core/annotation/text.h"
+#include "core/base/line_reader.h"
+#include "core/base/status.h"
+#include "core/json/tensor_json.h"
 
 namespace lengthwise::client {
 namespace {

@@ -12,7 +12,7 @@
 #include "absl/strings/str_cat.h"
 
 #include "core/annotation/dtype.h"
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 
 namespace lengthwise::client {
 namespace {

@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 
 #include "core/annotation/dtype.h"
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 
 namespace lengthwise {
 namespace {

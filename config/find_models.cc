@@ -7,7 +7,7 @@
 #include "absl/strings/numbers.h"
 
 #include "config/model_folder.h"
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 
 namespace lengthwise {
 namespace {

@@ -7,8 +7,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 
-#include "core/annotation/line_reader.h"
-#include "core/annotation/text.h"
+#include "core/base/line_reader.h"
+#include "core/base/parse.h"
+#include "core/base/status.h"
 
 namespace lengthwise {
 namespace {

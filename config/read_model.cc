@@ -8,10 +8,11 @@
 #include "config/model_folder.h"
 #include "config/yaml_field.h"
 #include "core/annotation/checks.h"
-#include "core/annotation/json_tensor.h"
-#include "core/annotation/line_reader.h"
-#include "core/annotation/text.h"
-#include "core/rows/item_json.h"
+#include "core/annotation/signature.h"
+#include "core/base/line_reader.h"
+#include "core/base/status.h"
+#include "core/json/item_json.h"
+#include "core/json/tensor_json.h"
 
 namespace lengthwise {
 namespace {

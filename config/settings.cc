@@ -9,7 +9,7 @@
 #include "absl/strings/str_split.h"
 
 #include "config/yaml_field.h"
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 
 namespace lengthwise {
 namespace {

@@ -11,7 +11,7 @@
 #include "config/settings.h"
 #include "config/values.h"
 #include "config/yaml_field.h"
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 
 namespace lengthwise {
 namespace {

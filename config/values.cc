@@ -14,7 +14,8 @@
 #include "absl/strings/strip.h"
 #include "absl/time/time.h"
 
-#include "core/annotation/text.h"
+#include "core/base/parse.h"
+#include "core/base/status.h"
 
 namespace lengthwise {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 
-#include "core/grouping/scheduler.h"
+#include "core/base/time.h"
 #include "lengthwise/annotation.h"
 
 namespace lengthwise {

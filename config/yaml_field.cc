@@ -15,7 +15,7 @@
 #include "yaml-cpp/yaml.h"
 
 #include "core/annotation/spec_error.h"
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 
 namespace lengthwise {
 namespace {

@@ -1,6 +1,8 @@
+add_subdirectory(base)
 add_subdirectory(annotation)
 add_subdirectory(ops)
 add_subdirectory(rows)
+add_subdirectory(json)
 add_subdirectory(grouping)
 add_subdirectory(engine)
 add_subdirectory(padding)

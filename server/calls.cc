@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/engine/mutex.h"
+#include "core/base/mutex.h"
 #include "server/inference.h"
 
 namespace lengthwise {

@@ -7,7 +7,7 @@
 
 #include "grpcpp/health_check_service_interface.h"
 
-#include "core/engine/mutex.h"
+#include "core/base/mutex.h"
 
 namespace lengthwise {
 

@@ -6,7 +6,7 @@
 
 #include "absl/status/status_macros.h"
 
-#include "core/engine/catching.h"
+#include "core/base/catching.h"
 
 namespace lengthwise {
 

@@ -20,7 +20,7 @@
 #include "spdlog/sinks/stdout_color_sinks.h"
 #include "spdlog/spdlog.h"
 
-#include "core/engine/mutex.h"
+#include "core/base/mutex.h"
 
 namespace lengthwise {
 namespace {

@@ -12,7 +12,7 @@
 #include "spdlog/spdlog.h"
 
 #include "config/settings.h"
-#include "core/engine/catching.h"
+#include "core/base/catching.h"
 #include "server/commands.h"
 #include "server/logging.h"
 

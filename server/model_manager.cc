@@ -9,8 +9,8 @@
 #include "absl/strings/str_cat.h"
 #include "spdlog/spdlog.h"
 
-#include "core/annotation/text.h"
-#include "core/engine/catching.h"
+#include "core/base/catching.h"
+#include "core/base/status.h"
 #include "server/load.h"
 #include "server/spare_memory.h"
 #include "server/wire.h"

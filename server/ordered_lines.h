@@ -8,7 +8,7 @@
 #include <memory>
 #include <utility>
 
-#include "core/engine/mutex.h"
+#include "core/base/mutex.h"
 
 namespace lengthwise {
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string>
 
-#include "core/grouping/scheduler.h"
+#include "core/base/time.h"
 
 namespace lengthwise {
 

@@ -5,7 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 #include "server/load.h"
 
 namespace lengthwise {

@@ -12,7 +12,7 @@
 
 #include "absl/status/statusor.h"
 
-#include "core/engine/mutex.h"
+#include "core/base/mutex.h"
 #include "server/metrics.h"
 #include "server/served_model.h"
 

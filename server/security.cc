@@ -9,7 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 
 namespace lengthwise {
 namespace {

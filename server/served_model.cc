@@ -7,7 +7,7 @@
 #include "absl/status/status_macros.h"
 #include "spdlog/spdlog.h"
 
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 #include "server/load.h"
 
 namespace lengthwise {

@@ -8,8 +8,8 @@
 #include "google/protobuf/arena.h"
 #include "grpcpp/support/message_allocator.h"
 
-#include "core/annotation/text.h"
-#include "core/engine/catching.h"
+#include "core/base/catching.h"
+#include "core/base/status.h"
 #include "proto/inference.grpc.pb.h"
 #include "server/calls.h"
 #include "server/describe.h"

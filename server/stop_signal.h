@@ -9,8 +9,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 
-#include "core/engine/mutex.h"
-#include "core/grouping/scheduler.h"
+#include "core/base/mutex.h"
+#include "core/base/time.h"
 
 namespace lengthwise {
 

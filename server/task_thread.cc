@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "core/engine/catching.h"
+#include "core/base/catching.h"
 
 namespace lengthwise {
 namespace {

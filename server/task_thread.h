@@ -8,7 +8,7 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 
-#include "core/engine/mutex.h"
+#include "core/base/mutex.h"
 
 namespace lengthwise {
 

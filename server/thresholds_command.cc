@@ -11,7 +11,7 @@
 
 #include "config/lengths_file.h"
 #include "config/values.h"
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 #include "core/grouping/best_thresholds.h"
 #include "server/commands.h"
 

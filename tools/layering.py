@@ -26,8 +26,10 @@ def _public(*names: str) -> tuple[str, ...]:
 _CORE = ("core/", *_public("annotation", "collection", "grouper", "module", "ops", "padder"))
 _POLICY = (
     "core/annotation/",
+    "core/base/",
     "core/engine/",
     "core/grouping/",
+    "core/json/",
     "core/probing/",
     "core/rows/",
     *_public("annotation", "grouper"),

@@ -12,8 +12,9 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 
-#include "core/annotation/line_reader.h"
-#include "core/annotation/text.h"
+#include "core/base/line_reader.h"
+#include "core/base/parse.h"
+#include "core/base/status.h"
 
 namespace lengthwise::simulator {
 namespace {

@@ -5,7 +5,7 @@
 #include "absl/status/status_macros.h"
 
 #include "core/annotation/dtype.h"
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 
 namespace lengthwise {
 

@@ -12,7 +12,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 
-#include "core/annotation/text.h"
+#include "core/annotation/signature.h"
+#include "core/base/parse.h"
+#include "core/base/status.h"
 
 namespace lengthwise {
 namespace {

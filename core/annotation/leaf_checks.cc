@@ -11,7 +11,7 @@
 
 #include "core/annotation/checks.h"
 #include "core/annotation/dtype.h"
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 
 namespace lengthwise {
 namespace {

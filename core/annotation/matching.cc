@@ -8,7 +8,8 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 
-#include "core/annotation/text.h"
+#include "core/annotation/signature.h"
+#include "core/base/status.h"
 
 namespace lengthwise {
 namespace {

@@ -12,7 +12,9 @@
 #include "absl/strings/str_split.h"
 
 #include "core/annotation/dtype.h"
-#include "core/annotation/text.h"
+#include "core/annotation/signature.h"
+#include "core/base/parse.h"
+#include "core/base/status.h"
 #include "lengthwise/annotation.h"
 
 namespace lengthwise {
@@ -68,6 +70,14 @@ absl::StatusOr<Shape> ParseShape(std::string_view text) {
 std::string FormatShape(const Shape& shape) {
   const auto label = [](std::string* out, const Axis& axis) { out->append(axis.label); };
   return absl::StrCat("(", absl::StrJoin(shape, ", ", label), ")");
+}
+
+std::string CanonicalLabel(std::string_view label) {
+  std::string canonical(absl::StripAsciiWhitespace(label));
+  if (canonical.starts_with("L_") || canonical.starts_with("M_")) {
+    canonical[0] = absl::ascii_tolower(canonical[0]);
+  }
+  return canonical;
 }
 
 }  // namespace lengthwise

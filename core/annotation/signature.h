@@ -19,6 +19,9 @@
 
 namespace lengthwise {
 
+// "L_tok" and "l_tok" are one label; this gives the second form.
+std::string CanonicalLabel(std::string_view label);
+
 struct LeafAxis : Axis {
   int id = -1;  // Index into Signature::labels; -1 for the batch axis and for integers.
 

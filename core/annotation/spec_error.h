@@ -10,7 +10,7 @@
 #include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
 
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 
 namespace lengthwise {
 

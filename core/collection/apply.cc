@@ -6,7 +6,7 @@
 #include "absl/status/status_macros.h"
 
 #include "core/annotation/matching.h"
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 #include "core/collection/table.h"
 #include "core/padding/padders.h"
 #include "core/padding/tensors.h"

@@ -6,7 +6,8 @@
 
 #include "absl/status/status_macros.h"
 
-#include "core/annotation/text.h"
+#include "core/annotation/signature.h"
+#include "core/base/status.h"
 #include "core/collection/table.h"
 #include "core/grouping/partition.h"
 #include "core/padding/padders.h"

@@ -9,7 +9,7 @@
 
 #include "absl/status/status_macros.h"
 
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 #include "core/padding/tensors.h"
 
 namespace lengthwise {

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "core/grouping/scheduler.h"
+#include "core/base/time.h"
 
 namespace lengthwise {
 

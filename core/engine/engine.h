@@ -13,11 +13,11 @@
 
 #include "absl/status/status.h"
 
+#include "core/base/clock.h"
+#include "core/base/mutex.h"
 #include "core/engine/batch_runner.h"
-#include "core/engine/clock.h"
 #include "core/engine/core_shares.h"
 #include "core/engine/job.h"
-#include "core/engine/mutex.h"
 #include "core/engine/queue.h"
 #include "core/engine/shared_device.h"
 #include "core/grouping/scheduler.h"

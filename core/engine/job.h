@@ -8,7 +8,7 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 
-#include "core/grouping/scheduler.h"
+#include "core/base/time.h"
 #include "core/rows/row.h"
 
 namespace lengthwise {

@@ -14,6 +14,7 @@
 
 #include "core/engine/call.h"
 #include "core/grouping/pricing.h"
+#include "core/grouping/scheduler.h"
 
 namespace lengthwise {
 

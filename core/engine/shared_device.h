@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "core/engine/clock.h"
-#include "core/engine/mutex.h"
+#include "core/base/clock.h"
+#include "core/base/mutex.h"
 
 namespace lengthwise {
 

@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 
-#include "core/engine/catching.h"
+#include "core/base/catching.h"
 #include "core/engine/engine.h"
 #include "core/engine/short_turn.h"
 

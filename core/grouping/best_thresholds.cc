@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 
 namespace lengthwise {
 namespace {

@@ -6,7 +6,8 @@
 #include "absl/log/absl_check.h"
 #include "absl/status/status_macros.h"
 
-#include "core/annotation/text.h"
+#include "core/annotation/signature.h"
+#include "core/base/status.h"
 #include "core/grouping/partition.h"
 #include "lengthwise/annotation.h"
 #include "lengthwise/grouper.h"

@@ -10,22 +10,11 @@
 #include <string_view>
 #include <vector>
 
+#include "core/base/time.h"
 #include "core/grouping/pricing.h"
 #include "lengthwise/grouper.h"
 
 namespace lengthwise {
-
-using TimePoint = std::chrono::steady_clock::time_point;
-using Duration = std::chrono::steady_clock::duration;
-
-inline constexpr TimePoint kNever = TimePoint::max();
-
-inline double ToSeconds(Duration duration) {
-  return std::chrono::duration<double>(duration).count();
-}
-inline Duration FromSeconds(double seconds) {
-  return std::chrono::duration_cast<Duration>(std::chrono::duration<double>(seconds));
-}
 
 struct Waiting {
   Lengths lengths;

@@ -6,7 +6,7 @@
 
 #include "absl/log/absl_check.h"
 
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 #include "core/padding/collation.h"
 
 namespace lengthwise {

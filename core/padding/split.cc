@@ -4,7 +4,7 @@
 
 #include "absl/status/status_macros.h"
 
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 #include "core/padding/collation.h"
 
 namespace lengthwise {

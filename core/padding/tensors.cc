@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <array>
 
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 
 namespace lengthwise {
 namespace {

@@ -6,8 +6,9 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 
-#include "core/annotation/text.h"
-#include "core/grouping/scheduler.h"
+#include "core/base/status.h"
+#include "core/base/time.h"
+#include "core/grouping/pricing.h"
 
 namespace lengthwise {
 namespace {

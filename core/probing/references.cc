@@ -5,7 +5,7 @@
 
 #include "absl/status/status_macros.h"
 
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 #include "core/probing/comparison.h"
 
 namespace lengthwise {

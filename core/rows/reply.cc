@@ -6,7 +6,7 @@
 
 #include "absl/status/status_macros.h"
 
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 #include "core/rows/request.h"
 
 namespace lengthwise {

@@ -7,7 +7,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 #include "core/rows/values.h"
 
 namespace lengthwise {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <type_traits>
 
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 
 namespace lengthwise {
 namespace {

@@ -1,6 +1,6 @@
 # What settings and model folders refer to, which needs no LibTorch.
 lengthwise_library(lengthwise_model_spec
-  SOURCES advice.cc cpu_quota.cc device_choice.cc
+  SOURCES advice.cc device_choice.cc
   LINKS lengthwise_engine lengthwise_probing)
 
 if(TARGET torch_cuda)
@@ -14,7 +14,7 @@ lengthwise_library(lengthwise_runtime TORCH
           gpu_executor.cc ${gpu_source} model.cc module.cc package.cc placement.cc staged_runner.cc
           torch_errors.cc torchscript_backend.cc
   LINKS lengthwise_model_spec lengthwise_ops lengthwise_padding absl::cleanup absl::crc32c
-        ${OpenMP_CXX_LIBRARIES})
+        nlohmann_json::nlohmann_json ${OpenMP_CXX_LIBRARIES})
 
 # With a toolkit but a CPU LibTorch, the CUDA source is still compiled, to catch mistakes early.
 find_path(CUDA_RUNTIME_INCLUDE cuda_runtime_api.h

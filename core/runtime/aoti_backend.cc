@@ -7,7 +7,7 @@
 
 #include "nlohmann/json.hpp"
 
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 #include "core/runtime/backend.h"
 #include "core/runtime/embedded_weights.h"
 

@@ -5,7 +5,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 #include "core/runtime/model.h"
 
 namespace lengthwise {

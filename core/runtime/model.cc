@@ -9,7 +9,7 @@
 #include "absl/strings/str_join.h"
 
 #include "core/annotation/checks.h"
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 #include "core/padding/tensors.h"
 #include "core/probing/calibration.h"
 #include "core/probing/references.h"

@@ -7,7 +7,7 @@
 
 #include "absl/status/status_macros.h"
 
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 #include "core/grouping/partition.h"
 #include "core/padding/padders.h"
 #include "core/padding/tensors.h"

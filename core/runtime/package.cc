@@ -16,7 +16,7 @@
 #include "absl/strings/str_split.h"
 #include "nlohmann/json.hpp"
 
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 #include "core/runtime/torch_errors.h"
 
 namespace lengthwise {

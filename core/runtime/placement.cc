@@ -6,7 +6,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_join.h"
 
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 #include "core/runtime/gpu.h"
 
 namespace lengthwise {

@@ -11,7 +11,7 @@
 
 #include "absl/strings/str_join.h"
 
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 #include "core/runtime/backend.h"
 
 namespace lengthwise {

@@ -8,8 +8,8 @@
 #include "nlohmann/json.hpp"
 
 #include "core/annotation/dtype.h"
-#include "core/annotation/json_tensor.h"
-#include "core/annotation/line_reader.h"
+#include "core/base/line_reader.h"
+#include "core/json/tensor_json.h"
 #include "tests/support.h"
 
 namespace lengthwise {

@@ -1,4 +1,4 @@
-#include "core/annotation/line_reader.h"
+#include "core/base/line_reader.h"
 
 #include <cerrno>
 #include <utility>
@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 
 namespace lengthwise {
 namespace {

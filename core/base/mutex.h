@@ -1,6 +1,6 @@
 // std::mutex with annotations that Clang checks. TSan can follow it, unlike a prebuilt absl::Mutex.
-#ifndef LENGTHWISE_CORE_ENGINE_MUTEX_H_
-#define LENGTHWISE_CORE_ENGINE_MUTEX_H_
+#ifndef LENGTHWISE_CORE_BASE_MUTEX_H_
+#define LENGTHWISE_CORE_BASE_MUTEX_H_
 
 #include <chrono>
 #include <condition_variable>
@@ -61,4 +61,4 @@ class Condition {
 
 }  // namespace lengthwise
 
-#endif  // LENGTHWISE_CORE_ENGINE_MUTEX_H_
+#endif  // LENGTHWISE_CORE_BASE_MUTEX_H_

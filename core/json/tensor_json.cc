@@ -1,4 +1,4 @@
-#include "core/annotation/json_tensor.h"
+#include "core/json/tensor_json.h"
 
 #include <array>
 #include <charconv>
@@ -15,7 +15,7 @@
 #include "nlohmann/json.hpp"
 
 #include "core/annotation/dtype.h"
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 
 namespace lengthwise {
 namespace {

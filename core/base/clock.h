@@ -1,9 +1,9 @@
 // Reading the time and waiting for it, so that tests can own both.
-#ifndef LENGTHWISE_CORE_ENGINE_CLOCK_H_
-#define LENGTHWISE_CORE_ENGINE_CLOCK_H_
+#ifndef LENGTHWISE_CORE_BASE_CLOCK_H_
+#define LENGTHWISE_CORE_BASE_CLOCK_H_
 
-#include "core/engine/mutex.h"
-#include "core/grouping/scheduler.h"
+#include "core/base/mutex.h"
+#include "core/base/time.h"
 
 namespace lengthwise {
 
@@ -28,4 +28,4 @@ class Clock {
 
 }  // namespace lengthwise
 
-#endif  // LENGTHWISE_CORE_ENGINE_CLOCK_H_
+#endif  // LENGTHWISE_CORE_BASE_CLOCK_H_

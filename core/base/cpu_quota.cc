@@ -1,4 +1,4 @@
-#include "core/runtime/cpu_quota.h"
+#include "core/base/cpu_quota.h"
 
 #include <sched.h>
 

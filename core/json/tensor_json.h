@@ -1,6 +1,6 @@
 // Tensors as nested JSON lists, the form that people type and JSON Lines files hold.
-#ifndef LENGTHWISE_CORE_ANNOTATION_JSON_TENSOR_H_
-#define LENGTHWISE_CORE_ANNOTATION_JSON_TENSOR_H_
+#ifndef LENGTHWISE_CORE_JSON_TENSOR_JSON_H_
+#define LENGTHWISE_CORE_JSON_TENSOR_JSON_H_
 
 #include <string_view>
 
@@ -25,4 +25,4 @@ nlohmann::json TensorToJson(const HostTensor& tensor);
 
 }  // namespace lengthwise
 
-#endif  // LENGTHWISE_CORE_ANNOTATION_JSON_TENSOR_H_
+#endif  // LENGTHWISE_CORE_JSON_TENSOR_JSON_H_

@@ -1,6 +1,6 @@
 // An item as a JSON object: {"input_ids": [101, 2023, 102]}.
-#ifndef LENGTHWISE_CORE_ROWS_ITEM_JSON_H_
-#define LENGTHWISE_CORE_ROWS_ITEM_JSON_H_
+#ifndef LENGTHWISE_CORE_JSON_ITEM_JSON_H_
+#define LENGTHWISE_CORE_JSON_ITEM_JSON_H_
 
 #include <span>
 
@@ -18,4 +18,4 @@ absl::StatusOr<NamedTensors> TensorsFromJson(const nlohmann::json& object,
 
 }  // namespace lengthwise
 
-#endif  // LENGTHWISE_CORE_ROWS_ITEM_JSON_H_
+#endif  // LENGTHWISE_CORE_JSON_ITEM_JSON_H_

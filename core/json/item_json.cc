@@ -1,4 +1,4 @@
-#include "core/rows/item_json.h"
+#include "core/json/item_json.h"
 
 #include <algorithm>
 #include <string>
@@ -7,8 +7,8 @@
 #include "absl/status/status_macros.h"
 #include "nlohmann/json.hpp"
 
-#include "core/annotation/json_tensor.h"
-#include "core/annotation/text.h"
+#include "core/base/status.h"
+#include "core/json/tensor_json.h"
 
 namespace lengthwise {
 namespace {

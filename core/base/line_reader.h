@@ -1,6 +1,6 @@
 // Text files of one record per line, as editors and scripts really save them.
-#ifndef LENGTHWISE_CORE_ANNOTATION_LINE_READER_H_
-#define LENGTHWISE_CORE_ANNOTATION_LINE_READER_H_
+#ifndef LENGTHWISE_CORE_BASE_LINE_READER_H_
+#define LENGTHWISE_CORE_BASE_LINE_READER_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -63,4 +63,4 @@ class LineReader {
 
 }  // namespace lengthwise
 
-#endif  // LENGTHWISE_CORE_ANNOTATION_LINE_READER_H_
+#endif  // LENGTHWISE_CORE_BASE_LINE_READER_H_

@@ -1,6 +1,6 @@
 // Keeps an exception from costing more than the request or batch that caused it.
-#ifndef LENGTHWISE_CORE_ENGINE_CATCHING_H_
-#define LENGTHWISE_CORE_ENGINE_CATCHING_H_
+#ifndef LENGTHWISE_CORE_BASE_CATCHING_H_
+#define LENGTHWISE_CORE_BASE_CATCHING_H_
 
 #include <exception>
 #include <new>
@@ -25,4 +25,4 @@ auto Catching(const Function& function) -> decltype(function()) {
 
 }  // namespace lengthwise
 
-#endif  // LENGTHWISE_CORE_ENGINE_CATCHING_H_
+#endif  // LENGTHWISE_CORE_BASE_CATCHING_H_

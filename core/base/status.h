@@ -1,9 +1,7 @@
-// Pieces of error messages, and of reading what people type.
-#ifndef LENGTHWISE_CORE_ANNOTATION_TEXT_H_
-#define LENGTHWISE_CORE_ANNOTATION_TEXT_H_
+// Making statuses, and the pieces of their messages.
+#ifndef LENGTHWISE_CORE_BASE_STATUS_H_
+#define LENGTHWISE_CORE_BASE_STATUS_H_
 
-#include <cstdint>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,12 +21,6 @@ std::string Suggest(std::string_view given, std::span<const std::string_view> ch
 // `status` with "subject: " before its message. OK stays OK; the code and payloads are kept.
 absl::Status About(std::string_view subject, const absl::Status& status);
 
-// "L_tok" and "l_tok" are one label; this gives the second form.
-std::string CanonicalLabel(std::string_view label);
-
-// Reads "12", and also "12.0", "1.2e1" and "1_000", as other programs write whole numbers.
-std::optional<int64_t> ParseWholeNumber(std::string_view text);
-
 template <typename... Args>
 absl::Status Invalid(const absl::FormatSpec<Args...>& format, const Args&... args) {
   return absl::InvalidArgumentError(absl::StrFormat(format, args...));
@@ -36,4 +28,4 @@ absl::Status Invalid(const absl::FormatSpec<Args...>& format, const Args&... arg
 
 }  // namespace lengthwise
 
-#endif  // LENGTHWISE_CORE_ANNOTATION_TEXT_H_
+#endif  // LENGTHWISE_CORE_BASE_STATUS_H_

@@ -1,6 +1,6 @@
 // How many processors this process may really use.
-#ifndef LENGTHWISE_CORE_RUNTIME_CPU_QUOTA_H_
-#define LENGTHWISE_CORE_RUNTIME_CPU_QUOTA_H_
+#ifndef LENGTHWISE_CORE_BASE_CPU_QUOTA_H_
+#define LENGTHWISE_CORE_BASE_CPU_QUOTA_H_
 
 #include <filesystem>
 #include <optional>
@@ -17,4 +17,4 @@ int UsableCores(const std::filesystem::path& root = "/");
 
 }  // namespace lengthwise
 
-#endif  // LENGTHWISE_CORE_RUNTIME_CPU_QUOTA_H_
+#endif  // LENGTHWISE_CORE_BASE_CPU_QUOTA_H_

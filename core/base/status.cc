@@ -1,17 +1,14 @@
-#include "core/annotation/text.h"
+#include "core/base/status.h"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 
 namespace lengthwise {
 namespace {
@@ -61,25 +58,6 @@ absl::Status About(std::string_view subject, const absl::Status& status) {
   status.ForEachPayload(
       [&](std::string_view key, const absl::Cord& payload) { result.SetPayload(key, payload); });
   return result;
-}
-
-std::string CanonicalLabel(std::string_view label) {
-  std::string canonical(absl::StripAsciiWhitespace(label));
-  if (canonical.starts_with("L_") || canonical.starts_with("M_")) {
-    canonical[0] = absl::ascii_tolower(canonical[0]);
-  }
-  return canonical;
-}
-
-std::optional<int64_t> ParseWholeNumber(std::string_view text) {
-  if (int64_t whole = 0; absl::SimpleAtoi(text, &whole)) return whole;
-  constexpr double kLargestExact = 0x1p53;
-  double real = 0;
-  if (text.starts_with('_') || !absl::SimpleAtod(absl::StrReplaceAll(text, {{"_", ""}}), &real) ||
-      real != std::trunc(real) || std::abs(real) > kLargestExact) {
-    return std::nullopt;
-  }
-  return static_cast<int64_t>(real);
 }
 
 }  // namespace lengthwise

@@ -1,0 +1,16 @@
+// Reading values as people type them.
+#ifndef LENGTHWISE_CORE_BASE_PARSE_H_
+#define LENGTHWISE_CORE_BASE_PARSE_H_
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace lengthwise {
+
+// Reads "12", and also "12.0", "1.2e1" and "1_000", as other programs write whole numbers.
+std::optional<int64_t> ParseWholeNumber(std::string_view text);
+
+}  // namespace lengthwise
+
+#endif  // LENGTHWISE_CORE_BASE_PARSE_H_
