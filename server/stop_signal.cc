@@ -4,7 +4,7 @@
 
 #include <chrono>
 
-#include "server/logging.h"
+#include "cli/logging.h"
 
 namespace lengthwise {
 namespace {

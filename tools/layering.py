@@ -47,7 +47,7 @@ RULES = (
         ("ATen/", "c10/", "torch/"),
         "this part builds without LibTorch",
     ),
-    Rule(_CORE, ("client/", "config/", "server/"), "core depends on nothing above it"),
+    Rule(_CORE, ("cli/", "client/", "config/", "server/", "serving/"), "core is the lowest layer"),
     Rule(("config/", *_CLIENT), ("server/",), "nothing depends on the server"),
 )
 

@@ -1,11 +1,23 @@
 lengthwise_test(core_test
-  SOURCES annotation_test.cc collation_test.cc cpu_quota_test.cc grouping_test.cc request_test.cc
+  SOURCES annotation/annotation_test.cc base/cpu_quota_test.cc grouping/grouping_test.cc
+          padding/collation_test.cc rows/request_test.cc
   LINKS lengthwise_collation lengthwise_model_spec)
 
 # On its own, so that little has to be built to run it under ThreadSanitizer.
 lengthwise_test(engine_test
-  SOURCES engine_test.cc shared_device_test.cc side_by_side_test.cc LINKS lengthwise_engine)
+  SOURCES engine/engine_test.cc engine/shared_device_test.cc engine/side_by_side_test.cc
+  LINKS lengthwise_engine)
 
-lengthwise_test(simulator_test SOURCES simulator_test.cc LINKS lengthwise_simulator)
+lengthwise_test(simulator_test SOURCES scheduling/simulator_test.cc LINKS lengthwise_simulator)
 target_compile_definitions(simulator_test PRIVATE
   TIME_TABLE="${PROJECT_SOURCE_DIR}/bench/simulator/minilm_cpu.csv")
+
+lengthwise_test(runtime_test TORCH
+  SOURCES collection/collection_test.cc runtime/gpu_executor_test.cc runtime/module_test.cc
+  LINKS lengthwise_collection)
+set_property(TEST runtime_test PROPERTY ENVIRONMENT "GTEST_FILTER=-Cuda/*")
+
+add_test(NAME gpu_test COMMAND runtime_test --gtest_filter=Cuda/*)
+set_tests_properties(gpu_test PROPERTIES LABELS gpu SKIP_REGULAR_EXPRESSION "there is no GPU")
+
+add_subdirectory(ops)

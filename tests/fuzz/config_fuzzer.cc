@@ -10,7 +10,7 @@
 
 #include "config/model_folder.h"
 #include "config/settings.h"
-#include "server/wire.h"
+#include "server/grpc/wire.h"
 #include "tests/fuzz/input.h"
 #include "tests/fuzz/round_trip.h"
 

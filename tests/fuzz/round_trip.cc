@@ -10,7 +10,7 @@
 #include "absl/log/absl_check.h"
 
 #include "core/padding/collation.h"
-#include "server/wire.h"
+#include "server/grpc/wire.h"
 #include "tests/fuzz/echo_check.h"
 #include "tests/fuzz/input.h"
 #include "tests/fuzz/make_request.h"

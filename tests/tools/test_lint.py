@@ -25,7 +25,7 @@ def write(root: Path, files: dict[str, str]) -> list[Path]:
     [
         ("core/runtime/a.cc", '"grpcpp/grpcpp.h"', False),
         ("core/padding/a.h", "<yaml-cpp/yaml.h>", False),
-        ("core/padding/a.h", '"server/metrics.h"', False),
+        ("core/padding/a.h", '"serving/metrics.h"', False),
         ("include/lengthwise/module.h", '"prometheus/counter.h"', False),
         ("core/engine/a.cc", '"ATen/core/Tensor.h"', False),
         ("include/lengthwise/client.h", "<c10/util/Half.h>", False),

@@ -1,0 +1,106 @@
+#include "cli/logging.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstdlib>
+#include <iostream>
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "absl/log/globals.h"
+#include "absl/log/log_entry.h"
+#include "absl/log/log_sink.h"
+#include "absl/log/log_sink_registry.h"
+#include "nlohmann/json.hpp"
+#include "spdlog/pattern_formatter.h"
+#include "spdlog/sinks/stdout_color_sinks.h"
+#include "spdlog/spdlog.h"
+
+#include "core/base/mutex.h"
+
+namespace lengthwise {
+namespace {
+
+constexpr Duration kRepeatInterval = std::chrono::seconds(10);
+
+std::atomic<LogFormat> log_format = LogFormat::kText;
+
+// The message as a JSON string. Bytes that are not UTF-8 are replaced.
+class JsonMessage final : public spdlog::custom_flag_formatter {
+ public:
+  void format(const spdlog::details::log_msg& message, const std::tm& /*time*/,
+              spdlog::memory_buf_t& out) override {
+    const nlohmann::json text = std::string(message.payload.begin(), message.payload.end());
+    out.append(
+        text.dump(-1, ' ', /*ensure_ascii=*/false, nlohmann::json::error_handler_t::replace));
+  }
+
+  std::unique_ptr<custom_flag_formatter> clone() const override {
+    return std::make_unique<JsonMessage>();
+  }
+};
+
+// Callers can provoke some of the libraries' errors at will, such as protobuf's for text that is
+// not UTF-8. So each place in their source is heard from only now and then.
+class LibraryErrors final : public absl::LogSink {
+ public:
+  void Send(const absl::LogEntry& entry) override {
+    const bool serious = entry.log_severity() >= absl::LogSeverity::kError;
+    if (serious && !IsDue(entry)) return;
+    spdlog::log(serious ? spdlog::level::err : spdlog::level::debug, "{}: {}",
+                entry.source_basename(), entry.text_message());
+  }
+
+ private:
+  bool IsDue(const absl::LogEntry& entry) {
+    const TimePoint now = std::chrono::steady_clock::now();
+    const MutexLock lock(mutex_);
+    TimePoint& due = due_[{std::string(entry.source_filename()), entry.source_line()}];
+    if (now < due) return false;
+    due = now + kRepeatInterval;
+    return true;
+  }
+
+  Mutex mutex_;
+  std::map<std::pair<std::string, int>, TimePoint> due_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace
+
+void StartLogging(const Settings& settings) {
+  log_format = settings.log_format;
+  auto formatter = std::make_unique<spdlog::pattern_formatter>(spdlog::pattern_time_type::utc);
+  formatter->add_flag<JsonMessage>('j').set_pattern(
+      settings.log_format == LogFormat::kJson
+          ? R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l","message":%j})"
+          : "%Y-%m-%dT%H:%M:%S.%eZ %^%-7l%$ %v");
+  spdlog::set_default_logger(spdlog::stderr_color_mt("lengthwise"));
+  spdlog::set_formatter(std::move(formatter));
+  spdlog::set_level(spdlog::level::from_str(settings.log_level));
+
+  static LibraryErrors library_errors;
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
+  absl::AddLogSink(&library_errors);
+  // gRPC's threads may log while statics are being destroyed.
+  std::atexit([] { absl::RemoveLogSink(&library_errors); });
+}
+
+void LogFailure(std::string_view message) {
+  if (log_format == LogFormat::kJson) return spdlog::error("{}", message);
+  std::cerr << "lengthwise: " << message << '\n';
+}
+
+void LogFailureFromSignal(std::string_view message) {
+  const bool json = log_format == LogFormat::kJson;
+  const std::string_view before = json ? R"({"level":"error","message":")" : "lengthwise: ";
+  const std::string_view after = json ? "\"}\n" : "\n";
+  for (const std::string_view part : {before, message, after}) {
+    [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, part.data(), part.size());
+  }
+}
+
+}  // namespace lengthwise

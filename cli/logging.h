@@ -1,0 +1,22 @@
+// The program's log, on standard error.
+#ifndef LENGTHWISE_CLI_LOGGING_H_
+#define LENGTHWISE_CLI_LOGGING_H_
+
+#include <string_view>
+
+#include "config/settings.h"
+
+namespace lengthwise {
+
+// Call once, before any other thread starts. The errors of gRPC and protobuf go to the same log.
+void StartLogging(const Settings& settings);
+
+// Writes why the program ends, at any log level, and also before StartLogging.
+void LogFailure(std::string_view message);
+
+// The same from a signal handler. `message` must need no escaping in JSON.
+void LogFailureFromSignal(std::string_view message);
+
+}  // namespace lengthwise
+
+#endif  // LENGTHWISE_CLI_LOGGING_H_

@@ -1,0 +1,164 @@
+#include "server/grpc/describe.h"
+
+#include <chrono>
+#include <map>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+
+namespace lengthwise {
+namespace {
+
+constexpr int64_t kVaries = -1;
+
+// The sizes after the batch axis. A run of any axes shows as one.
+Dims ItemDims(const Leaf& leaf) {
+  Dims dims;
+  for (const LeafAxis& axis : leaf.item_axes) {
+    dims.push_back(axis.kind == Axis::Kind::kFixed ? axis.size : kVaries);
+  }
+  return dims;
+}
+
+bool GainsWindowAxis(const Signature& signature, const Leaf& output) {
+  return signature.windowed >= 0 && JoinAxis(signature, output) < 0;
+}
+
+Dims OutputDims(const Signature& signature, const Leaf& output) {
+  Dims dims = ItemDims(output);
+  if (GainsWindowAxis(signature, output)) dims.insert(dims.begin(), kVaries);
+  return dims;
+}
+
+std::string OutputShape(const Signature& signature, const Leaf& output) {
+  Shape shape = output.WireShape();
+  if (GainsWindowAxis(signature, output)) {
+    shape.insert(shape.begin() + 1, {.kind = Axis::Kind::kLength, .label = "l_windows"});
+  }
+  return FormatShape(shape);
+}
+
+std::map<std::string, std::string> Properties(const Model& model) {
+  const Signature& signature = model.signature();
+  std::map<std::string, std::string> properties = {
+      {"device", model.facts().device},
+      {"grouper", std::string(GrouperName(model.batching().grouper))},
+      {"mixing", std::string(MixingName(model.facts().mixing))},
+      {"check", model.facts().check.Describe()}};
+  for (const Leaf& input : signature.inputs) {
+    if (!input.sendable()) continue;
+    const std::string prefix = absl::StrCat("input.", input.spec.wire_name, ".");
+    properties[prefix + "shape"] = FormatShape(input.WireShape());
+    if (!input.required()) properties[prefix + "optional"] = "true";
+    if (const std::optional<Range>& range = input.spec.range) {
+      properties[prefix + "range"] =
+          absl::StrCat(FormatNumber(range->min), "..", FormatNumber(range->max));
+    }
+  }
+  for (const Leaf& output : signature.outputs) {
+    properties[absl::StrCat("output.", output.spec.wire_name, ".shape")] =
+        OutputShape(signature, output);
+  }
+  for (const Length& length : signature.input_lengths()) {
+    properties["length." + length.spec.name] =
+        absl::StrCat(length.spec.min, "..", length.LongestAccepted().value_or(*length.spec.max));
+  }
+  return properties;
+}
+
+void DescribeTensor(const Leaf& leaf, const Dims& dims,
+                    inference::ModelMetadataResponse::TensorMetadata& tensor) {
+  tensor.set_name(leaf.spec.wire_name);
+  tensor.set_datatype(DTypeWireName(leaf.spec.dtype));
+  if (leaf.batched()) tensor.add_shape(kVaries);
+  tensor.mutable_shape()->Add(dims.begin(), dims.end());
+}
+
+template <typename Message>
+void ConfigureTensor(const Leaf& leaf, const Dims& dims, Message& tensor) {
+  inference::DataType type = inference::TYPE_INVALID;
+  (void)inference::DataType_Parse(absl::StrCat("TYPE_", DTypeWireName(leaf.spec.dtype)), &type);
+  tensor.set_name(leaf.spec.wire_name);
+  tensor.set_data_type(type);
+  tensor.mutable_dims()->Add(dims.begin(), dims.end());
+}
+
+void Copy(const TimedCount& from, inference::StatisticDuration& to) {
+  to.set_count(from.count);
+  to.set_ns(from.nanoseconds);
+}
+
+}  // namespace
+
+void DescribeMetadata(const Model& model, inference::ModelMetadataResponse& metadata) {
+  const Signature& signature = model.signature();
+  metadata.set_platform(model.facts().platform);
+  for (const Leaf& input : signature.inputs) {
+    if (input.sendable()) DescribeTensor(input, ItemDims(input), *metadata.add_inputs());
+  }
+  for (const Leaf& output : signature.outputs) {
+    DescribeTensor(output, OutputDims(signature, output), *metadata.add_outputs());
+  }
+  for (const auto& [key, value] : Properties(model)) (*metadata.mutable_properties())[key] = value;
+}
+
+void DescribeConfig(const Model& model, inference::ModelConfig& config) {
+  const Signature& signature = model.signature();
+  config.set_platform(model.facts().platform);
+  config.set_backend("pytorch");
+  config.set_max_batch_size(static_cast<int32_t>(model.batching().max_request_rows));
+  config.mutable_dynamic_batching()->set_max_queue_delay_microseconds(model.batching().max_wait /
+                                                                      std::chrono::microseconds(1));
+  for (const Leaf& leaf : signature.inputs) {
+    if (!leaf.sendable()) continue;
+    inference::ModelInput& input = *config.add_input();
+    ConfigureTensor(leaf, ItemDims(leaf), input);
+    input.set_optional(!leaf.required());
+    input.set_allow_ragged_batch(leaf.Has(Axis::Kind::kLength));
+  }
+  for (const Leaf& leaf : signature.outputs) {
+    ConfigureTensor(leaf, OutputDims(signature, leaf), *config.add_output());
+  }
+  // Triton's clients cannot read a model's properties from its metadata.
+  for (const auto& [key, value] : Properties(model))
+    (*config.mutable_parameters())[key].set_string_value(value);
+}
+
+void DescribeStatistics(const Listing& listing, inference::ModelStatistics& message) {
+  const Statistics& statistics = listing.metrics->statistics();
+  message.set_name(listing.name);
+  message.set_version(listing.version);
+  message.set_last_inference(statistics.last_request_epoch_ms);
+  message.set_inference_count(statistics.rows);
+  message.set_execution_count(statistics.batches);
+  inference::InferStatistics& times = *message.mutable_inference_stats();
+  Copy(statistics.succeeded, *times.mutable_success());
+  Copy(statistics.failed, *times.mutable_fail());
+  Copy(statistics.queued, *times.mutable_queue());
+  Copy(statistics.computed, *times.mutable_compute_infer());
+  // Staging and splitting are timed as part of the batch.
+  times.mutable_compute_input()->set_count(times.compute_infer().count());
+  times.mutable_compute_output()->set_count(times.compute_infer().count());
+}
+
+void DescribeState(const Listing& listing, inference::RepositoryIndexResponse::ModelIndex& entry) {
+  entry.set_name(listing.name);
+  entry.set_version(listing.version);
+  entry.set_state("UNAVAILABLE");
+  entry.set_reason(listing.failure);
+  switch (listing.state) {
+    case Listing::State::kLoading:
+      return entry.set_state("LOADING");
+    case Listing::State::kServing:
+      return listing.ready() ? entry.set_state("READY")
+                             : entry.set_reason("the server is stopping");
+    case Listing::State::kFailed:
+      return;
+    case Listing::State::kUnloading:
+      return entry.set_state("UNLOADING");
+    case Listing::State::kUnloaded:
+      return entry.set_reason("unloaded");
+  }
+}
+
+}  // namespace lengthwise

@@ -1,0 +1,176 @@
+// Everything about running on a GPU but CUDA itself, against a simulated stream. With a GPU, the
+// same tests also run on the real one.
+#include "core/runtime/gpu_executor.h"
+
+#include <random>
+
+#include "core/grouping/batching.h"
+#include "core/padding/tensors.h"
+#include "core/runtime/capture.h"
+#include "core/runtime/staged_runner.h"
+#include "tests/core/runtime/tensors.h"
+
+namespace lengthwise {
+namespace {
+
+// As with CUDA, a replay reads and writes the very tensors that the capture did.
+class SimulatedStream final : public GpuStream {
+ public:
+  explicit SimulatedStream(const bool& lost) : lost_(lost) {}
+
+  c10::Device device() const override { return c10::kCPU; }
+  c10::TensorOptions PinnedOptions() const override { return c10::kCPU; }
+  bool IsLost() override { return lost_; }
+  double FreeMemoryShare() override { return 1; }
+
+  std::function<void()> Enqueue(absl::FunctionRef<void()> work) override {
+    work();
+    return [] {};
+  }
+
+  Graph Capture(std::function<Tensors()> forward) override {
+    const Tensors outputs = forward();
+    const auto replay = [forward, outputs] {
+      const Tensors fresh = forward();
+      for (size_t i = 0; i < fresh.size(); ++i) outputs[i].copy_(fresh[i]);
+    };
+    return {.replay = replay, .outputs = outputs};
+  }
+
+ private:
+  const bool& lost_;
+};
+
+// Masks by multiplying, so any NaN left in the padding would spread.
+Tensors Centre(const Tensors& in) {
+  return {in[0].sub(in[0].mul(in[1]).sum(1, /*keepdim=*/true).div(in[1].sum(1, /*keepdim=*/true)))};
+}
+
+// The parameter says whether to use a real GPU.
+class GpuExecutorTest : public testing::TestWithParam<bool> {
+ protected:
+  void SetUp() override {
+    if (GetParam() && GpuCount() == 0) GTEST_SKIP() << "there is no GPU, or LibTorch has no CUDA";
+    std::unique_ptr<GpuStream> stream =
+        GetParam() ? OpenGpuStream(0) : std::make_unique<SimulatedStream>(lost);
+    const Backend backend{.forward = [this](const Tensors& in) { return forward(in); },
+                          .device = stream->device(),
+                          .capturable = true};
+    executor = std::make_shared<GpuExecutor>(backend, signature_, std::move(stream));
+  }
+
+  absl::Status Capture(Duration budget = std::chrono::hours(1)) {
+    StagedRunner exact(signature_, ShapeGrid::Exact(signature_), executor);
+    Samples samples = Must(Samples::Find(signature_, pricing_, {}, exact));
+    SharedDevice device;
+    return CaptureGrid(signature_, pricing_, samples, executor, device, budget);
+  }
+
+  StagedRunner Runner() const { return {signature_, pricing_.grid, executor}; }
+
+  Rows RowsOf(const Tensors& items) {
+    Rows rows;
+    for (const at::Tensor& x : items) {
+      rows.push_back(
+          &items_
+               .emplace_back(Must(OwnedItem::Create(signature_, {{"x", ToHostTensor(*ViewOf(x))}})))
+               .first_row());
+    }
+    return rows;
+  }
+
+  static void ExpectCentred(const absl::StatusOr<RowOutputs>& outputs, const Tensors& items) {
+    ASSERT_THAT(outputs.status(), IsOk());
+    for (size_t i = 0; i < items.size(); ++i)
+      EXPECT_TRUE(Near(ToTensor((*outputs)[i][0]), items[i].sub(items[i].mean())));
+  }
+
+  // NOLINTBEGIN(readability-identifier-naming): the tests' own knobs.
+  std::function<Tensors(const Tensors&)> forward = Centre;
+  bool lost = false;
+  // NOLINTEND(readability-identifier-naming)
+
+ private:
+  const Signature signature_ = Must(Signature::Create(
+      {.inputs = {Floats("x", "(b, l_n)"), Derived("mask", Derive::kMask, "(b, l_n)")},
+       .outputs = {Floats("y", "(b, l_n)")},
+       .lengths = {{.name = "l_n", .max = 30}}}));
+  const Pricing pricing_ =
+      MakePricing({.max_rows = 6}, signature_, ShapeGrid::Coarse(signature_, 6),
+                  std::make_shared<LearnedCostModel>());
+  std::deque<OwnedItem> items_;
+
+ protected:
+  std::shared_ptr<GpuExecutor> executor;  // NOLINT(readability-identifier-naming)
+};
+
+TEST_P(GpuExecutorTest, OverlappingBatchesShareGraphsAndKeepTheirOwnAnswers) {
+  ASSERT_THAT(Capture(), IsOk());
+  EXPECT_EQ(executor->graphs(), 5 * 4);  // Rows 1, 2, 3, 4, 6; lengths 8, 16, 24, 30.
+  std::mt19937 random(0);
+  std::array runners = {Runner(), Runner()};
+  for (int round = 0; round < 40; ++round) {
+    std::array<Tensors, 2> items;
+    std::array<Rows, 2> rows;
+    for (size_t i = 0; i < runners.size(); ++i) {
+      items[i].resize(1 + random() % 6);
+      for (at::Tensor& x : items[i])
+        x = Random({1 + static_cast<int64_t>(random() % 30)}, random());
+      rows[i] = RowsOf(items[i]);
+      ASSERT_THAT(runners[i].Start(rows[i]), IsOk());
+    }
+    for (size_t i = 0; i < runners.size(); ++i) ExpectCentred(runners[i].Finish(), items[i]);
+  }
+}
+
+TEST_P(GpuExecutorTest, NanDoesNotOutliveItsBatch) {
+  ASSERT_THAT(Capture(), IsOk());
+  StagedRunner runner = Runner();
+  const Rows poisoned = RowsOf(Tensors(6, Ramp(8).mul(NAN)));
+  ASSERT_THAT(runner.Start(poisoned), IsOk());
+  ASSERT_THAT(runner.Finish().status(), IsOk());
+  const Tensors items(5, Ramp(3));
+  const Rows clean = RowsOf(items);
+  ASSERT_THAT(runner.Start(clean), IsOk());
+  ExpectCentred(runner.Finish(), items);
+}
+
+TEST_P(GpuExecutorTest, AShapeWithNoGraphRunsByOrdinaryLaunches) {
+  ASSERT_THAT(Capture(Duration::zero()), IsOk());
+  EXPECT_EQ(executor->graphs(), 0);
+  StagedRunner runner = Runner();
+  const Rows rows = RowsOf({Ramp(3), Ramp(11)});
+  ASSERT_THAT(runner.Start(rows), IsOk());
+  ExpectCentred(runner.Finish(), {Ramp(3), Ramp(11)});
+}
+
+TEST_P(GpuExecutorTest, AFailedCaptureLeavesNoGraphsAndAWorkingDevice) {
+  forward = [](const Tensors& in) {
+    TORCH_CHECK(in[0].size(0) != 3, "cannot be captured");
+    return Centre(in);
+  };
+  EXPECT_THAT(Capture(), Fails(absl::StatusCode::kInternal, "cannot be captured"));
+  EXPECT_EQ(executor->graphs(), 0);
+  StagedRunner runner = Runner();
+  const Rows rows = RowsOf({Ramp(5)});
+  ASSERT_THAT(runner.Start(rows), IsOk());
+  ExpectCentred(runner.Finish(), {Ramp(5)});
+}
+
+TEST_P(GpuExecutorTest, TellsRunningOutOfMemoryFromLosingTheDevice) {
+  StagedRunner runner = Runner();
+  const Rows rows = RowsOf({Ramp(5)});
+  forward = [](const Tensors& in) {
+    return Tensors{at::empty({int64_t{1} << 58}, in[0].options())};
+  };
+  EXPECT_THAT(runner.Start(rows), Fails(absl::StatusCode::kResourceExhausted));
+  if (GetParam()) return;  // A real device would stay lost for the tests that follow.
+  lost = true;
+  EXPECT_THAT(runner.Start(rows), Fails(absl::StatusCode::kDataLoss, "is lost"));
+}
+
+INSTANTIATE_TEST_SUITE_P(Simulated, GpuExecutorTest, testing::Values(false));
+INSTANTIATE_TEST_SUITE_P(Cuda, GpuExecutorTest, testing::Values(true));
+
+}  // namespace
+}  // namespace lengthwise
