@@ -14,14 +14,14 @@ constexpr Seconds kLongestWait(2);
 }  // namespace
 
 std::optional<Attempts::TimePoint> Attempts::After(const absl::Status& status, TimePoint now,
-                                                   double luck) {
+                                                   double jitter) {
   if (retries == 0 || !absl::IsUnavailable(status)) return std::nullopt;
   ++turn;
   const int64_t rounds = ++failures / servers;
   if (rounds > retries) return std::nullopt;
   if (failures % servers == 0) {
     const Seconds longest = std::min(kFirstWait * std::exp2(rounds - 1), kLongestWait);
-    now += std::chrono::round<TimePoint::duration>(longest * (1 + luck) / 2);
+    now += std::chrono::round<TimePoint::duration>(longest * (1 + jitter) / 2);
   }
   // The server's own reason says more than a missed deadline would.
   return now < deadline ? std::optional(now) : std::nullopt;

@@ -14,9 +14,9 @@ namespace lengthwise::client {
 struct Attempts {
   using TimePoint = std::chrono::system_clock::time_point;  // gRPC takes no other clock's.
 
-  // When to try again after `status`, on the next server; nothing if `status` is final. `luck`,
+  // When to try again after `status`, on the next server; nothing if `status` is final. `jitter`,
   // from 0 to 1, spreads out callers that were refused together.
-  std::optional<TimePoint> After(const absl::Status& status, TimePoint now, double luck);
+  std::optional<TimePoint> After(const absl::Status& status, TimePoint now, double jitter);
 
   int64_t servers = 1;
   int retries = 0;  // As in ClientOptions.

@@ -71,7 +71,7 @@ class Server {
 
   // Listens before it loads, so that probes can tell a slow start from a dead process.
   absl::Status Run() {
-    ABSL_ASSIGN_OR_RETURN(const int64_t message_limit, manager_.Survey());
+    ABSL_ASSIGN_OR_RETURN(const int64_t message_limit, manager_.ScanRepository());
     grpc::EnableDefaultHealthCheckService(true);
     ABSL_RETURN_IF_ERROR(ServeMetrics());
     ABSL_RETURN_IF_ERROR(ServeHealth());
@@ -140,7 +140,7 @@ class Server {
       if (!loaded.ok()) return stop_.Fail(loaded);
       if (health_.Advance(Health::Phase::kReady)) spdlog::info("ready");
     };
-    manager_thread_.Post([this] { return manager_.LoadSurveyed(); }, finish);
+    manager_thread_.Post([this] { return manager_.LoadScanned(); }, finish);
   }
 
   void Reload() {

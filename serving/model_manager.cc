@@ -35,9 +35,9 @@ ModelManager::ModelManager(std::filesystem::path directory, const Settings& sett
       repository_(repository),
       on_broken_(std::move(on_broken)) {}
 
-absl::StatusOr<int64_t> ModelManager::Survey() {
-  ABSL_ASSIGN_OR_RETURN(surveyed_, ListModels(directory_));
-  for (const ModelFolder& folder : surveyed_) {
+absl::StatusOr<int64_t> ModelManager::ScanRepository() {
+  ABSL_ASSIGN_OR_RETURN(scanned_, ListModels(directory_));
+  for (const ModelFolder& folder : scanned_) {
     ABSL_ASSIGN_OR_RETURN(const ModelSpec spec, ReadModel(folder));
     message_limit_ = std::max(message_limit_, LargestRequestBytes(spec));
     repository_.Publish(IdOf(folder), SlotOf(IdOf(folder)).listing);
@@ -45,8 +45,8 @@ absl::StatusOr<int64_t> ModelManager::Survey() {
   return settings_.max_message_bytes.value_or(message_limit_);
 }
 
-absl::Status ModelManager::LoadSurveyed() {
-  for (const ModelFolder& folder : surveyed_) ABSL_RETURN_IF_ERROR(Refresh(folder));
+absl::Status ModelManager::LoadScanned() {
+  for (const ModelFolder& folder : scanned_) ABSL_RETURN_IF_ERROR(Refresh(folder));
   return absl::OkStatus();
 }
 

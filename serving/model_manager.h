@@ -33,10 +33,10 @@ class ModelManager {
 
   // Reads every model.yaml, and lists the models as loading. Returns the size of the largest
   // message that the server should take.
-  absl::StatusOr<int64_t> Survey();
+  absl::StatusOr<int64_t> ScanRepository();
 
-  // Loads what Survey found, up to the first failure.
-  absl::Status LoadSurveyed();
+  // Loads what ScanRepository found, up to the first failure.
+  absl::Status LoadScanned();
 
   // Makes what is served match the folder: for the model `name`, or for all. It loads the versions
   // that are new or whose files have changed, then unloads those that are gone. If any version of a
@@ -85,7 +85,7 @@ class ModelManager {
   const Settings& settings_;
   Repository& repository_;
   const OnBroken on_broken_;
-  std::vector<ModelFolder> surveyed_;
+  std::vector<ModelFolder> scanned_;
   int64_t message_limit_ = 0;
   std::map<ModelId, Slot> slots_;
   std::atomic<bool> abandoned_ = false;

@@ -118,22 +118,23 @@ absl::Status CheckJoin(const Signature& signature, int label) {
   const Length& length = signature.lengths[signature.windowed];
   const int64_t max = *length.spec.max;
   const int64_t align = length.spec.window->align;
-  const auto run = [&](int64_t start, int64_t size) -> absl::StatusOr<Run> {
-    const absl::StatusOr<Run> found = OutputRun(signature, label, {.start = start, .size = size});
+  const auto output_of = [&](int64_t start, int64_t size) -> absl::StatusOr<Interval> {
+    const absl::StatusOr<Interval> found =
+        OutputInterval(signature, label, {.start = start, .size = size});
     if (found.ok()) return found;
     return signature.lengths[label].entry.Blame("formula", About("formula", found.status()));
   };
-  ABSL_ASSIGN_OR_RETURN(const Run shifted, run(align, max));
+  ABSL_ASSIGN_OR_RETURN(const Interval shifted, output_of(align, max));
   constexpr int64_t kProbes = 4096;
   for (int64_t i = 1; i <= kProbes; ++i) {
-    ABSL_ASSIGN_OR_RETURN(const Run further, run(align * i, max - i % align));
+    ABSL_ASSIGN_OR_RETURN(const Interval further, output_of(align * i, max - i % align));
     if (shifted.start > 0 && further.start % i == 0 && further.start / i == shifted.start) continue;
     return length.entry.Fault("window/align",
                               "windows that start at multiples of %d do not line up "
                               "along %s; set align to the model's stride",
                               align, signature.labels[label]);
   }
-  ABSL_ASSIGN_OR_RETURN(const Run second, run(WindowStride(length.spec), max));
+  ABSL_ASSIGN_OR_RETURN(const Interval second, output_of(WindowStride(length.spec), max));
   if (second.start <= second.size) return absl::OkStatus();
   return length.entry.Fault("window/overlap",
                             "windows would leave gaps of %d along %s; raise "

@@ -32,11 +32,11 @@ int64_t WindowStride(const LengthSpec& length) {
   return (*length.max - length.window->overlap) / length.window->align * length.window->align;
 }
 
-std::vector<Run> CutWindows(const LengthSpec& length, int64_t total) {
+std::vector<Interval> CutWindows(const LengthSpec& length, int64_t total) {
   const int64_t width = *length.max;
   const int64_t align = length.window->align;
   const int64_t last = (std::max<int64_t>(total - width, 0) + align - 1) / align * align;
-  std::vector<Run> windows;
+  std::vector<Interval> windows;
   for (int64_t start = 0; start < last; start += WindowStride(length)) {
     windows.push_back({.start = start, .size = width});
   }
@@ -61,18 +61,19 @@ int JoinAxis(const Signature& signature, const Leaf& output) {
                                              : -1;
 }
 
-absl::StatusOr<Run> OutputRun(const Signature& signature, int label, Run window) {
+absl::StatusOr<Interval> OutputInterval(const Signature& signature, int label, Interval window) {
   ABSL_ASSIGN_OR_RETURN(const int64_t size, SizeAt(signature, label, window.size));
   ABSL_ASSIGN_OR_RETURN(const int64_t end, SizeAt(signature, label, window.end()));
-  return Run{.start = end - size, .size = size};
+  return Interval{.start = end - size, .size = size};
 }
 
-std::vector<Run> MeetHalfway(std::span<const Run> runs) {
-  std::vector<Run> kept;
+std::vector<Interval> MeetHalfway(std::span<const Interval> intervals) {
+  std::vector<Interval> kept;
   int64_t start = 0;
-  for (size_t i = 0; i < runs.size(); ++i) {
-    const bool last = i + 1 == runs.size();
-    const int64_t end = last ? runs[i].end() : (runs[i + 1].start + runs[i].end()) / 2;
+  for (size_t i = 0; i < intervals.size(); ++i) {
+    const bool last = i + 1 == intervals.size();
+    const int64_t end =
+        last ? intervals[i].end() : (intervals[i + 1].start + intervals[i].end()) / 2;
     kept.push_back({.start = start, .size = end - start});
     start = end;
   }

@@ -13,9 +13,9 @@
 namespace lengthwise {
 
 // `size` cells of an axis, from `start`.
-struct Run {
+struct Interval {
   int64_t end() const { return start + size; }
-  bool operator==(const Run&) const = default;
+  bool operator==(const Interval&) const = default;
 
   int64_t start = 0;
   int64_t size = 0;
@@ -27,7 +27,7 @@ int64_t WindowStride(const LengthSpec& length);
 // The windows of ops::local(x, max, WindowStride(length)), and one more that ends with the input
 // if they leave a tail. That one reaches back as far as `align` lets it, for context.
 //   max 6, overlap 2, align 2, total 13  ->  [0, 6) [4, 10) [8, 13)
-std::vector<Run> CutWindows(const LengthSpec& length, int64_t total);
+std::vector<Interval> CutWindows(const LengthSpec& length, int64_t total);
 
 // Whether the label is the windowed length, or a formula of that length alone.
 bool FollowsWindows(const Signature& signature, int label);
@@ -37,11 +37,11 @@ bool FollowsWindows(const Signature& signature, int label);
 int JoinAxis(const Signature& signature, const Leaf& output);
 
 // Where `window`'s output lies along `label` in the joined output. Requires FollowsWindows.
-absl::StatusOr<Run> OutputRun(const Signature& signature, int label, Run window);
+absl::StatusOr<Interval> OutputInterval(const Signature& signature, int label, Interval window);
 
-// The part of each run that is kept when neighbours meet in the middle of their overlap.
+// The part of each interval that is kept when neighbours meet in the middle of their overlap.
 //   [0, 6) [4, 10) [8, 13)  ->  [0, 5) [5, 9) [9, 13)
-std::vector<Run> MeetHalfway(std::span<const Run> runs);
+std::vector<Interval> MeetHalfway(std::span<const Interval> intervals);
 
 }  // namespace lengthwise
 

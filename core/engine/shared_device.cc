@@ -83,7 +83,7 @@ int SharedDevice::Tenant::Rivals() const {
   }));
 }
 
-bool SharedDevice::Tenant::InTheWay() const {
+bool SharedDevice::Tenant::Contended() const {
   const MutexLock lock(device_.mutex_);
   const auto wants_it = [&](const Account* other) {
     return other != &account_ && (other->active() || device_.clock_.Now() < other->expected_until);

@@ -77,7 +77,7 @@ class SharedDevice::Tenant {
   int Rivals() const;
 
   // Whether a turn taken now is likely to keep another tenant waiting.
-  bool InTheWay() const;
+  bool Contended() const;
 
  private:
   SharedDevice& device_;

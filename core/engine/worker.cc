@@ -112,7 +112,7 @@ TimePoint Engine::NextChance(Worker worker) const {
   if (queue_.rows() == 0 || device.starting) return kNever;
   if (const std::optional<CoreShares>& shares = device.shares) {
     // Models take turns with the whole CPU, so a second batch would only lengthen this one's turn.
-    const int needed = device.tenant.InTheWay() ? shares->cores() : 1;
+    const int needed = device.tenant.Contended() ? shares->cores() : 1;
     const bool may = shares->IsFirstIdle(worker.number) && device.retrying == 0;
     return may && shares->free() >= needed ? TimePoint() : kNever;
   }
@@ -123,7 +123,7 @@ TimePoint Engine::NextChance(Worker worker) const {
 // Its share, or as many more of the free ones as its nearest deadline calls for.
 int Engine::CoresFor(const Device& device, const Plan& plan) {
   const CoreShares& shares = *device.shares;
-  if (device.tenant.InTheWay()) return shares.free();
+  if (device.tenant.Contended()) return shares.free();
   const std::span<const Waiting> queue = queue_.Rows();
   const int share = shares.CoresFor(ShareOfWork(plan, queue));
   TimePoint deadline = kNever;
@@ -157,7 +157,7 @@ Plan Engine::Decide(const Device& device) {
       if (queue_.rows() == 0) return {};
       Plan plan = scheduler_.Decide(queue_.Rows(), now);
       // The rest of a batch that was held until it was full would only be held again.
-      if (!scheduler_.holds_batches() && device.tenant.InTheWay()) {
+      if (!scheduler_.holds_batches() && device.tenant.Contended()) {
         ShortenTurn(plan, queue_.Rows(), scheduler_.pricing(), now);
       }
       if (plan.run_now.empty() || queue_.NextDeadline() == kNever || !CostsAreFresh(now))

@@ -38,9 +38,9 @@ struct Bin {
 };
 
 // One run of the dynamic programme.
-class Planner {
+class Partitioner {
  public:
-  Planner(const Pricing& pricing, const LengthTable& table) : pricing_(pricing) {
+  Partitioner(const Pricing& pricing, const LengthTable& table) : pricing_(pricing) {
     const std::vector<int64_t>& steps = pricing.grid.row_steps;
     rungs_ = steps.empty() ? RowCountsToTry(pricing.max_rows) : steps;
     Sort(table);
@@ -48,7 +48,7 @@ class Planner {
     last_batch_rows_.resize(table.size() + 1);
   }
 
-  Partition Plan() && {
+  Partition Split() && {
     for (const Bin& bin : bins_) {
       PriceRungs(bin);
       for (int64_t end = bin.start + 1; end <= bin.start + bin.size; ++end) {
@@ -194,7 +194,7 @@ AdaptiveGrouper::AdaptiveGrouper(std::shared_ptr<const Pricing> pricing)
 absl::StatusOr<Partition> AdaptiveGrouper::Group(const LengthTable& lengths) const {
   // Packed rows cost the same in any company, so the oldest go first.
   if (pricing_->packed || lengths.size() <= 1) return SingleGrouper().Group(lengths);
-  return Planner(*pricing_, lengths).Plan();
+  return Partitioner(*pricing_, lengths).Split();
 }
 
 }  // namespace lengthwise

@@ -80,7 +80,7 @@ class Slots {
   // The cells of a slot that hold its row.
   BasicView<Byte> Real(int64_t slot) const {
     BasicView<Byte> cells = Whole(slot);
-    for (const Varying& varying : varying_) cells.Narrow(varying.axis, RealRun(varying, slot));
+    for (const Varying& varying : varying_) cells.Narrow(varying.axis, RealInterval(varying, slot));
     return cells;
   }
 
@@ -90,10 +90,11 @@ class Slots {
   void ForEachGap(int64_t slot, const Visitor& visit) const {
     BasicView<Byte> cells = Whole(slot);
     for (const Varying& varying : varying_) {
-      const Run real = RealRun(varying, slot);
-      const Run gap = varying.length->side == Side::kPre
-                          ? Run{.start = 0, .size = real.start}
-                          : Run{.start = real.end(), .size = slot_.dims[varying.axis] - real.end()};
+      const Interval real = RealInterval(varying, slot);
+      const Interval gap =
+          varying.length->side == Side::kPre
+              ? Interval{.start = 0, .size = real.start}
+              : Interval{.start = real.end(), .size = slot_.dims[varying.axis] - real.end()};
       if (gap.size > 0 && (varying.length->starts.empty() || slot + 1 == count_)) {
         cells.Narrow(varying.axis, gap);
         visit(cells);
@@ -115,7 +116,7 @@ class Slots {
     return cells;
   }
 
-  Run RealRun(const Varying& varying, int64_t slot) const {
+  Interval RealInterval(const Varying& varying, int64_t slot) const {
     const Frame::Length& length = *varying.length;
     const int64_t size = length.real[slot];
     if (!length.starts.empty()) return {.start = length.starts[slot], .size = size};

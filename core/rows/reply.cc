@@ -58,12 +58,12 @@ class Request::Assembly {
 
   absl::Status AddItem(int64_t index, const RowOutputs& outputs) {
     const Item& item = request_.items_[index];
-    std::vector<Run> runs;
+    std::vector<Interval> intervals;
     for (size_t i = 0; joined_label_ >= 0 && i < item.windows.size(); ++i) {
-      ABSL_ASSIGN_OR_RETURN(runs.emplace_back(),
-                            OutputRun(signature_, joined_label_, item.windows[i]));
+      ABSL_ASSIGN_OR_RETURN(intervals.emplace_back(),
+                            OutputInterval(signature_, joined_label_, item.windows[i]));
     }
-    const std::vector<Run> kept = MeetHalfway(runs);
+    const std::vector<Interval> kept = MeetHalfway(intervals);
     for (int64_t row = 0; row < std::max<int64_t>(std::ssize(item.windows), 1); ++row) {
       Piece piece{.cells = outputs[item.first_row + row][output_]};
       Bindings bindings = request_.sent_.bindings;
@@ -73,10 +73,11 @@ class Request::Assembly {
       for (size_t axis = 0; axis < form.size(); ++axis) {
         const int label = form[axis].axis->is_length() ? form[axis].axis->id : -1;
         const bool joined = label >= 0 && label == joined_label_;
-        const Run place = Mirror(item, label, joined ? kept.back().end() : form[axis].size);
+        const Interval place = Mirror(item, label, joined ? kept.back().end() : form[axis].size);
         least[axis] = place.size;
         piece.starts.push_back(place.start + (joined ? kept[row].start : 0));
-        if (joined) piece.cells.Narrow(axis, {kept[row].start - runs[row].start, kept[row].size});
+        if (joined)
+          piece.cells.Narrow(axis, {kept[row].start - intervals[row].start, kept[row].size});
       }
       if (has_window_axis_) Prepend(row, piece, least);
       if (request_.sent_.has_batch_axis) Prepend(index, piece, least);
@@ -86,7 +87,7 @@ class Request::Assembly {
   }
 
   // Where an item's `size` cells start along a length, and the size of that axis in the reply.
-  Run Mirror(const Item& item, int label, int64_t size) const {
+  Interval Mirror(const Item& item, int label, int64_t size) const {
     const bool per_window = has_window_axis_ && label >= 0 && !IsMirrorable(label);
     if (!mirrors_ || label < 0 || per_window) return {.start = 0, .size = size};
     const int64_t sent = std::max(sent_sizes_.sizes()[label], size);

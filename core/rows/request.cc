@@ -18,7 +18,7 @@ HostTensor Splice(const View& cells, size_t axis, int64_t head, int64_t tail) {
   Dims dims = cells.dims;
   dims[axis] = head + tail;
   HostTensor spliced = MakeHostTensor(cells.dtype, dims);
-  for (const auto& [read, write] : {std::pair<Run, Run>({0, head}, {0, head}),
+  for (const auto& [read, write] : {std::pair<Interval, Interval>({0, head}, {0, head}),
                                     {{cells.dims[axis] - tail, tail}, {head, tail}}}) {
     View from = cells;
     MutableView to = MutableViewOf(spliced);
@@ -40,9 +40,9 @@ absl::StatusOr<std::unique_ptr<Request>> Request::Create(const Signature& signat
                                                          std::span<const SentTensor> tensors,
                                                          int64_t max_items) {
   ABSL_ASSIGN_OR_RETURN(Sent sent, Sent::Match(signature, tensors, BatchAxis::kOptional));
-  if (sent.rows < 1 || sent.rows > max_items) {
+  if (sent.items < 1 || sent.items > max_items) {
     return Invalid("a request must hold from 1 to %d rows (max_request_rows), got %d", max_items,
-                   sent.rows);
+                   sent.items);
   }
   return FromSent(signature, std::move(sent));
 }
@@ -56,10 +56,10 @@ absl::StatusOr<std::unique_ptr<Request>> Request::CreateItem(const Signature& si
 absl::StatusOr<std::unique_ptr<Request>> Request::FromSent(const Signature& signature, Sent sent) {
   auto request = absl::WrapUnique(new Request(signature, std::move(sent)));
   request->MakeKey();
-  for (int64_t index = 0; index < request->sent_.rows; ++index) {
+  for (int64_t index = 0; index < request->sent_.items; ++index) {
     const absl::Status added = request->AddItem(index);
     if (added.ok()) continue;
-    return request->sent_.rows == 1 ? added : About(absl::StrCat("row ", index), added);
+    return request->sent_.items == 1 ? added : About(absl::StrCat("row ", index), added);
   }
   return request;
 }
@@ -109,7 +109,7 @@ absl::Status Request::AddItem(int64_t index) {
 
   if (const int label = signature_.windowed; label >= 0) {
     item.windows = CutWindows(signature_.lengths[label].spec, row.lengths[label]);
-    for (const Run& window : item.windows) NarrowRow(label, window, rows_.emplace_back(row));
+    for (const Interval& window : item.windows) NarrowRow(label, window, rows_.emplace_back(row));
   } else {
     rows_.push_back(std::move(row));
   }
@@ -125,21 +125,22 @@ absl::Status Request::ApplyMasks(int64_t index, Item& item) {
     masked_ = true;
     View mask = sent_.inputs[i]->view;
     mask.Select(0, index);
-    const auto runs = FindRealCells(mask);
-    if (!runs.ok()) return About(leaf.entry.subject, runs.status());
-    for (size_t axis = 0; axis < runs->size(); ++axis) {
+    const auto intervals = FindRealCells(mask);
+    if (!intervals.ok()) return About(leaf.entry.subject, intervals.status());
+    for (size_t axis = 0; axis < intervals->size(); ++axis) {
       const auto& [annotated, size] = sent_.inputs[i]->form[axis];
-      const Run run = (*runs)[axis];
+      const Interval interval = (*intervals)[axis];
       if (!annotated->is_length()) {
-        if (run.size == size || run.size == 0) continue;
+        if (interval.size == size || interval.size == 0) continue;
         return Invalid("%s: %s is not a length, so the mask cannot vary along it",
                        leaf.entry.subject, annotated->label);
       }
-      if (const Leaf* other = set_by[annotated->id]; other && item.real[annotated->id] != run) {
+      if (const Leaf* other = set_by[annotated->id];
+          other && item.real[annotated->id] != interval) {
         return Invalid("%s: marks other cells along %s than %s does", leaf.entry.subject,
                        annotated->label, other->entry.subject);
       }
-      item.real[annotated->id] = run;
+      item.real[annotated->id] = interval;
       set_by[annotated->id] = &leaf;
     }
   }
@@ -167,12 +168,12 @@ absl::Status Request::CheckLength(int label, int64_t size) const {
   return Invalid("%s may be padded to at most %d, got %d", subject, most_padded, padded);
 }
 
-void Request::NarrowRow(int label, Run run, Row& row) const {
-  if (run.size == row.lengths[label]) return;
-  row.lengths[label] = run.size;
+void Request::NarrowRow(int label, Interval interval, Row& row) const {
+  if (interval.size == row.lengths[label]) return;
+  row.lengths[label] = interval.size;
   for (size_t i = 0; i < row.inputs.size(); ++i) {
     for (size_t axis = 0; axis < row.inputs[i].dims.size(); ++axis) {
-      if (sent_.inputs[i]->form[axis].axis->id == label) row.inputs[i].Narrow(axis, run);
+      if (sent_.inputs[i]->form[axis].axis->id == label) row.inputs[i].Narrow(axis, interval);
     }
   }
 }

@@ -49,9 +49,9 @@ class Request {
   class Assembly;
 
   struct Item {
-    absl::InlinedVector<Run, 2> real;  // Its cells along each input length, in what was sent.
+    absl::InlinedVector<Interval, 2> real;  // Its cells along each input length, in what was sent.
     size_t first_row = 0;
-    std::vector<Run> windows;  // Within `real`. Empty unless the signature has windows.
+    std::vector<Interval> windows;  // Within `real`. Empty unless the signature has windows.
   };
 
   static absl::StatusOr<std::unique_ptr<Request>> FromSent(const Signature& signature, Sent sent);
@@ -61,7 +61,7 @@ class Request {
   absl::Status ApplyMasks(int64_t index, Item& item);
   absl::Status CheckLength(int label, int64_t size) const;
   void Truncate(int label, Row& row);
-  void NarrowRow(int label, Run run, Row& row) const;
+  void NarrowRow(int label, Interval interval, Row& row) const;
   absl::Status CheckFormulas(const Row& row) const;
   void MakeKey();
 

@@ -14,7 +14,7 @@ namespace {
 constexpr int64_t kMostElements = int64_t{1} << 31;
 
 // For each of the signature's inputs, the tensor that was sent for it.
-using Slots = absl::InlinedVector<const SentTensor*, 4>;
+using TensorByInput = absl::InlinedVector<const SentTensor*, 4>;
 
 absl::Status CheckStorage(const Leaf& leaf, const SentTensor& tensor) {
   const std::string& subject = leaf.entry.subject;
@@ -41,37 +41,38 @@ absl::Status CheckStorage(const Leaf& leaf, const SentTensor& tensor) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Slots> AssignSlots(const Signature& signature, std::span<const SentTensor> tensors) {
-  Slots slots(signature.inputs.size(), nullptr);
+absl::StatusOr<TensorByInput> AssignToInputs(const Signature& signature,
+                                             std::span<const SentTensor> tensors) {
+  TensorByInput given(signature.inputs.size(), nullptr);
   for (const SentTensor& tensor : tensors) {
     ABSL_ASSIGN_OR_RETURN(const Leaf* leaf, FindByWireName(signature.inputs, tensor.name));
-    const SentTensor*& slot = slots[leaf - signature.inputs.data()];
-    if (slot != nullptr) return Invalid("%s: was sent twice", leaf->entry.subject);
+    const SentTensor*& entry = given[leaf - signature.inputs.data()];
+    if (entry != nullptr) return Invalid("%s: was sent twice", leaf->entry.subject);
     ABSL_RETURN_IF_ERROR(CheckStorage(*leaf, tensor));
-    slot = &tensor;
+    entry = &tensor;
   }
-  for (size_t i = 0; i < slots.size(); ++i) {
+  for (size_t i = 0; i < given.size(); ++i) {
     const Leaf& leaf = signature.inputs[i];
-    if (slots[i] == nullptr && leaf.required()) {
+    if (given[i] == nullptr && leaf.required()) {
       return Invalid("%s: is missing; send %s of shape %s", leaf.entry.subject,
                      DTypeWireName(leaf.spec.dtype), FormatShape(leaf.WireShape()));
     }
   }
-  return slots;
+  return given;
 }
 
 // The first input that can tell decides for the request; the others then have to agree.
-bool HasBatchAxis(const Signature& signature, const Slots& slots) {
+bool HasBatchAxis(const Signature& signature, const TensorByInput& given) {
   const auto open_ended = [](const Leaf& leaf) {
     return leaf.batched() && leaf.Has(Axis::Kind::kAny);
   };
   if (std::ranges::any_of(signature.inputs, open_ended)) return true;
   bool scalars_are_listed = false;
-  for (size_t i = 0; i < slots.size(); ++i) {
+  for (size_t i = 0; i < given.size(); ++i) {
     const Leaf& leaf = signature.inputs[i];
-    if (slots[i] == nullptr || !leaf.batched()) continue;
-    if (!leaf.item_axes.empty()) return slots[i]->dims.size() != leaf.item_axes.size();
-    scalars_are_listed |= !slots[i]->dims.empty();
+    if (given[i] == nullptr || !leaf.batched()) continue;
+    if (!leaf.item_axes.empty()) return given[i]->dims.size() != leaf.item_axes.size();
+    scalars_are_listed |= !given[i]->dims.empty();
   }
   return scalars_are_listed;
 }
@@ -106,9 +107,9 @@ absl::StatusOr<SentInput> MatchInput(const Leaf& leaf, const SentTensor& tensor,
     return Invalid("%s: must have the shape %s, got %s", leaf.entry.subject,
                    AllowedShapes(leaf, batch_axis), FormatDims(tensor.dims));
   }
-  if (first_axis == 1 && tensor.dims[0] != sent.rows) {
+  if (first_axis == 1 && tensor.dims[0] != sent.items) {
     return Invalid("%s: has %d rows, but other inputs have %d", leaf.entry.subject, tensor.dims[0],
-                   sent.rows);
+                   sent.items);
   }
   SentInput input;
   ABSL_ASSIGN_OR_RETURN(input.form, sent.bindings.Match(leaf, leaf.item_axes, dims, first_axis));
@@ -120,7 +121,7 @@ absl::StatusOr<SentInput> MatchInput(const Leaf& leaf, const SentTensor& tensor,
     }
   }
   Dims full(dims.begin(), dims.end());
-  if (leaf.batched()) full.insert(full.begin(), sent.rows);
+  if (leaf.batched()) full.insert(full.begin(), sent.items);
   input.view = View::Dense(reinterpret_cast<const std::byte*>(tensor.bytes.data()), tensor.dtype,
                            std::move(full));
   return input;
@@ -129,7 +130,7 @@ absl::StatusOr<SentInput> MatchInput(const Leaf& leaf, const SentTensor& tensor,
 SentInput DefaultInput(const Leaf& leaf, const Sent& sent) {
   Form form = sent.bindings.Expand(leaf.item_axes);
   Dims dims = DimsOf(form);
-  if (leaf.batched()) dims.insert(dims.begin(), sent.rows);
+  if (leaf.batched()) dims.insert(dims.begin(), sent.items);
   return {.view = View::Broadcast(leaf.default_bytes.data(), leaf.spec.dtype, dims),
           .form = std::move(form)};
 }
@@ -154,22 +155,22 @@ absl::StatusOr<const Leaf*> FindByWireName(std::span<const Leaf> leaves,
 
 absl::StatusOr<Sent> Sent::Match(const Signature& signature, std::span<const SentTensor> tensors,
                                  BatchAxis batch_axis) {
-  ABSL_ASSIGN_OR_RETURN(const Slots slots, AssignSlots(signature, tensors));
+  ABSL_ASSIGN_OR_RETURN(const TensorByInput given, AssignToInputs(signature, tensors));
   Sent sent{.bindings = Bindings(signature),
-            .has_batch_axis = batch_axis == BatchAxis::kOptional && HasBatchAxis(signature, slots)};
-  for (size_t i = slots.size(); sent.has_batch_axis && i-- > 0;) {
-    const bool tells = slots[i] != nullptr && signature.inputs[i].batched();
-    if (tells && !slots[i]->dims.empty()) sent.rows = slots[i]->dims[0];
+            .has_batch_axis = batch_axis == BatchAxis::kOptional && HasBatchAxis(signature, given)};
+  for (size_t i = given.size(); sent.has_batch_axis && i-- > 0;) {
+    const bool tells = given[i] != nullptr && signature.inputs[i].batched();
+    if (tells && !given[i]->dims.empty()) sent.items = given[i]->dims[0];
   }
-  sent.inputs.resize(slots.size());
-  for (size_t i = 0; i < slots.size(); ++i) {
-    if (slots[i] == nullptr) continue;
+  sent.inputs.resize(given.size());
+  for (size_t i = 0; i < given.size(); ++i) {
+    if (given[i] == nullptr) continue;
     ABSL_ASSIGN_OR_RETURN(sent.inputs[i],
-                          MatchInput(signature.inputs[i], *slots[i], batch_axis, sent));
+                          MatchInput(signature.inputs[i], *given[i], batch_axis, sent));
   }
-  for (size_t i = 0; i < slots.size(); ++i) {
+  for (size_t i = 0; i < given.size(); ++i) {
     const Leaf& leaf = signature.inputs[i];
-    if (slots[i] == nullptr && leaf.spec.default_value) sent.inputs[i] = DefaultInput(leaf, sent);
+    if (given[i] == nullptr && leaf.spec.default_value) sent.inputs[i] = DefaultInput(leaf, sent);
   }
   return sent;
 }

@@ -42,7 +42,7 @@ struct Sent {
   // except for masks that the caller sent.
   absl::InlinedVector<std::optional<SentInput>, 3> inputs;
   Bindings bindings;
-  int64_t rows = 1;
+  int64_t items = 1;
   bool has_batch_axis = false;
 };
 

@@ -78,21 +78,22 @@ absl::Status CheckRange(const Leaf& leaf, const View& cells) {
                  FormatNumber(range.min), FormatNumber(range.max), FormatNumber(*outside));
 }
 
-absl::StatusOr<absl::InlinedVector<Run, 2>> FindRealCells(const View& mask) {
+absl::StatusOr<absl::InlinedVector<Interval, 2>> FindRealCells(const View& mask) {
   const absl::StatusOr<Ones> ones =
       VisitDType(mask.dtype, [&]<typename T>(T) { return FindOnes<T>(mask); });
   if (!ones.ok()) return ones.status();
-  absl::InlinedVector<Run, 2> runs(mask.dims.size());
-  if (ones->count == 0) return runs;
+  absl::InlinedVector<Interval, 2> intervals(mask.dims.size());
+  if (ones->count == 0) return intervals;
   int64_t block = 1;
-  for (size_t axis = 0; axis < runs.size(); ++axis) {
-    runs[axis] = {.start = ones->first[axis], .size = ones->last[axis] - ones->first[axis] + 1};
-    block *= runs[axis].size;
+  for (size_t axis = 0; axis < intervals.size(); ++axis) {
+    intervals[axis] = {.start = ones->first[axis],
+                       .size = ones->last[axis] - ones->first[axis] + 1};
+    block *= intervals[axis].size;
   }
   if (block != ones->count) {
     return Invalid("each row of a mask must be one run of ones, but this one has zeros between");
   }
-  return runs;
+  return intervals;
 }
 
 }  // namespace lengthwise

@@ -16,7 +16,7 @@ absl::Status CheckRange(const Leaf& leaf, const View& cells);
 // Where one row of a caller's mask is 1, along each of its axes. `mask` must be dense.
 //   [0, 1, 1, 0]  ->  {start 1, size 2}
 // InvalidArgument unless the ones form a single block and all else is 0.
-absl::StatusOr<absl::InlinedVector<Run, 2>> FindRealCells(const View& mask);
+absl::StatusOr<absl::InlinedVector<Interval, 2>> FindRealCells(const View& mask);
 
 }  // namespace lengthwise
 

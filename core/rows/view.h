@@ -32,10 +32,10 @@ struct BasicView {
     return {.data = element, .dtype = dtype, .dims = dims, .strides = Dims(dims.size(), 0)};
   }
 
-  // Keeps `run` of `axis`.
-  void Narrow(size_t axis, Run run) {
-    data += run.start * strides[axis];
-    dims[axis] = run.size;
+  // Keeps `interval` of `axis`.
+  void Narrow(size_t axis, Interval interval) {
+    data += interval.start * strides[axis];
+    dims[axis] = interval.size;
   }
 
   // Keeps one index of `axis`, and drops the axis.

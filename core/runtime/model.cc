@@ -46,7 +46,7 @@ class Model::Loader {
     facts_.platform = placement.package.compiled ? "pytorch_aoti" : "pytorch_libtorch";
     absl::Status loaded =
         placement.gpus.empty() ? LoadOnCpu(placement.package) : LoadOnGpus(placement);
-    if (placement.package.FromOtherTorch()) loaded = Vouch(placement.package, loaded);
+    if (placement.package.FromOtherTorch()) loaded = VerifyReferences(placement.package, loaded);
     ABSL_RETURN_IF_ERROR(About(placement.package.file.string(), loaded));
     ABSL_RETURN_IF_ERROR(Probe());
     ABSL_RETURN_IF_ERROR(ApplyVerdict());
@@ -125,7 +125,7 @@ class Model::Loader {
   }
 
   // Compiled code may or may not work with another release of LibTorch; only trying it tells.
-  absl::Status Vouch(const Package& package, absl::Status loaded) {
+  absl::Status VerifyReferences(const Package& package, absl::Status loaded) {
     loaded.Update(spec_.references.status());
     if (loaded.ok()) {
       StagedRunner runner(signature_, exact_, executors_.front());

@@ -14,11 +14,11 @@ using testing::IsEmpty;
 constexpr Attempts::TimePoint kStart;
 
 // The milliseconds before each further try, if every try fails at once with `status`.
-std::vector<int64_t> Waits(Attempts attempts, double luck = 1,
+std::vector<int64_t> Waits(Attempts attempts, double jitter = 1,
                            const absl::Status& status = absl::UnavailableError("full")) {
   std::vector<int64_t> waits;
   Attempts::TimePoint now = kStart;
-  while (const auto next = attempts.After(status, now, luck)) {
+  while (const auto next = attempts.After(status, now, jitter)) {
     waits.push_back((*next - now) / milliseconds(1));
     now = *next;
   }
@@ -27,7 +27,7 @@ std::vector<int64_t> Waits(Attempts attempts, double luck = 1,
 
 TEST(AttemptsTest, WaitsDoubleUpToALimit) {
   EXPECT_THAT(Waits({.retries = 7}), ElementsAre(100, 200, 400, 800, 1600, 2000, 2000));
-  EXPECT_THAT(Waits({.retries = 2}, /*luck=*/0), ElementsAre(50, 100));
+  EXPECT_THAT(Waits({.retries = 2}, /*jitter=*/0), ElementsAre(50, 100));
   EXPECT_EQ(Waits({.retries = 5000}).back(), 2000);
 }
 

@@ -64,10 +64,10 @@ std::optional<HostTensor> ExpectedEcho(const Signature& signature, const Sent& s
     return std::nullopt;
   }
   const auto& [view, form] = *sent.inputs[input];
-  std::vector<std::vector<Indices>> kept(sent.rows);  // By row, then by length.
+  std::vector<std::vector<Indices>> kept(sent.items);  // By row, then by length.
   Lengths longest(signature.input_length_count, 0);
   bool cut = false;
-  for (int64_t row = 0; row < sent.rows; ++row) {
+  for (int64_t row = 0; row < sent.items; ++row) {
     for (int label = 0; label < std::ssize(longest); ++label) {
       Indices& indices = kept[row].emplace_back(Unmasked(signature, sent, row, label));
       cut |= CutToMax(signature.lengths[label].spec, indices);

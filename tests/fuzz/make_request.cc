@@ -22,7 +22,7 @@ class Maker {
       sizes_.push_back(ChooseSizes(label));
     }
     for (int64_t row = 0; row < rows_; ++row) {
-      std::vector<Run>& real = real_.emplace_back();
+      std::vector<Interval>& real = real_.emplace_back();
       for (size_t label = 0; label < signature.input_length_count; ++label) {
         const int64_t sent = sizes_[label][0];
         const int64_t size = Between(sent / 2, sent);
@@ -80,11 +80,11 @@ class Maker {
   }
 
   bool IsReal(const Dims& dims, const std::vector<int>& lengths, int64_t at) const {
-    const std::vector<Run>& real = real_[at / (*CountElements(dims) / dims[0])];
+    const std::vector<Interval>& real = real_[at / (*CountElements(dims) / dims[0])];
     for (size_t axis = dims.size(); axis-- > 0; at /= dims[axis]) {
       if (lengths[axis] < 0) continue;
-      const Run run = real[lengths[axis]];
-      if (at % dims[axis] < run.start || at % dims[axis] >= run.end()) return false;
+      const Interval interval = real[lengths[axis]];
+      if (at % dims[axis] < interval.start || at % dims[axis] >= interval.end()) return false;
     }
     return true;
   }
@@ -98,8 +98,8 @@ class Maker {
   const Signature& signature_;
   std::minstd_rand random_;
   int64_t rows_;
-  std::vector<Dims> sizes_;             // For each label: its size, or those of its run of axes.
-  std::vector<std::vector<Run>> real_;  // For each row and input length: what its masks mark.
+  std::vector<Dims> sizes_;  // For each label: its size, or those of its interval of axes.
+  std::vector<std::vector<Interval>> real_;  // For each row and input length: what its masks mark.
 };
 
 }  // namespace

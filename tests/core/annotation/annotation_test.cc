@@ -133,8 +133,8 @@ TEST(WindowsTest, CoverEveryCellOnceAndKeepTheirPromises) {
   for (const int64_t align : {1, 2, 5}) {
     const LengthSpec length{.max = 12, .window = WindowSpec{.overlap = 3, .align = align}};
     for (int64_t total = 1; total < 60; ++total) {
-      const std::vector<lengthwise::Run> windows = CutWindows(length, total);
-      const std::vector<lengthwise::Run> kept = MeetHalfway(windows);
+      const std::vector<Interval> windows = CutWindows(length, total);
+      const std::vector<Interval> kept = MeetHalfway(windows);
       EXPECT_EQ(kept.back().end(), total);
       for (size_t i = 0; i < windows.size(); ++i) {
         EXPECT_TRUE(windows[i].start % align == 0 && windows[i].size <= 12);

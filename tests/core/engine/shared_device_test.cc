@@ -87,19 +87,19 @@ TEST(SharedDeviceTest, OverlappingTenantsNeverWaitAndCountOnceAsBusy) {
   EXPECT_EQ(device.Busy(), 5ms);
 }
 
-TEST(SharedDeviceTest, ATenantIsInTheWayOfOneThatHasLatelyRun) {
+TEST(SharedDeviceTest, ADeviceIsContendedWhileAnotherTenantHasLatelyRun) {
   for (const Sharing sharing : {Sharing::kTurns, Sharing::kOverlap}) {
     FakeClock clock;
     SharedDevice device(sharing, clock);
     const SharedDevice::Tenant tenant(device);
     SharedDevice::Tenant other(device);
-    EXPECT_FALSE(tenant.InTheWay());
+    EXPECT_FALSE(tenant.Contended());
     other.Acquire();
     other.Release(/*more=*/false);
     clock.Advance(5s - 1ms);
-    EXPECT_EQ(tenant.InTheWay(), sharing == Sharing::kTurns);
+    EXPECT_EQ(tenant.Contended(), sharing == Sharing::kTurns);
     clock.Advance(1ms);
-    EXPECT_FALSE(tenant.InTheWay());
+    EXPECT_FALSE(tenant.Contended());
   }
 }
 

@@ -81,7 +81,7 @@ TEST(ModuleTest, WindowsAreThoseOfLocalAndOneForTheTail) {
   for (int64_t total = 10; total < 50; ++total) {
     const at::Tensor local =
         ops::Local(Ramp(total), {.kernel_width = 10, .stride = WindowStride(length)});
-    const std::vector<lengthwise::Run> windows = CutWindows(length, total);
+    const std::vector<Interval> windows = CutWindows(length, total);
     const bool leaves_tail = local[-1][-1].item<int64_t>() != total;
     ASSERT_EQ(windows.size(), local.size(0) + (leaves_tail ? 1 : 0)) << total;
     for (int64_t i = 0; i < local.size(0); ++i)

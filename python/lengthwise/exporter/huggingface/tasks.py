@@ -35,7 +35,7 @@ class NextToken(nn.Module):
         return {"logits": self.model(input_ids, use_cache=False, **self._options).logits[:, -1]}
 
 
-class Listener(nn.Module):
+class AudioInput(nn.Module):
     """Samples [b, l], normalised as the model's feature extractor would."""
 
     def __init__(self, model: nn.Module, normalizes: bool) -> None:
@@ -50,7 +50,7 @@ class Listener(nn.Module):
         return {"logits": self.model(waveform).logits}
 
 
-class Viewer(nn.Module):
+class ImageInput(nn.Module):
     """Pixels as uint8 [b, height, width, channels], scaled as the model's processor would."""
 
     mean: Tensor
@@ -100,7 +100,7 @@ def _speech(files: ModelFiles, model: Any, longest: int | None) -> Description:
     longest = longest or _LONGEST_SECONDS * rate
     example = torch.randn(min(2 * rate, longest), generator=torch.Generator().manual_seed(0)) / 4
     described = describe(
-        Listener(model, settings.get("do_normalize", True)),
+        AudioInput(model, settings.get("do_normalize", True)),
         {"waveform": "(b, l_wave)"},
         {"waveform": example},
         {"l_wave": {"max": longest}},
@@ -117,7 +117,7 @@ def _image(files: ModelFiles, model: Any, longest: int | None) -> Description:
     side = model.config.image_size if has_positions else min(224, sides["max"])
     axes = (side, side) if has_positions else ("l_height", "l_width")
     described = describe(
-        Viewer(model, settings),
+        ImageInput(model, settings),
         {"image": {"shape": ("b", *axes, channels), "range": (0, 255)}},
         {"image": torch.zeros(side, side, channels, dtype=torch.uint8)},
         {} if has_positions else dict.fromkeys(map(str, axes), sides),
