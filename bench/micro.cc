@@ -10,6 +10,8 @@
 #include "core/grouping/batching.h"
 #include "core/padding/collation.h"
 #include "core/rows/item.h"
+#include "core/scheduling/planner.h"
+#include "core/scheduling/policy.h"
 
 namespace lengthwise {
 namespace {
@@ -101,7 +103,7 @@ BENCHMARK(CollateAndSplit)
     ->UseManualTime()
     ->Unit(benchmark::kMicrosecond);
 
-// One decision of the default scheduler on `text`, with costs like those of BERT-base on a large
+// One decision of the policy on `text`, with costs like those of BERT-base on a large
 // GPU or, on the exact grid, of a small model on a CPU.
 void PlanBatch(benchmark::State& state) {
   const bool exact = state.range(1) != 0;
@@ -117,16 +119,22 @@ void PlanBatch(benchmark::State& state) {
   const BatchingSpec spec;
   const ShapeGrid grid =
       exact ? ShapeGrid::Exact(signature) : ShapeGrid::Coarse(signature, spec.max_rows);
-  const Scheduler scheduler =
-      MakeScheduler(spec, signature, MakePricing(spec, signature, grid, costs));
+  const DeviceSpec device;
+  Policy policy({.rules = {.labels = {"l_tok"}, .batching = {.max_queue = state.range(0)}},
+                 .pricing = MakePricing(spec, signature, grid, costs)},
+                {&device, 1});
   client::Random random(0, client::Random::Purpose::kLengths);
-  std::vector<Waiting> queue(state.range(0));
+  std::vector<Row> rows(state.range(0));
   TimePoint now;
-  for (Waiting& row : queue) {
-    row = {.lengths = {client::DrawLength(client::Workload::kText, random)},
-           .arrived = now += std::chrono::microseconds(30)};
+  Refusals none;
+  for (RequestId id = 0; id < rows.size(); ++id) {
+    rows[id].lengths = {client::DrawLength(client::Workload::kText, random)};
+    now += std::chrono::microseconds(30);
+    policy.Admit(id, {.rows = {&rows[id], 1}}, /*devices=*/1, now, none).IgnoreError();
   }
-  while (state.KeepRunning()) benchmark::DoNotOptimize(scheduler.Decide(queue, now));
+  while (state.KeepRunning()) {
+    benchmark::DoNotOptimize(Decide(*policy.Observe({}, /*contended=*/false, now)));
+  }
 }
 BENCHMARK(PlanBatch)
     ->ArgNames({"waiting", "exact_grid"})

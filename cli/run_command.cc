@@ -105,14 +105,14 @@ class FileRun {
         window_.Complete(line, 0);
         continue;
       }
-      model_.engine().Submit({.rows = line.item->request().rows(),
-                              .answer = [this, &line](const absl::StatusOr<RowOutputs>& outputs) {
-                                line.status = Catching([&] { return Collect(outputs, line); });
-                                int64_t bytes = 0;
-                                for (const HostTensor& output : line.outputs)
-                                  bytes += std::ssize(output.bytes);
-                                window_.Complete(line, bytes);
-                              }});
+      model_.engine().Submit({.rows = line.item->request().rows()},
+                             [this, &line](const absl::StatusOr<RowOutputs>& outputs, Timings) {
+                               line.status = Catching([&] { return Collect(outputs, line); });
+                               int64_t bytes = 0;
+                               for (const HostTensor& output : line.outputs)
+                                 bytes += std::ssize(output.bytes);
+                               window_.Complete(line, bytes);
+                             });
     }
     return absl::OkStatus();
   }

@@ -128,9 +128,7 @@ constexpr auto kSettings = std::to_array<Setting>({
      [](Text text, Settings& s) { return Set(s.max_message_bytes, AutoOr(text, MessageBytes)); }},
     {"max_queue_bytes", "SIZE", "1GiB", kServe,
      "The most that each model's waiting requests may hold.",
-     [](Text text, Settings& s) {
-       return Set(s.runtime.engine.max_queue_bytes, ParseBytes(text));
-     }},
+     [](Text text, Settings& s) { return Set(s.runtime.max_queue_bytes, ParseBytes(text)); }},
     {"stuck_after", "TIME", "10m", kServe,
      "If one batch runs this long, the server fails its health checks, answers its queue and "
      "exits.",

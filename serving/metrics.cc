@@ -106,7 +106,7 @@ void ModelMetrics::BatchFinished(const BatchReport& report) {
   padding_elements_.Increment(report.padding_elements);
   compute_seconds_.Observe(ToSeconds(report.compute));
   batch_rows_.Observe(static_cast<double>(report.rows));
-  statistics_.computed.Add(report.compute, report.jobs);
+  statistics_.computed.Add(report.compute, report.requests);
   statistics_.rows += report.rows;
   ++statistics_.batches;
   statistics_.last_request_epoch_ms =

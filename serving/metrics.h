@@ -14,7 +14,7 @@
 #include "prometheus/histogram.h"
 #include "prometheus/registry.h"
 
-#include "core/engine/job.h"
+#include "core/engine/observer.h"
 
 namespace lengthwise {
 

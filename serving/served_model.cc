@@ -37,9 +37,9 @@ void ServedModel::Close() {
 }
 
 // While one model replaces another, both queues count in the same series.
-void ServedModel::QueueChanged(int64_t jobs, int64_t rows) {
-  metrics_->QueueGrew(jobs - queued_jobs_, rows - queued_rows_);
-  queued_jobs_ = jobs;
+void ServedModel::QueueChanged(int64_t requests, int64_t rows) {
+  metrics_->QueueGrew(requests - queued_requests_, rows - queued_rows_);
+  queued_requests_ = requests;
   queued_rows_ = rows;
 }
 

@@ -37,8 +37,8 @@ class ServedModel final : private EngineObserver {
  private:
   ServedModel(std::string title, std::shared_ptr<ModelMetrics> metrics, OnBroken on_broken);
 
-  void QueueChanged(int64_t jobs, int64_t rows) override;
-  void JobStarted(Duration waited) override { metrics_->RequestStarted(waited); }
+  void QueueChanged(int64_t requests, int64_t rows) override;
+  void RequestStarted(Duration waited) override { metrics_->RequestStarted(waited); }
   void BatchFinished(const BatchReport& report) override { metrics_->BatchFinished(report); }
   void BatchFailed(int64_t rows, const absl::Status& why) override;
   void Broke(const absl::Status& why) override;
@@ -46,7 +46,7 @@ class ServedModel final : private EngineObserver {
   const std::string title_;
   const std::shared_ptr<ModelMetrics> metrics_;
   const OnBroken on_broken_;
-  int64_t queued_jobs_ = 0;  // The engine's lock guards these two.
+  int64_t queued_requests_ = 0;  // The engine's lock guards these two.
   int64_t queued_rows_ = 0;
   std::atomic<TimePoint> failure_logged_at_ = TimePoint();
   std::atomic<bool> stopped_ = false;

@@ -32,6 +32,7 @@ _POLICY = (
     "core/json/",
     "core/probing/",
     "core/rows/",
+    "core/scheduling/",
     *_public("annotation", "grouper"),
 )
 _CLIENT = ("client/", *_public("client"))

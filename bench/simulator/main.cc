@@ -13,7 +13,7 @@
 ABSL_FLAG(double, limit_ms, 20, "The p99 latency that goodput has to keep");
 ABSL_FLAG(double, overhead_ms, 0.05, "Added to the table's time for each batch");
 ABSL_FLAG(double, lead_ms, 0.2, "How long before a batch ends the next is picked");
-ABSL_FLAG(bool, cpu, false, "Let batches grow only while that pays, as a server on a CPU does");
+ABSL_FLAG(bool, cpu, false, "The table is of one CPU core, not of a GPU");
 ABSL_FLAG(int64_t, arrivals, 20'000, "Requests in each run");
 ABSL_FLAG(uint64_t, seed, 0, "Fixes the lengths and the arrival times");
 // NOLINTEND(readability-identifier-naming)
@@ -52,6 +52,8 @@ void PrintOverload(Scenario scenario, const Rates& goodput, Duration limit, int 
       absl::StrFormat("| %d times goodput: answered in time, over goodput |", times);
   std::string fairness =
       absl::StrFormat("| %d times goodput: share answered of the longest; of the rest |", times);
+  std::string urgent = absl::StrFormat(
+      "| %d times goodput, a tenth of it priority 1: share answered of that |", times);
   for (size_t i = 0; i < goodput.size(); ++i) {
     scenario.workload = kWorkloads[i];
     const Outcome outcome = Simulate(scenario, times * goodput[i]);
@@ -60,8 +62,15 @@ void PrintOverload(Scenario scenario, const Rates& goodput, Duration limit, int 
     absl::StrAppendFormat(&fairness, " %.0f%%; %.0f%% |",
                           100 * outcome.AnsweredShare(kLongRequest, kLongestRequest),
                           100 * outcome.AnsweredShare(0, kLongRequest - 1));
+    Scenario mixed = scenario;
+    mixed.urgent_share = 0.1;
+    const auto is_urgent = [](const Outcome::Request& request) {
+      return request.priority == kHighestPriority;
+    };
+    absl::StrAppendFormat(&urgent, " %.1f%% |",
+                          100 * Simulate(mixed, times * goodput[i]).AnsweredShare(is_urgent));
   }
-  std::cout << in_time << '\n' << fairness << '\n';
+  std::cout << in_time << '\n' << fairness << '\n' << urgent << '\n';
 }
 
 void Compare(const Scenario& scenario, Duration limit) {
@@ -101,9 +110,11 @@ int main(int argc, char** argv) {
     std::cerr << "simulate: " << table.status().message() << '\n';
     return 1;
   }
+  lengthwise::DeviceSpec device = simulator::Scenario().device;
+  device.lead = lengthwise::FromSeconds(absl::GetFlag(FLAGS_lead_ms) / 1e3);
+  if (absl::GetFlag(FLAGS_cpu)) device = {.workers = 1, .cores = 1};
   simulator::Compare({.table = *table,
-                      .lead = lengthwise::FromSeconds(absl::GetFlag(FLAGS_lead_ms) / 1e3),
-                      .on_cpu = absl::GetFlag(FLAGS_cpu),
+                      .device = device,
                       .arrivals = absl::GetFlag(FLAGS_arrivals),
                       .seed = absl::GetFlag(FLAGS_seed)},
                      lengthwise::FromSeconds(absl::GetFlag(FLAGS_limit_ms) / 1e3));

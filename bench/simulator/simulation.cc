@@ -2,125 +2,236 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
+#include <limits>
 #include <utility>
 
-#include "core/engine/queue.h"
+#include "core/scheduling/bisection.h"
+#include "core/scheduling/fair_queue.h"
+#include "core/scheduling/planner.h"
+#include "core/scheduling/policy.h"
 
 namespace lengthwise::simulator {
 namespace {
 
-// It keeps its books in the engine's own Queue. Only the threads are missing.
-class Simulation {
+PolicySpec MakePolicySpec(const Scenario& scenario) {
+  const TimeTable& table = *scenario.table;
+  const DeviceSpec& device = scenario.device;
+  PolicySpec spec{.rules = {.labels = {"l_tok"},
+                            .batching = scenario.batching,
+                            .cpu_workers = device.cores ? device.workers : 0},
+                  .pricing = table.Limits()};
+  Pricing& pricing = spec.pricing;
+  pricing.max_rows = std::min(pricing.max_rows, scenario.batching.max_rows);
+  pricing.max_elements =
+      std::min(pricing.max_elements, scenario.batching.max_elements.value_or(pricing.max_elements));
+  pricing.costs = scenario.table;
+  if (!scenario.learns) return spec;
+  LearnedCostModel& costs = spec.learned_costs.emplace();
+  for (const Work& work : table.CalibrationShapes()) costs.Calibrate(work, table.Seconds(work));
+  return spec;
+}
+
+// Does what an Engine does, with each of its threads as a state. A request is one row.
+class Tenant {
  public:
-  Simulation(const Scenario& scenario, double rate)
-      : scenario_(scenario), scheduler_(MakeScheduler()) {
+  Tenant(const Scenario& scenario, double rate, FairQueue& turns)
+      : scenario_(scenario),
+        limits_(scenario.table->Limits()),
+        turns_(turns),
+        policy_(MakePolicySpec(scenario), {&scenario.device, 1}),
+        workers_(scenario.device.workers) {
     client::Random lengths(scenario.seed, client::Random::Purpose::kLengths);
     client::Random gaps(scenario.seed, client::Random::Purpose::kArrivals);
-    for (int64_t i = 0; i < scenario.arrivals; ++i) {
-      outcome_.seconds += gaps.Exponential() / rate;
-      outcome_.requests.push_back({.length = client::DrawLength(scenario.workload, lengths)});
+    double seconds = 0;
+    for (int64_t i = 1; i <= scenario.arrivals; ++i) {
+      const bool urgent =
+          std::fmod(static_cast<double>(i) * scenario.urgent_share, 1) < scenario.urgent_share;
+      outcome_.requests.push_back(
+          {.length = client::DrawLength(scenario.workload, lengths),
+           .priority = urgent ? kHighestPriority : kDefaultPriority,
+           .arrived = TimePoint(FromSeconds(seconds += gaps.Exponential() / rate))});
       rows_.push_back({.lengths = {outcome_.requests.back().length}});
-      arrivals_.emplace_back(FromSeconds(outcome_.seconds));
     }
+    for (int number = 0; number < std::ssize(workers_); ++number) schedule().SetIdle(number);
+    turns_.Open(account_);
   }
 
-  // Stops early once `hopeless` rows are waiting.
-  Outcome Run(int64_t hopeless) && {
-    TimePoint now;
-    while ((next_ < rows_.size() || queue_.rows() > 0) && queue_.rows() < hopeless) {
-      if (queue_.rows() == 0) now = std::max(now, arrivals_[next_]);
-      while (next_ < rows_.size() && arrivals_[next_] <= now) Admit();
-      queue_.FailExpired(now);
-      if (queue_.rows() == 0) continue;
-      const Plan plan = scheduler_.Decide(queue_.Rows(), now);
-      if (plan.run_now.empty()) {
-        now = std::min(plan.ask_again_at, next_ < rows_.size() ? arrivals_[next_] : kNever);
-        continue;
-      }
-      RunBatch(queue_.Take(plan.run_now), now);
-      now = std::max(now, free_at_ - scenario_.lead);
+  // Does all that can happen at `now`. Returns whether a worker moved on, which may let others.
+  bool Step(TimePoint now) {
+    policy_.Expire(now);
+    while (NextArrival() <= now) Admit(now);
+    bool moved = false;
+    for (int number = 0; number < std::ssize(workers_); ++number) {
+      moved |= Step({.number = number}, now);
     }
-    return std::move(outcome_);
+    const auto seeks_turn = [](const Worker& worker) { return worker.state == State::kAwaitsTurn; };
+    if (!moved && std::ranges::none_of(workers_, seeks_turn)) moved = FairQueue::Leave(account_);
+    return moved;
   }
+
+  TimePoint NextEvent(TimePoint now) const {
+    TimePoint next = std::min(NextArrival(), policy_.NextDeadline());
+    for (int number = 0; number < std::ssize(workers_); ++number) {
+      const Worker& worker = workers_[number];
+      if (worker.state == State::kRunning) next = std::min(next, worker.ends);
+      if (worker.state == State::kIdle) next = std::min(next, NextChance({.number = number}, now));
+    }
+    return next;
+  }
+
+  int64_t waiting_rows() const { return policy_.waiting().rows; }
+  Outcome& outcome() { return outcome_; }
 
  private:
-  Scheduler MakeScheduler() {
-    Pricing pricing = scenario_.table->Limits();
-    pricing.max_rows = std::min(pricing.max_rows, scenario_.batching.max_rows);
-    pricing.max_elements = std::min(pricing.max_elements,
-                                    scenario_.batching.max_elements.value_or(pricing.max_elements));
-    pricing.costs = scenario_.table;
-    if (scenario_.learns) pricing.costs = learned_;
-    for (const Work& work : scenario_.table->CalibrationShapes())
-      learned_->Calibrate(work, scenario_.table->Seconds(work));
-    const Signature signature =
-        *Signature::Create({.inputs = {{.name = "x", .shape = "(b, l_tok)"}}});
-    return lengthwise::MakeScheduler(scenario_.batching, signature, std::move(pricing),
-                                     Mixing::kPadded, /*cpu_workers=*/scenario_.on_cpu ? 1 : 0);
+  enum class State : uint8_t { kIdle, kAwaitsRetry, kAwaitsTurn, kRunning };
+
+  struct Worker {
+    State state = State::kIdle;
+    std::vector<RowId> batch;
+    std::optional<Bisection> search;  // Once the batch has failed.
+    Bisection::Part part;             // Of the batch, that runs.
+    TimePoint ends;
+    bool out_of_memory = false;
+  };
+
+  DeviceSchedule& schedule() { return policy_.device(0); }
+
+  TimePoint NextArrival() const {
+    return next_ < rows_.size() ? outcome_.requests[next_].arrived : kNever;
   }
 
-  void Admit() {
-    const TimePoint arrived = arrivals_[next_];
-    const std::span<const Row> row(&rows_[next_++], 1);
-    queue_.FailExpired(arrived);
-    if (scenario_.deadline && !Scheduler::CanMeet(*scenario_.deadline, queue_.seconds())) return;
-    queue_.Add(
-        {.rows = row, .deadline = scenario_.deadline ? arrived + *scenario_.deadline : kNever},
-        arrived, scheduler_.pricing());
+  TimePoint NextChance(WorkerId id, TimePoint now) const {
+    return policy_.NextChance(id, turns_.Contended(account_, now));
   }
 
-  void RunBatch(const Batch& batch, TimePoint now) {
-    Tally tally;
-    for (const Row* row : batch.rows) tally.Add(row->lengths);
-    const Work work = scheduler_.pricing().WorkOf(tally);
-    const double seconds = scenario_.table->Seconds(work);
-    free_at_ = std::max(free_at_, now) + FromSeconds(seconds);
-    if (scenario_.learns) learned_->Observe(work, seconds);
-    for (size_t i = 0; i < batch.size(); ++i) {
-      Call& call = *batch.calls[i];
-      if (free_at_ <= call.job.deadline)
-        outcome_.requests[batch.rows[i] - rows_.data()].latency = free_at_ - call.arrived;
-      queue_.Settle(call, 1, absl::OkStatus());
+  void Admit(TimePoint now) {
+    const Demand demand{.rows = {&rows_[next_], 1},
+                        .deadline = scenario_.deadline ? now + *scenario_.deadline : kNever,
+                        .priority = outcome_.requests[next_].priority};
+    Refusals shed;
+    policy_.Admit(next_++, demand, 1.0 / (1 + turns_.Rivals(account_)), now, shed).IgnoreError();
+  }
+
+  bool Step(WorkerId id, TimePoint now) {
+    Worker& worker = workers_[id.number];
+    if (worker.state == State::kRunning) {
+      if (worker.ends > now) return false;
+      Finish(id, now);
+    } else if (worker.state == State::kAwaitsTurn) {
+      if (!turns_.TryBegin(account_, now)) return false;
+      worker.search ? Start(id, schedule().cores().free, now) : Pick(id, now);
+    } else {
+      if (worker.search ? !schedule().CanRetry() : NextChance(id, now) > now) return false;
+      schedule().Claim(id.number, now);
+      turns_.Ask(account_);
+      worker.state = State::kAwaitsTurn;
     }
+    return true;
+  }
+
+  void Pick(WorkerId id, TimePoint now) {
+    Worker& worker = workers_[id.number];
+    const std::optional<Situation> situation =
+        policy_.Observe(id, turns_.Contended(account_, now), now);
+    const Plan plan = situation ? Decide(*situation) : Plan();
+    Refusals late;
+    worker = {.batch = policy_.Take(plan, late)};
+    worker.part = {.first = 0, .count = worker.batch.size()};
+    if (!worker.batch.empty()) return Start(id, plan.cores, now);
+    schedule().Unclaim();
+    turns_.End(account_, /*more=*/true, now);
+  }
+
+  void Start(WorkerId id, int cores, TimePoint now) {
+    Worker& worker = workers_[id.number];
+    Tally tally;
+    for (const RowId row : PartOf(worker)) tally.Add(rows_[row.request].lengths);
+    policy_.Start(id, tally, cores, now);
+    schedule().Staged(id.number, now);
+
+    const Work work = limits_.WorkOf(tally);
+    worker.out_of_memory = scenario_.memory && limits_.Elements(work) > scenario_.memory(now);
+    const double seconds = scenario_.table->Seconds(work) * schedule().cores().all / cores *
+                           (scenario_.slowdown ? scenario_.slowdown(now) : 1);
+    free_at_ = (schedule().side_by_side() ? now : std::max(free_at_, now)) + FromSeconds(seconds);
+    worker.ends = free_at_;
+    worker.state = State::kRunning;
+  }
+
+  void Finish(WorkerId id, TimePoint now) {
+    Worker& worker = workers_[id.number];
+    const bool failed = worker.out_of_memory;
+    policy_.Finish(id, failed ? BatchOutcome::kOutOfMemory : BatchOutcome::kSucceeded, now);
+    turns_.End(account_, /*more=*/waiting_rows() > 0 || failed, now);
+    ++outcome_.batches;
+    outcome_.batches_out_of_memory += failed ? 1 : 0;
+    if (!failed) {
+      for (const RowId row : PartOf(worker)) Answer(outcome_.requests[row.request], now);
+    } else if (worker.part.count > 1) {
+      worker.search ? worker.search->Failed(worker.part)
+                    : static_cast<void>(worker.search.emplace(worker.batch.size()));
+    }
+    if (const auto part = worker.search ? worker.search->Next() : std::nullopt) {
+      worker.part = *part;
+      worker.state = State::kAwaitsRetry;
+      return schedule().AwaitRetry(id.number);
+    }
+    worker = {};
+    policy_.EndRound(id, now);
+    schedule().SetIdle(id.number);
+  }
+
+  void Answer(Outcome::Request& request, TimePoint now) const {
+    const Duration latency = now - request.arrived;
+    if (latency <= scenario_.deadline.value_or(latency)) request.latency = latency;
+  }
+
+  static std::span<const RowId> PartOf(const Worker& worker) {
+    return std::span(worker.batch).subspan(worker.part.first, worker.part.count);
   }
 
   const Scenario& scenario_;
-  const std::shared_ptr<LearnedCostModel> learned_ = std::make_shared<LearnedCostModel>();
-  const Scheduler scheduler_;
+  const Pricing limits_;
+  FairQueue& turns_;
+  FairQueue::Account account_;
+  Policy policy_;
+  std::vector<Worker> workers_;
   std::vector<Row> rows_;
-  std::vector<TimePoint> arrivals_;
   size_t next_ = 0;
-  Queue queue_;
   TimePoint free_at_;
   Outcome outcome_;
 };
 
+// Stops early once `hopeless` rows wait for one model.
+std::vector<Outcome> Run(std::span<const Scenario> scenarios, std::span<const double> rates,
+                         int64_t hopeless) {
+  FairQueue turns(Sharing::kTurns);
+  std::deque<Tenant> tenants;
+  for (size_t i = 0; i < scenarios.size(); ++i) tenants.emplace_back(scenarios[i], rates[i], turns);
+  const auto gives_up = [&](const Tenant& tenant) { return tenant.waiting_rows() >= hopeless; };
+  for (TimePoint now; now != kNever && std::ranges::none_of(tenants, gives_up);) {
+    bool moved = false;
+    for (Tenant& tenant : tenants) moved |= tenant.Step(now);
+    if (moved) continue;
+    TimePoint next = kNever;
+    for (const Tenant& tenant : tenants) next = std::min(next, tenant.NextEvent(now));
+    now = next;
+  }
+  std::vector<Outcome> outcomes;
+  outcomes.reserve(tenants.size());
+  for (Tenant& tenant : tenants) outcomes.push_back(std::move(tenant.outcome()));
+  return outcomes;
+}
+
 }  // namespace
 
-Duration Outcome::Percentile(double share) const {
-  std::vector<Duration> latencies;
-  latencies.reserve(requests.size());
-  for (const Request& request : requests)
-    latencies.push_back(request.latency.value_or(Duration::max()));
-  const auto rank = latencies.begin() +
-                    std::llround(std::ceil(share * static_cast<double>(latencies.size()))) - 1;
-  std::ranges::nth_element(latencies, rank);
-  return *rank;
-}
-
-double Outcome::AnsweredShare(int64_t shortest, int64_t longest) const {
-  double count = 0;
-  double answered = 0;
-  for (const Request& request : requests) {
-    if (request.length < shortest || request.length > longest) continue;
-    ++count;
-    answered += request.latency ? 1 : 0;
-  }
-  return answered / count;
-}
-
 Outcome Simulate(const Scenario& scenario, double rate) {
-  return Simulation(scenario, rate).Run(/*hopeless=*/scenario.arrivals + 1);
+  return Simulate({&scenario, 1}, {&rate, 1}).front();
+}
+
+std::vector<Outcome> Simulate(std::span<const Scenario> scenarios, std::span<const double> rates) {
+  return Run(scenarios, rates, /*hopeless=*/std::numeric_limits<int64_t>::max());
 }
 
 double Goodput(const Scenario& scenario, Duration limit) {
@@ -128,7 +239,7 @@ double Goodput(const Scenario& scenario, Duration limit) {
     // With this many waiting, over a hundredth of all requests are already late.
     const int64_t hopeless =
         std::llround(2 * rate * ToSeconds(limit)) + scenario.arrivals / 50 + 100;
-    return Simulation(scenario, rate).Run(hopeless).Percentile(0.99) <= limit;
+    return Run({&scenario, 1}, {&rate, 1}, hopeless).front().Percentile(0.99) <= limit;
   };
   double low = 0.1;
   double high = 1e6;

@@ -3,21 +3,22 @@
 #define LENGTHWISE_CORE_BASE_CATCHING_H_
 
 #include <exception>
-#include <new>
 
 #include "absl/status/status.h"
 
 namespace lengthwise {
+
+// ResourceExhausted if memory ran out, else Internal. The message is one short line, without the
+// backtrace or the listing that LibTorch adds.
+absl::Status FromException(const std::exception& error);
 
 // Calls `function`, which returns a Status or a StatusOr, and turns what it throws into one.
 template <typename Function>
 auto Catching(const Function& function) -> decltype(function()) {
   try {
     return function();
-  } catch (const std::bad_alloc&) {
-    return absl::ResourceExhaustedError("the server ran out of memory");
   } catch (const std::exception& error) {
-    return absl::InternalError(error.what());
+    return FromException(error);
   } catch (...) {
     return absl::InternalError("an exception of an unknown type was thrown");
   }

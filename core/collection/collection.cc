@@ -8,9 +8,9 @@
 #include "absl/status/status_macros.h"
 
 #include "core/annotation/matching.h"
+#include "core/base/catching.h"
 #include "core/base/status.h"
 #include "core/collection/table.h"
-#include "core/runtime/torch_errors.h"
 
 namespace lengthwise {
 namespace {
@@ -197,12 +197,12 @@ std::vector<TensorTree> DataCollection::contents() const {
 absl::StatusOr<DataCollection> DataCollection::Group(const Grouper& grouper,
                                                      const GroupOptions& options) const {
   ABSL_RETURN_IF_ERROR(Expect(/*grouped=*/false, *this, "Group"));
-  return Wrap(CatchTorch([&] { return GroupTable(*table_, grouper, options); }));
+  return Wrap(Catching([&] { return GroupTable(*table_, grouper, options); }));
 }
 
 absl::StatusOr<DataCollection> DataCollection::Ungroup() const {
   ABSL_RETURN_IF_ERROR(Expect(/*grouped=*/true, *this, "Ungroup"));
-  return Wrap(CatchTorch([&] { return UngroupTable(*table_); }));
+  return Wrap(Catching([&] { return UngroupTable(*table_); }));
 }
 
 absl::StatusOr<DataCollection> DataCollection::Regroup(const Grouper& grouper,
@@ -221,7 +221,7 @@ absl::StatusOr<DataCollection> DataCollection::Apply(
         std::ranges::find_if(module.annotation().signature().inputs, &Leaf::required)->spec.name;
   }
   ABSL_ASSIGN_OR_RETURN(const Table inputs, Rename(*table_, rules));
-  return Wrap(CatchTorch([&] { return ApplyModule(inputs, module.state()); }));
+  return Wrap(Catching([&] { return ApplyModule(inputs, module.state()); }));
 }
 
 absl::StatusOr<DataCollection> DataCollection::Select(std::string_view key) const {
@@ -250,7 +250,7 @@ absl::StatusOr<DataCollection> DataCollection::Assign(std::string_view key,
 }
 
 absl::StatusOr<DataCollection> DataCollection::To(c10::Device device) const {
-  return Wrap(CatchTorch([&]() -> absl::StatusOr<Table> {
+  return Wrap(Catching([&]() -> absl::StatusOr<Table> {
     Columns moved = table_->columns;
     for (auto& [name, column] : moved) {
       for (at::Tensor& tensor : column.tensors) tensor = tensor.to(device);
@@ -261,12 +261,12 @@ absl::StatusOr<DataCollection> DataCollection::To(c10::Device device) const {
 
 absl::StatusOr<DataCollection> DataCollection::Masks() const {
   ABSL_RETURN_IF_ERROR(Expect(/*grouped=*/true, *this, "Masks"));
-  return Wrap(CatchTorch([&] { return MaskEachLeaf(*table_); }));
+  return Wrap(Catching([&] { return MaskEachLeaf(*table_); }));
 }
 
 absl::StatusOr<DataCollection> DataCollection::Mask(const std::vector<std::string>& labels) const {
   ABSL_RETURN_IF_ERROR(Expect(/*grouped=*/true, *this, "Mask"));
-  return Wrap(CatchTorch([&] { return MaskOver(*table_, labels); }));
+  return Wrap(Catching([&] { return MaskOver(*table_, labels); }));
 }
 
 absl::StatusOr<DataCollection> DataCollection::BatchesAsItems() const {

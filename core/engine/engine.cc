@@ -1,9 +1,10 @@
-// How jobs enter the engine, and how they leave it without running. worker.cc runs them.
+// How requests enter the engine, and how they leave it without running. worker.cc runs them.
 #include "core/engine/engine.h"
 
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 
 namespace lengthwise {
@@ -13,117 +14,120 @@ namespace {
 // the time in transit, plus gRPC's rounding of the timeout, which grows with its size.
 Duration DeadlineSkew(Duration budget) { return std::chrono::milliseconds(10) + budget / 20; }
 
-// Refusing work teaches the cost model nothing, so an old prediction is tested, not trusted.
-constexpr Duration kCostsStayFresh = std::chrono::seconds(5);
-
-constexpr Duration kStuckCheckInterval = std::chrono::seconds(1);
+std::vector<DeviceSpec> DevicesOf(const std::vector<Lane>& lanes) {
+  std::vector<DeviceSpec> devices;
+  devices.reserve(lanes.size());
+  for (const Lane& lane : lanes) {
+    devices.push_back({.workers = static_cast<int>(lane.runners.size()), .cores = lane.cores});
+  }
+  return devices;
+}
 
 }  // namespace
 
-Engine::Engine(Scheduler scheduler, std::shared_ptr<LearnedCostModel> costs,
-               std::vector<Lane> lanes, EngineOptions options)
+Engine::Engine(PolicySpec policy, std::vector<Lane> lanes, EngineOptions options)
     : options_(options),
       clock_(*options.clock),
       observer_(options.observer != nullptr ? *options.observer : no_observer_),
-      most_row_elements_(scheduler.pricing().max_elements),
-      scheduler_(std::move(scheduler)),
-      costs_(std::move(costs)),
-      costs_measured_at_(clock_.Now()) {
-  for (Lane& lane : lanes) devices_.emplace_back(std::move(lane));
-  for (Device& device : devices_) {
-    for (int number = 0; number < std::ssize(device.lane.runners); ++number) {
-      workers_.emplace_back(
-          &Engine::Serve, this,
-          Worker{.device = device, .runner = *device.lane.runners[number], .number = number});
+      lanes_(std::move(lanes)),
+      policy_(std::move(policy), DevicesOf(lanes_)) {
+  for (const Lane& lane : lanes_) tenants_.emplace_back(*lane.device);
+  for (size_t device = 0; device < lanes_.size(); ++device) {
+    for (int number = 0; number < std::ssize(lanes_[device].runners); ++number) {
+      workers_.emplace_back(&Engine::Work, this,
+                            Worker{.id = {.device = device, .number = number},
+                                   .runner = *lanes_[device].runners[number],
+                                   .tenant = tenants_[device]});
     }
   }
-  watcher_ = std::jthread(&Engine::Watch, this);
+  watchdog_ = std::jthread(&Engine::Watch, this);
 }
 
 Engine::~Engine() { Drain(); }
 
-Ticket Engine::Submit(Job job) {
-  absl::Status refused;
-  Ticket ticket = 0;
+RequestId Engine::Submit(const Demand& demand, OnOutputs on_outputs) {
+  auto request = std::make_unique<OpenRequest>(demand, std::move(on_outputs));
+  request->unsettled_rows = std::ssize(demand.rows);
+  if (demand.rows.size() > 1) request->kept.resize(demand.rows.size());
+  const double devices = demand.deadline == kNever ? 1 : DevicesAtHand();
+  RequestId id = 0;
+  SettledRequests refused;
   bool wake_workers = false;
   {
     const MutexLock lock(mutex_);
-    const TimePoint now = clock_.Now();
-    refused = Admit(job, now);
-    if (refused.ok()) {
-      if (job.deadline < watch_wakes_at_) watch_changed_.NotifyAll();
-      // With rows already waiting, workers wait for their device, which an arrival does not change.
-      wake_workers = queue_.rows() == 0 || scheduler_.holds_batches();
-      ticket = queue_.Add(std::move(job), now, scheduler_.pricing());
-      ReportQueue();
+    id = ++last_id_;
+    request->arrived = request->ended = clock_.Now();
+    // With rows already waiting, workers wait for their device, which an arrival does not change.
+    wake_workers = policy_.waiting().rows == 0 || policy_.holds_batches();
+    Refusals shed;
+    request->failure =
+        refusal_.ok() ? policy_.Admit(id, demand, devices, request->arrived, shed) : refusal_;
+    SettleAll(shed, refused);
+    if (request->failure.ok()) {
+      open_.emplace(id, std::move(request));
+      if (demand.deadline < watch_wakes_at_) watch_changed_.NotifyAll();
+    } else {
+      refused.push_back(std::move(request));
     }
   }
   if (wake_workers) work_changed_.NotifyAll();
-  if (!refused.ok()) std::move(job.answer)(refused);  // NOLINT(bugprone-use-after-move)
-  return ticket;
-}
-
-absl::Status Engine::Admit(const Job& job, TimePoint now) const {
-  if (!refusal_.ok()) return refusal_;
-  const Pricing& pricing = scheduler_.pricing();
-  double slowest_row = 0;
-  for (const Row& row : job.rows) {
-    const Work work = Work::OfRow(row.lengths);
-    if (pricing.Elements(work) > static_cast<double>(most_row_elements_)) {
-      return absl::ResourceExhaustedError(
-          absl::StrFormat("a row of lengths %s can never fit a batch, whose max_elements is %d",
-                          FormatDims(row.lengths), most_row_elements_));
-    }
-    if (job.deadline != kNever) slowest_row = std::max(slowest_row, pricing.costs->Seconds(work));
-  }
-  if (job.deadline <= now) return absl::DeadlineExceededError("the deadline has already passed");
-  if (queue_.rows() > 0 && (queue_.rows() + std::ssize(job.rows) > options_.max_queue_rows ||
-                            queue_.bytes() + job.bytes > options_.max_queue_bytes)) {
-    return absl::UnavailableError(
-        absl::StrFormat("the queue is full, with %d rows in %d bytes; retry later or elsewhere",
-                        queue_.rows(), queue_.bytes()));
-  }
-  if (job.deadline == kNever) return absl::OkStatus();
-  const Duration budget = job.deadline - now;
-  const double ahead = queue_.seconds() / DevicesAtHand();
-  const bool too_slow = slowest_row > ToSeconds(budget) && CostsAreFresh(now);
-  if (Scheduler::CanMeet(budget, ahead) && !too_slow) return absl::OkStatus();
-  return absl::DeadlineExceededError(absl::StrFormat(
-      "the deadline, in %.1f ms, is out of reach: %.1f ms of work is queued and this takes %.1f ms",
-      1e3 * ToSeconds(budget), 1e3 * ahead, 1e3 * slowest_row));
-}
-
-bool Engine::CostsAreFresh(TimePoint now) const {
-  return now < costs_measured_at_ + kCostsStayFresh;
+  AnswerAll(std::move(refused));
+  return id;
 }
 
 // A device that other models want counts as this one's share of it.
 double Engine::DevicesAtHand() const {
   double devices = 0;
-  for (const Device& device : devices_) devices += 1.0 / (1 + device.tenant.Rivals());
+  for (const SharedDevice::Tenant& tenant : tenants_) devices += 1.0 / (1 + tenant.Rivals());
   return devices;
 }
 
-void Engine::Cancel(Ticket ticket) {
-  std::unique_ptr<Call> cancelled;
+void Engine::Cancel(RequestId request) {
+  SettledRequests cancelled;
   {
     const MutexLock lock(mutex_);
-    Call* const call = queue_.Find(ticket);
-    if (call == nullptr) return;
-    const TimePoint deadline = call->job.deadline;
-    const bool expired =
-        deadline != kNever && deadline - clock_.Now() <= DeadlineSkew(deadline - call->arrived);
-    cancelled = queue_.Fail(*call, expired ? absl::DeadlineExceededError("the deadline passed")
-                                           : absl::CancelledError("the caller went away"));
-    ReportQueue();
+    const auto found = open_.find(request);
+    if (found == open_.end()) return;
+    const TimePoint deadline = found->second->demand.deadline;
+    const bool expired = deadline != kNever &&
+                         deadline - clock_.Now() <= DeadlineSkew(deadline - found->second->arrived);
+    SettleAll(
+        {policy_.Withdraw(request, expired ? absl::DeadlineExceededError("the deadline passed")
+                                           : absl::CancelledError("the caller went away"))},
+        cancelled);
   }
-  if (cancelled) std::move(*cancelled).Answer();
+  AnswerAll(std::move(cancelled));
+}
+
+// Counts some of a request's rows as over, and hands it back if they were its last.
+std::unique_ptr<OpenRequest> Engine::Settle(const Refusal& refusal) {
+  const auto found = open_.find(refusal.request);
+  OpenRequest& request = *found->second;
+  request.failure.Update(refusal.why);
+  request.unsettled_rows -= refusal.rows;
+  if (request.unsettled_rows > 0) return nullptr;
+  request.ended = clock_.Now();
+  return std::move(open_.extract(found).mapped());
+}
+
+void Engine::SettleAll(const Refusals& refusals, SettledRequests& settled) {
+  for (const Refusal& refusal : refusals) {
+    if (auto request = Settle(refusal)) settled.push_back(std::move(request));
+  }
+  NoteBacklog();
+}
+
+void Engine::NoteBacklog() {
+  const Backlog::Totals waiting = policy_.waiting();
+  observer_.QueueChanged(waiting.requests, waiting.rows);
+  // Workers of a closed engine end once nothing waits.
+  if (waiting.rows == 0 && !refusal_.ok()) work_changed_.NotifyAll();
 }
 
 void Engine::StopHolding() {
   {
     const MutexLock lock(mutex_);
-    scheduler_.StopHolding();
+    policy_.StopHolding();
   }
   work_changed_.NotifyAll();
 }
@@ -144,21 +148,29 @@ void Engine::Drain() {
     drained_ = true;
   }
   watch_changed_.NotifyAll();
-  if (watcher_.joinable()) watcher_.join();
+  if (watchdog_.joinable()) watchdog_.join();
+}
+
+int64_t Engine::BatchElements() {
+  const MutexLock lock(mutex_);
+  return policy_.BatchElements(clock_.Now());
 }
 
 void Engine::Watch() {
-  while (true) {
-    Calls failed;
+  TimePoint awake_since = clock_.Now();
+  for (TimePoint last_round = awake_since;;) {
+    SettledRequests failed;
     {
       const MutexLock lock(mutex_);
       if (drained_) return;
       const TimePoint now = clock_.Now();
-      const absl::Status progress = broken_ ? absl::OkStatus() : CheckProgress(now);
-      failed = progress.ok() ? queue_.FailExpired(now) : Break(progress);
-      ReportQueue();
+      // The batches stood still too, as under SIGSTOP or while a virtual machine moved.
+      if (now - std::exchange(last_round, now) > 2 * kWatchInterval) awake_since = now;
+      const absl::Status progress = broken_ ? absl::OkStatus() : CheckProgress(awake_since);
+      if (!progress.ok()) Break(progress, failed);
+      SettleAll(policy_.Expire(now), failed);
       if (failed.empty()) {
-        watch_wakes_at_ = std::min(queue_.NextDeadline(), now + kStuckCheckInterval);
+        watch_wakes_at_ = std::min(policy_.NextDeadline(), now + kWatchInterval);
         clock_.WaitUntil(watch_changed_, mutex_, watch_wakes_at_);
       }
     }
@@ -166,34 +178,30 @@ void Engine::Watch() {
   }
 }
 
-absl::Status Engine::CheckProgress(TimePoint now) const {
+absl::Status Engine::CheckProgress(TimePoint awake_since) {
   if (!options_.stuck_after) return absl::OkStatus();
-  for (const Device& device : devices_) {
-    const bool running = device.unfinished > 0;
+  const Duration stuck_after = *options_.stuck_after;
+  for (size_t device = 0; device < lanes_.size(); ++device) {
+    const DeviceSchedule& schedule = policy_.device(device);
+    const std::optional<TimePoint> since = schedule.WaitingSince();
+    const bool running = schedule.running() > 0;
     // What holds the device may be a load, which has no engine to watch it. If it is another
     // engine, that one should be the first to tell.
-    const Duration limit = *options_.stuck_after + (running ? Duration() : 2 * kStuckCheckInterval);
-    // Side by side, the others' progress says nothing of one batch.
-    const TimePoint since =
-        std::min(device.progressed, device.shares ? device.shares->HeldSince() : kNever);
-    if ((running || device.starting) && now - since >= limit) {
-      return absl::InternalError(absl::StrFormat(
-          "%s for over %g s", running ? "a batch has run" : "another model has held the device",
-          ToSeconds(*options_.stuck_after)));
-    }
+    const Duration limit = stuck_after + (running ? Duration() : 2 * kWatchInterval);
+    if (!since || clock_.Now() - std::max(*since, awake_since) < limit) continue;
+    return absl::InternalError(absl::StrFormat(
+        "%s for over %g s", running ? "a batch has run" : "another model has held the device",
+        ToSeconds(stuck_after)));
   }
   return absl::OkStatus();
 }
 
-Calls Engine::Break(const absl::Status& why) {
-  if (std::exchange(broken_, true)) return {};
+void Engine::Break(const absl::Status& why, SettledRequests& settled) {
+  if (broken_.exchange(true)) return;
   refusal_ = absl::UnavailableError(
       absl::StrCat("the model has broken down; retry elsewhere: ", why.message()));
   observer_.Broke(why);
-  work_changed_.NotifyAll();
-  return queue_.FailAll(refusal_);
+  SettleAll(policy_.WithdrawAll(refusal_), settled);
 }
-
-void Engine::ReportQueue() { observer_.QueueChanged(queue_.jobs(), queue_.rows()); }
 
 }  // namespace lengthwise

@@ -188,13 +188,10 @@ class Partitioner {
 
 }  // namespace
 
-AdaptiveGrouper::AdaptiveGrouper(std::shared_ptr<const Pricing> pricing)
-    : pricing_(std::move(pricing)) {}
-
 absl::StatusOr<Partition> AdaptiveGrouper::Group(const LengthTable& lengths) const {
   // Packed rows cost the same in any company, so the oldest go first.
-  if (pricing_->packed || lengths.size() <= 1) return SingleGrouper().Group(lengths);
-  return Partitioner(*pricing_, lengths).Split();
+  if (pricing_.packed || lengths.size() <= 1) return SingleGrouper().Group(lengths);
+  return Partitioner(pricing_, lengths).Split();
 }
 
 }  // namespace lengthwise

@@ -2,8 +2,6 @@
 #ifndef LENGTHWISE_CORE_GROUPING_ADAPTIVE_GROUPER_H_
 #define LENGTHWISE_CORE_GROUPING_ADAPTIVE_GROUPER_H_
 
-#include <memory>
-
 #include "core/grouping/pricing.h"
 #include "lengthwise/grouper.h"
 
@@ -17,13 +15,13 @@ namespace lengthwise {
 // is priced at the greatest of each length.
 class AdaptiveGrouper final : public Grouper {
  public:
-  // Reads `pricing` afresh on each call.
-  explicit AdaptiveGrouper(std::shared_ptr<const Pricing> pricing);
+  // `pricing` must outlive it.
+  explicit AdaptiveGrouper(const Pricing& pricing) : pricing_(pricing) {}
 
   absl::StatusOr<Partition> Group(const LengthTable& lengths) const override;
 
  private:
-  std::shared_ptr<const Pricing> pricing_;
+  const Pricing& pricing_;
 };
 
 }  // namespace lengthwise

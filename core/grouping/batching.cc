@@ -14,10 +14,6 @@ constexpr double kMostElements = 0x1p60;
 constexpr double kDefaultLongestRows = 64;
 constexpr auto kLongestWait = std::chrono::hours(1);
 
-std::vector<std::string> LengthNames(const Signature& signature) {
-  return {signature.input_length_names().begin(), signature.input_length_names().end()};
-}
-
 }  // namespace
 
 std::string_view GrouperName(GrouperKind kind) {
@@ -62,7 +58,8 @@ absl::Status CheckBatching(const BatchingSpec& spec, const Signature& signature)
     return entry.Fault("thresholds", "grouper: %s takes no thresholds; write grouper: thresholds",
                        GrouperName(spec.grouper));
   }
-  const LengthTable no_rows(LengthNames(signature));
+  const std::span<const std::string> names = signature.input_length_names();
+  const LengthTable no_rows({names.begin(), names.end()});
   return entry.Blame("thresholds", ThresholdGrouper(spec.thresholds).Group(no_rows).status());
 }
 
@@ -76,29 +73,22 @@ Pricing MakePricing(const BatchingSpec& spec, const Signature& signature, ShapeG
   for (const Length& length : signature.input_lengths()) longest.push_back(*length.spec.max);
   const double row = pricing.Elements(Work::OfRow(pricing.grid.RoundLengths(longest)));
   // With no lengths every row counts as one element, and max_rows is limit enough.
-  const double budget = longest.empty() ? kMostElements : kDefaultLongestRows * row;
+  const double budget =
+      longest.empty() ? static_cast<double>(spec.max_rows) : kDefaultLongestRows * row;
   pricing.max_elements = spec.max_elements.value_or(std::min(budget, kMostElements));
   return pricing;
 }
 
-Scheduler MakeScheduler(const BatchingSpec& spec, const Signature& signature, Pricing pricing,
-                        Mixing mixing, int cpu_workers) {
-  if (mixing == Mixing::kAlone) pricing.max_rows = 1;
-  auto shared = std::make_shared<Pricing>(std::move(pricing));
-  std::shared_ptr<const Grouper> grouper;
-  if (mixing == Mixing::kAlone ||
-      (mixing == Mixing::kPadded && spec.grouper == GrouperKind::kFifo)) {
-    grouper = std::make_shared<SingleGrouper>();
-  } else if (mixing == Mixing::kEqualLengths) {
-    grouper = std::make_shared<EqualLengthGrouper>();
-  } else if (spec.grouper == GrouperKind::kThresholds) {
-    grouper = std::make_shared<ThresholdGrouper>(spec.thresholds);
-  } else {
-    grouper = std::make_shared<AdaptiveGrouper>(shared);
+std::unique_ptr<Grouper> MakeGrouper(const BatchingSpec& spec, Mixing mixing,
+                                     const Pricing& pricing) {
+  if (mixing == Mixing::kEqualLengths) return std::make_unique<EqualLengthGrouper>();
+  if (mixing == Mixing::kAlone || spec.grouper == GrouperKind::kFifo) {
+    return std::make_unique<SingleGrouper>();
   }
-  Scheduler scheduler(LengthNames(signature), std::move(grouper), std::move(shared), spec.max_wait);
-  if (spec.grouper == GrouperKind::kAdaptive) scheduler.GrowOnlyWhileItPays(cpu_workers);
-  return scheduler;
+  if (spec.grouper == GrouperKind::kThresholds) {
+    return std::make_unique<ThresholdGrouper>(spec.thresholds);
+  }
+  return std::make_unique<AdaptiveGrouper>(pricing);
 }
 
 }  // namespace lengthwise

@@ -1,4 +1,4 @@
-// A model's batching settings, and the scheduler that they describe.
+// A model's batching settings, and the limits and the Grouper that they describe.
 #ifndef LENGTHWISE_CORE_GROUPING_BATCHING_H_
 #define LENGTHWISE_CORE_GROUPING_BATCHING_H_
 
@@ -13,7 +13,9 @@
 #include "absl/status/status.h"
 
 #include "core/annotation/signature.h"
-#include "core/grouping/scheduler.h"
+#include "core/base/time.h"
+#include "core/grouping/pricing.h"
+#include "lengthwise/grouper.h"
 
 namespace lengthwise {
 
@@ -49,12 +51,13 @@ std::string_view MixingName(Mixing mixing);
 // Errors blame their entry (spec_error.h).
 absl::Status CheckBatching(const BatchingSpec& spec, const Signature& signature);
 
-// These require that CheckServable and CheckBatching pass.
+// Requires that CheckServable and CheckBatching pass.
 Pricing MakePricing(const BatchingSpec& spec, const Signature& signature, ShapeGrid grid,
                     std::shared_ptr<const CostModel> costs);
-// `cpu_workers` is how many batches can run at once on a CPU, or 0 for a GPU.
-Scheduler MakeScheduler(const BatchingSpec& spec, const Signature& signature, Pricing pricing,
-                        Mixing mixing = Mixing::kPadded, int cpu_workers = 0);
+
+// The result borrows `pricing`.
+std::unique_ptr<Grouper> MakeGrouper(const BatchingSpec& spec, Mixing mixing,
+                                     const Pricing& pricing);
 
 }  // namespace lengthwise
 

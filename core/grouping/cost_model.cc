@@ -14,6 +14,7 @@ constexpr double kSampleRate = 0.2;
 constexpr double kSlowdownRate = 0.05;
 constexpr double kLargestSurprise = 2;
 constexpr size_t kSamplesToDoubtSurprises = 6;
+constexpr int kSurprisesToBelieve = 3;
 constexpr int kObservationsPerFit = 16;
 constexpr int kMostSweeps = 2000;
 
@@ -45,7 +46,7 @@ Work Work::operator*(double count) const {
       .rows = rows * count, .steps = steps * count, .cells = cells * count, .pairs = pairs * count};
 }
 
-LearnedCostModel::Terms LearnedCostModel::TermsOf(const Work& work) {
+LinearCostModel::Terms LinearCostModel::TermsOf(const Work& work) {
   return {1, work.steps, work.cells, work.pairs, work.rows};
 }
 
@@ -53,7 +54,7 @@ std::pair<int, int> LearnedCostModel::BinOf(const Work& work) {
   return {std::ilogb(work.rows), std::ilogb(work.cells / work.rows + 1)};
 }
 
-double LearnedCostModel::Seconds(const Work& work) const {
+double LinearCostModel::Seconds(const Work& work) const {
   const Terms terms = TermsOf(work);
   return slowdown_ *
          std::inner_product(terms.begin(), terms.end(), weights_.begin(), kLeastSeconds);
@@ -71,6 +72,7 @@ void LearnedCostModel::Observe(const Work& work, double seconds) {
   if (known == samples_.end() && samples_.size() < kSamplesToDoubtSurprises) {
     return Calibrate(work, seconds);
   }
+  FollowSpell(std::max(seconds, kLeastSeconds) / Seconds(work));
   const double expected = Seconds(work);
   const double surprise = std::clamp(seconds / expected, 1 / kLargestSurprise, kLargestSurprise);
   slowdown_ *= std::pow(surprise, kSlowdownRate);
@@ -82,6 +84,19 @@ void LearnedCostModel::Observe(const Work& work, double seconds) {
     sample.terms[i] = std::lerp(sample.terms[i], terms[i], rate);
   sample.seconds = std::lerp(sample.seconds, expected * surprise / slowdown_, rate);
   if (rate == 1 || ++observed_since_fit_ >= kObservationsPerFit) Fit();
+}
+
+void LearnedCostModel::FollowSpell(double surprise) {
+  const double size = std::abs(std::log(surprise));
+  if ((surprise > 1) != (mildest_surprise_ > 1)) surprises_in_a_row_ = 0;
+  if (size < std::log(kLargestSurprise)) {
+    surprises_in_a_row_ = 0;
+  } else if (surprises_in_a_row_++ == 0 || size < std::abs(std::log(mildest_surprise_))) {
+    mildest_surprise_ = surprise;
+  }
+  if (surprises_in_a_row_ < kSurprisesToBelieve) return;
+  slowdown_ *= mildest_surprise_;
+  surprises_in_a_row_ = 0;
 }
 
 // Non-negative least squares by coordinate descent on the normal equations, from the last weights.

@@ -120,7 +120,7 @@ class Checker {
       if (lone == alone_.end()) {
         lone = alone_.emplace(row, RunBatch(subject_.signature, subject_.exact, {row})).first;
       }
-      if (absl::IsDataLoss(lone->second.status())) return lone->second.status();
+      if (FaultOf(lone->second.status()) == BatchFault::kDeviceLost) return lone->second.status();
       if (!lone->second.ok()) {
         if (!std::exchange(skipped_any_, true)) {
           report_.notes.push_back(absl::StrCat("left out inputs that the model rejects, as ",

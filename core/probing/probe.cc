@@ -42,9 +42,9 @@ absl::StatusOr<double> TimeBatch(const Signature& signature, BatchRunner& runner
 
 absl::StatusOr<double> TimeBatch(const Signature& signature, BatchRunner& runner, const Rows& rows,
                                  SharedDevice::Tenant& tenant) {
-  tenant.Acquire();
+  SharedDevice::Turn turn = tenant.AwaitTurn();
   absl::StatusOr<double> seconds = TimeBatch(signature, runner, rows);
-  tenant.Release(/*more=*/true);
+  turn.End(/*more=*/true);
   return seconds;
 }
 

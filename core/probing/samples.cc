@@ -139,7 +139,7 @@ absl::Status Samples::LimitReach(BatchRunner& runner) {
     if (cells(lengths) < kCellsAlwaysTried) continue;
     ABSL_ASSIGN_OR_RETURN(const Row* row, Make(lengths, /*seed=*/0));
     const absl::StatusOr<double> seconds = TimeBatch(*signature_, runner, {row});
-    if (absl::IsDataLoss(seconds.status())) return seconds.status();
+    if (FaultOf(seconds.status()) == BatchFault::kDeviceLost) return seconds.status();
     cut_short_ = seconds.value_or(0) > kSlowRowSeconds || made_.back().bytes() > kLargeRowBytes;
     if (cut_short_) longest_ = lengths;
   }
@@ -159,7 +159,7 @@ absl::Status Samples::TryRandom(BatchRunner& runner) {
     // One short row may well give NaN, as a variance does; that is its right answer.
     if (middle_works && (tried.ok() || absl::IsAborted(tried))) tried = TryAt(longest_, runner);
     if (tried.ok()) return tried;
-    if (absl::IsDataLoss(tried)) return tried;
+    if (FaultOf(tried) == BatchFault::kDeviceLost) return tried;
     if (absl::IsAborted(tried) && gives_nan < 0) gives_nan = narrowing_;
     (middle_works && !absl::IsAborted(tried) ? bad_end : first_failure).Update(tried);
   }
@@ -181,7 +181,7 @@ absl::Status Samples::TryAt(const Lengths& lengths, BatchRunner& runner) {
   return absl::AbortedError(absl::StrCat("on ", DescribeBatch(*signature_, {row})));
 }
 
-void Samples::KeepExamples(std::span<const OwnedItem> examples, std::string_view key) {
+void Samples::KeepExamples(std::span<const OwnedItem> examples, BatchKey key) {
   for (const OwnedItem& example : examples) {
     if (example.first_row().key == key) examples_.push_back(&example.first_row());
   }

@@ -48,7 +48,7 @@ class Samples {
   absl::Status LimitReach(BatchRunner& runner);
   absl::Status TryRandom(BatchRunner& runner);
   absl::Status TryAt(const Lengths& lengths, BatchRunner& runner);
-  void KeepExamples(std::span<const OwnedItem> examples, std::string_view key);
+  void KeepExamples(std::span<const OwnedItem> examples, BatchKey key);
   const Row* Crop(const Row& row, const Lengths& lengths);
 
   const Signature* signature_;

@@ -83,7 +83,7 @@ void Request::MakeKey() {
 
 absl::Status Request::AddItem(int64_t index) {
   Item item{.first_row = rows_.size()};
-  Row row{.key = key_};
+  Row row{.key = BatchKey(key_)};
   for (size_t label = 0; label < signature_.input_length_count; ++label) {
     row.lengths.push_back(sent_.bindings.sizes()[label]);
     item.real.push_back({.start = 0, .size = row.lengths.back()});

@@ -3,6 +3,7 @@
 #define LENGTHWISE_CORE_ROWS_ROW_H_
 
 #include <cstddef>
+#include <functional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -13,16 +14,30 @@
 
 namespace lengthwise {
 
-// One item that fits its annotation. It borrows all that it points to.
+// What padding cannot reconcile: model sizes, runs of axes, and the values of inputs that have no
+// batch axis. It borrows its text.
+class BatchKey {
+ public:
+  BatchKey() = default;
+  explicit BatchKey(std::string_view text)
+      : hash_(text.empty() ? 0 : std::hash<std::string_view>()(text)), text_(text) {}
+
+  auto operator<=>(const BatchKey&) const = default;
+  size_t hash() const { return hash_; }
+
+ private:
+  size_t hash_ = 0;
+  std::string_view text_;
+};
+
+// One item that fits its annotation, or one window of it. It borrows all that it points to.
 struct Row {
   Lengths lengths;  // One for each of the signature's input lengths.
 
   // One for each of the signature's inputs, with no batch axis. Unset where the input is derived.
   absl::InlinedVector<View, 3> inputs;
 
-  // Rows share a batch only if their keys are equal. It holds what padding cannot reconcile: model
-  // sizes, runs of axes, and the values of inputs that have no batch axis.
-  std::string_view key;
+  BatchKey key;  // Rows share a batch only if their keys are equal.
 };
 
 // What a module gave some rows, each output cut to its row's own lengths. Borrowed.

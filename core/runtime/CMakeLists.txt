@@ -12,7 +12,7 @@ endif()
 lengthwise_library(lengthwise_runtime TORCH
   SOURCES aoti_backend.cc backend.cc capture.cc cpu_executor.cc cpu_workers.cc embedded_weights.cc
           gpu_executor.cc ${gpu_source} model.cc module.cc package.cc placement.cc staged_runner.cc
-          torch_errors.cc torchscript_backend.cc
+          torchscript_backend.cc
   LINKS lengthwise_model_spec lengthwise_ops lengthwise_padding absl::cleanup absl::crc32c
         nlohmann_json::nlohmann_json ${OpenMP_CXX_LIBRARIES})
 

@@ -5,16 +5,15 @@
 
 #include "absl/strings/match.h"
 
-#include "core/runtime/torch_errors.h"
+#include "core/base/catching.h"
 
 namespace lengthwise {
 
 absl::StatusOr<Backend> LoadBackend(const Package& package, const Signature& signature,
                                     const BackendOptions& options) {
   if (!package.compiled)
-    return CatchTorch([&] { return LoadTorchScript(package, signature, options); });
-  absl::StatusOr<Backend> backend =
-      CatchTorch([&] { return LoadAoti(package, signature, options); });
+    return Catching([&] { return LoadTorchScript(package, signature, options); });
+  absl::StatusOr<Backend> backend = Catching([&] { return LoadAoti(package, signature, options); });
   if (!absl::StrContains(backend.status().message(), "executable stack")) return backend;
   return absl::FailedPreconditionError(
       "asks for an executable stack, which glibc 2.41 and later refuse; run lengthwise-export "

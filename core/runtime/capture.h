@@ -6,9 +6,9 @@
 
 #include "absl/status/status.h"
 
-#include "core/grouping/scheduler.h"
 #include "core/probing/samples.h"
 #include "core/runtime/gpu_executor.h"
+#include "core/scheduling/planner.h"
 
 namespace lengthwise {
 

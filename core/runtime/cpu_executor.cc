@@ -4,8 +4,8 @@
 
 #include <utility>
 
+#include "core/base/catching.h"
 #include "core/runtime/executor.h"
-#include "core/runtime/torch_errors.h"
 
 namespace lengthwise {
 namespace {
@@ -27,7 +27,7 @@ class CpuExecutor final : public Executor {
   void UseThreads(int threads) override { threads_ = threads; }
 
   absl::StatusOr<Pending> Start(const Tensors& inputs) override {
-    return CatchTorch([&]() -> absl::StatusOr<Pending> {
+    return Catching([&]() -> absl::StatusOr<Pending> {
       if (threads_) SetThreadCount(*threads_);
       const c10::InferenceMode inference;
       Tensors outputs = backend_.forward(inputs);

@@ -11,8 +11,8 @@
 #include <mutex>
 #include <utility>
 
+#include "core/base/catching.h"
 #include "core/runtime/gpu.h"
-#include "core/runtime/torch_errors.h"
 
 namespace lengthwise {
 namespace {
@@ -25,7 +25,7 @@ class CudaStream final : public GpuStream {
 
   // Memory that LibTorch keeps for an unloaded model would look taken to the next one's capture.
   ~CudaStream() override {
-    CatchTorch([] {
+    Catching([] {
       c10::cuda::CUDACachingAllocator::emptyCache();
       return absl::OkStatus();
     }).IgnoreError();

@@ -4,7 +4,8 @@
 
 #include <utility>
 
-#include "core/runtime/torch_errors.h"
+#include "core/base/catching.h"
+#include "core/engine/batch_runner.h"
 
 namespace lengthwise {
 namespace {
@@ -36,9 +37,9 @@ bool GpuExecutor::CanCapture() const {
 
 template <typename Function>
 auto GpuExecutor::Guarded(const Function& function) -> decltype(function()) {
-  auto result = CatchTorch(function);
+  auto result = Catching(function);
   if (result.ok() || !stream_->IsLost()) return result;
-  return absl::DataLossError(
+  return DeviceLostError(
       absl::StrCat(stream_->device().str(), " is lost: ", result.status().message()));
 }
 

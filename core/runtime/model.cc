@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 
 #include "core/annotation/checks.h"
+#include "core/base/catching.h"
 #include "core/base/status.h"
 #include "core/padding/tensors.h"
 #include "core/probing/calibration.h"
@@ -19,7 +20,6 @@
 #include "core/runtime/gpu_executor.h"
 #include "core/runtime/placement.h"
 #include "core/runtime/staged_runner.h"
-#include "core/runtime/torch_errors.h"
 
 namespace lengthwise {
 namespace {
@@ -52,11 +52,15 @@ class Model::Loader {
     ABSL_RETURN_IF_ERROR(ApplyVerdict());
 
     facts_.workers = static_cast<int>(executors_.size());
-    EngineOptions engine = options_.engine;
-    engine.max_queue_rows = spec_.batching.max_queue;
-    return std::make_unique<Engine>(MakeScheduler(spec_.batching, signature_, pricing_,
-                                                  facts_.mixing, cpu_ ? facts_.workers : 0),
-                                    costs_, MakeLanes(), engine);
+    const std::span<const std::string> labels = signature_.input_length_names();
+    PolicySpec policy{.rules = {.labels = {labels.begin(), labels.end()},
+                                .batching = spec_.batching,
+                                .mixing = facts_.mixing,
+                                .cpu_workers = cpu_ ? facts_.workers : 0},
+                      .pricing = pricing_,
+                      .learned_costs = *costs_,
+                      .max_queue_bytes = options_.max_queue_bytes};
+    return std::make_unique<Engine>(std::move(policy), MakeLanes(), options_.engine);
   }
 
  private:
@@ -221,7 +225,7 @@ class Model::Loader {
           CaptureGrid(signature_, coarse, samples, gpus_[i], *devices_[i], options_.capture_budget);
       facts_.graphs += gpus_[i]->graphs();
     }
-    if (absl::IsDataLoss(captured)) return captured;
+    if (FaultOf(captured) == BatchFault::kDeviceLost) return captured;
     if (captured.ok()) {
       pricing_ = std::move(coarse);
     } else {
@@ -264,7 +268,7 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Load(ModelSpec spec, const Runtime
   ABSL_RETURN_IF_ERROR(CheckServable(spec.annotation.signature()));
   ABSL_RETURN_IF_ERROR(CheckBatching(spec.batching, spec.annotation.signature()));
   auto model = absl::WrapUnique(new Model(std::move(spec)));
-  ABSL_ASSIGN_OR_RETURN(model->engine_, CatchTorch([&] { return Loader(*model, options).Load(); }));
+  ABSL_ASSIGN_OR_RETURN(model->engine_, Catching([&] { return Loader(*model, options).Load(); }));
   return model;
 }
 

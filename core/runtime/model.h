@@ -1,4 +1,4 @@
-// A model that is loaded, checked, warm and taking jobs.
+// A model that is loaded, checked, warm and taking requests.
 #ifndef LENGTHWISE_CORE_RUNTIME_MODEL_H_
 #define LENGTHWISE_CORE_RUNTIME_MODEL_H_
 
@@ -53,7 +53,8 @@ struct RuntimeOptions {
   bool check = true;
   // Models that are loaded with one pool share its devices.
   std::shared_ptr<DevicePool> devices = std::make_shared<DevicePool>();
-  EngineOptions engine;  // But for max_queue_rows, which the model sets.
+  int64_t max_queue_bytes = PolicySpec().max_queue_bytes;
+  EngineOptions engine;
 };
 
 // What loading found out.

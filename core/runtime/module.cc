@@ -7,6 +7,7 @@
 
 #include "absl/status/status_macros.h"
 
+#include "core/base/catching.h"
 #include "core/base/status.h"
 #include "core/grouping/partition.h"
 #include "core/padding/padders.h"
@@ -14,7 +15,6 @@
 #include "core/rows/item.h"
 #include "core/runtime/module_state.h"
 #include "core/runtime/staged_runner.h"
-#include "core/runtime/torch_errors.h"
 
 namespace lengthwise {
 namespace {
@@ -129,7 +129,7 @@ const Annotation& AnnotatedModule::annotation() const { return state_->annotatio
 
 absl::StatusOr<std::vector<TensorTree>> AnnotatedModule::Run(
     std::span<const TensorTree> items) const {
-  return CatchTorch([&] { return RunItems(*state_, items); });
+  return Catching([&] { return RunItems(*state_, items); });
 }
 
 }  // namespace lengthwise

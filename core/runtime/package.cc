@@ -16,8 +16,8 @@
 #include "absl/strings/str_split.h"
 #include "nlohmann/json.hpp"
 
+#include "core/base/catching.h"
 #include "core/base/status.h"
-#include "core/runtime/torch_errors.h"
 
 namespace lengthwise {
 namespace {
@@ -110,7 +110,7 @@ std::string_view Release(std::string_view version) {
 absl::StatusOr<Package> Package::Inspect(const std::filesystem::path& file) {
   Package package{.file = file};
   ABSL_RETURN_IF_ERROR(CheckIsArchive(file));
-  const absl::Status read = CatchTorch([&] { return ReadArchive(package); });
+  const absl::Status read = Catching([&] { return ReadArchive(package); });
   if (absl::IsInternal(read)) {
     return Invalid("is truncated or damaged; copy it again (%s)", read.message().substr(0, 100));
   }

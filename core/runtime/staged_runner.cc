@@ -6,8 +6,8 @@
 
 #include "absl/status/status_macros.h"
 
+#include "core/base/catching.h"
 #include "core/padding/tensors.h"
-#include "core/runtime/torch_errors.h"
 
 namespace lengthwise {
 
@@ -24,7 +24,7 @@ StagedRunner::StagedRunner(const Signature& signature, ShapeGrid grid,
 absl::Status StagedRunner::Start(std::span<const Row* const> rows) {
   outputs_.clear();
   collation_.emplace(signature_, grid_, rows);
-  ABSL_ASSIGN_OR_RETURN(const Tensors inputs, CatchTorch([&] { return Stage(); }));
+  ABSL_ASSIGN_OR_RETURN(const Tensors inputs, Catching([&] { return Stage(); }));
   ABSL_ASSIGN_OR_RETURN(pending_, executor_->Start(inputs));
   return absl::OkStatus();
 }
@@ -44,7 +44,7 @@ absl::StatusOr<Tensors> StagedRunner::Stage() {
 
 absl::StatusOr<RowOutputs> StagedRunner::Finish() {
   ABSL_ASSIGN_OR_RETURN(outputs_, std::exchange(pending_, nullptr)());
-  return CatchTorch([&] { return SplitTensors(signature_, *collation_, outputs_); });
+  return Catching([&] { return SplitTensors(signature_, *collation_, outputs_); });
 }
 
 absl::StatusOr<RowOutputs> SplitTensors(const Signature& signature, Collation& collation,

@@ -18,19 +18,20 @@ Inference::Inference(Repository& repository, InFlight& in_flight,
 void Inference::Start(TimePoint deadline, Done done) {
   arrived_ = std::chrono::steady_clock::now();
   done_ = std::move(done);
-  absl::StatusOr<Job> job = Catching([&] { return Prepare(deadline); });
+  absl::StatusOr<Demand> job = Catching([&] { return Prepare(deadline); });
   if (!job.ok()) return Finish(job.status());
   // The answer may let go of the model before Submit returns.
   const std::shared_ptr<ServedModel> served = listing_->served;
   served_ = served;
-  ticket_ = served->model().engine().Submit(*std::move(job));
+  ticket_ = served->model().engine().Submit(
+      *job, [this](const absl::StatusOr<RowOutputs>& outputs, Timings) { Answer(outputs); });
 }
 
 void Inference::Cancel() {
   if (const auto served = served_.lock()) served->model().engine().Cancel(ticket_);
 }
 
-absl::StatusOr<Job> Inference::Prepare(TimePoint deadline) {
+absl::StatusOr<Demand> Inference::Prepare(TimePoint deadline) {
   response_.set_id(message_.id());
   ABSL_ASSIGN_OR_RETURN(listing_,
                         repository_.Find(message_.model_name(), message_.model_version()));
@@ -40,12 +41,11 @@ absl::StatusOr<Job> Inference::Prepare(TimePoint deadline) {
   ABSL_ASSIGN_OR_RETURN(decoded_, Decoded::From(message_, model->signature()));
   ABSL_ASSIGN_OR_RETURN(request_, Request::Create(model->signature(), decoded_.tensors,
                                                   model->batching().max_request_rows));
-  return Job{
+  return Demand{
       .rows = request_->rows(),
       .bytes = decoded_.bytes,
       .deadline = decoded_.timeout ? std::min(deadline, arrived_ + *decoded_.timeout) : deadline,
-      .urgency = decoded_.urgency,
-      .answer = [this](const absl::StatusOr<RowOutputs>& outputs) { Answer(outputs); }};
+      .priority = decoded_.priority};
 }
 
 void Inference::Answer(const absl::StatusOr<RowOutputs>& outputs) {

@@ -30,7 +30,7 @@ class Inference {
   void Cancel();
 
  private:
-  absl::StatusOr<Job> Prepare(TimePoint deadline);
+  absl::StatusOr<Demand> Prepare(TimePoint deadline);
   void Answer(const absl::StatusOr<RowOutputs>& outputs);
   void Finish(const absl::Status& status);
 
@@ -45,7 +45,7 @@ class Inference {
   // Keeps the model loaded until the answer, and no longer: a reply may wait on a slow reader.
   ListingPtr listing_;
   std::weak_ptr<ServedModel> served_;
-  Ticket ticket_ = 0;
+  RequestId ticket_ = 0;
   Decoded decoded_;
   std::unique_ptr<Request> request_;
 };

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <chrono>
-#include <cmath>
 #include <limits>
 #include <utility>
 
@@ -22,10 +21,6 @@ using inference::ModelInferRequest;
 using Parameters = google::protobuf::Map<std::string, InferParameter>;
 
 constexpr int64_t kMostMessageBytes = std::numeric_limits<int32_t>::max();
-
-// Priority 1 is the most urgent, and each level's wait counts half as much as the one above.
-constexpr int64_t kDefaultPriority = 4;
-constexpr int64_t kLeastPriority = 7;
 
 template <typename T>
 std::string_view BytesOf(const google::protobuf::RepeatedField<T>& values) {
@@ -164,8 +159,8 @@ absl::Status DecodeParameters(const Parameters& parameters, Decoded& decoded) {
   if (timeout > 0 && timeout < kMicrosecondsPerYear)
     decoded.timeout = std::chrono::microseconds(timeout);
   ABSL_ASSIGN_OR_RETURN(const uint64_t priority, Count(parameters, "priority"));
-  const auto level = static_cast<int>(std::min<uint64_t>(priority, kLeastPriority));
-  if (level > 0) decoded.urgency = std::exp2(kDefaultPriority - level);
+  if (priority > 0)
+    decoded.priority = static_cast<int>(std::min<uint64_t>(priority, kLowestPriority));
   return absl::OkStatus();
 }
 

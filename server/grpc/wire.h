@@ -12,6 +12,7 @@
 
 #include "core/grouping/batching.h"
 #include "core/rows/request.h"
+#include "core/scheduling/demand.h"
 #include "proto/inference.pb.h"
 
 namespace lengthwise {
@@ -25,7 +26,7 @@ struct Decoded {
   absl::InlinedVector<SentTensor, 3> tensors;
   absl::InlinedVector<size_t, 2> outputs;  // Which of the signature's to send, in the order asked.
   std::optional<Duration> timeout;
-  double urgency = 1;
+  int priority = kDefaultPriority;
   int64_t bytes = 0;
   std::forward_list<std::string> narrowed;  // 8 and 16-bit integers that came in 32-bit lists.
 };

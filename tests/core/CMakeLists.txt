@@ -1,6 +1,7 @@
 lengthwise_test(core_test
   SOURCES annotation/annotation_test.cc base/cpu_quota_test.cc grouping/grouping_test.cc
-          padding/collation_test.cc rows/request_test.cc
+          padding/collation_test.cc rows/request_test.cc scheduling/devices_test.cc
+          scheduling/planner_test.cc scheduling/policy_test.cc
   LINKS lengthwise_collation lengthwise_model_spec)
 
 # On its own, so that little has to be built to run it under ThreadSanitizer.

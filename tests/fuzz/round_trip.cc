@@ -155,7 +155,7 @@ void RunBatch(const Signature& signature, Model model, const std::list<Caller>& 
 
 void Serve(const Signature& signature, Model model, std::span<const ModelInferRequest> messages,
            uint64_t seed) {
-  std::map<std::string_view, std::list<Caller>> batches;
+  std::map<BatchKey, std::list<Caller>> batches;
   for (const ModelInferRequest& message : messages) {
     absl::StatusOr<Decoded> decoded = Decoded::From(message, signature);
     auto request =

@@ -22,6 +22,9 @@ struct Arrangement {
   Duration max_wait = {};
   int lanes = 1;
   int runners = 1;
+  int64_t max_queue = 4096;
+  int64_t max_queue_bytes = 1000;
+  std::shared_ptr<const CostModel> costs;
   EngineOptions options;
 };
 
@@ -35,14 +38,17 @@ class EngineTest : public testing::Test, private EngineObserver {
     }
     setup.options.clock = &clock;
     setup.options.observer = this;
-    return engine_.emplace(FifoScheduler(setup.max_rows, setup.max_wait), nullptr, std::move(lanes),
-                           setup.options);
+    PolicySpec policy = FifoPolicy(setup.max_rows, setup.max_wait);
+    policy.rules.batching.max_queue = setup.max_queue;
+    policy.max_queue_bytes = setup.max_queue_bytes;
+    if (setup.costs) policy.pricing.costs = setup.costs;
+    return engine_.emplace(std::move(policy), std::move(lanes), setup.options);
   }
 
   // Its threads report to this object, so they must end before any destructor begins.
   void TearDown() override { engine_.reset(); }
 
-  // Holds a batch on the device, so that later jobs queue.
+  // Holds a batch on the device, so that later requests queue.
   std::unique_ptr<Caller> Occupy(Engine& engine) {
     model.gate.Close();
     auto caller = std::make_unique<Caller>(engine, Ids{0});
@@ -58,13 +64,13 @@ class EngineTest : public testing::Test, private EngineObserver {
   // NOLINTEND(readability-identifier-naming)
 
  private:
-  void QueueChanged(int64_t /*jobs*/, int64_t rows) override { queued_rows = rows; }
+  void QueueChanged(int64_t /*requests*/, int64_t rows) override { queued_rows = rows; }
   void Broke(const absl::Status& /*why*/) override { ++breakdowns; }
 
   std::optional<Engine> engine_;
 };
 
-TEST_F(EngineTest, RunsALoneJobAtOnceAndBatchesWhatArrivesMeanwhile) {
+TEST_F(EngineTest, RunsALoneRequestAtOnceAndBatchesWhatArrivesMeanwhile) {
   Engine& engine = Start();
   const auto first = Occupy(engine);
   const Caller second(engine, {1});
@@ -74,7 +80,7 @@ TEST_F(EngineTest, RunsALoneJobAtOnceAndBatchesWhatArrivesMeanwhile) {
   EXPECT_THAT(model.Batches(), ElementsAre(Ids{0}, Ids{1, 2, 3}));
 }
 
-TEST_F(EngineTest, AJobsRowsMaySpanBatches) {
+TEST_F(EngineTest, ARequestsRowsMaySpanBatches) {
   const Caller caller(Start({.max_rows = 2}), {1, 2, 3, 4, 5});
   EXPECT_THAT(caller.Await(), IsOkAndHolds(Ids{1, 2, 3, 4, 5}));
   EXPECT_THAT(model.Batches(), SizeIs(3));
@@ -108,7 +114,7 @@ TEST_F(EngineTest, StagesTheNextBatchJustBeforeTheDeviceIsFree) {
 }
 
 TEST_F(EngineTest, RefusesAtOnceWhenTheQueueIsFullOfRowsOrBytes) {
-  Engine& engine = Start({.options = {.max_queue_rows = 3, .max_queue_bytes = 100}});
+  Engine& engine = Start({.max_queue = 3, .max_queue_bytes = 100});
   const auto running = Occupy(engine);
   const Caller queued(engine, {1, 2}, {.bytes = 60});
   EXPECT_THAT(Caller(engine, {3, 4}).Await(), Fails(StatusCode::kUnavailable, "queue is full"));
@@ -119,12 +125,12 @@ TEST_F(EngineTest, RefusesAtOnceWhenTheQueueIsFullOfRowsOrBytes) {
   EXPECT_THAT(fits.Await(), IsOk());
 }
 
-TEST_F(EngineTest, ExpiredAndCancelledJobsLeaveWhileTheModelIsBusy) {
+TEST_F(EngineTest, ExpiredAndCancelledRequestsLeaveWhileTheModelIsBusy) {
   Engine& engine = Start();
   const auto running = Occupy(engine);
   const Caller expiring(engine, {1}, {.deadline = clock.Now() + 100ms});
   const Caller cancelled(engine, {2, 3});
-  engine.Cancel(cancelled.ticket());
+  engine.Cancel(cancelled.id());
   EXPECT_THAT(cancelled.Await(), Fails(StatusCode::kCancelled));
   clock.Advance(100ms - 1ns);
   EXPECT_FALSE(expiring.answered());
@@ -133,7 +139,7 @@ TEST_F(EngineTest, ExpiredAndCancelledJobsLeaveWhileTheModelIsBusy) {
   EXPECT_EQ(queued_rows, 0);
 
   // A running row is still being read, so its caller has to wait for it.
-  engine.Cancel(running->ticket());
+  engine.Cancel(running->id());
   EXPECT_FALSE(running->answered());
   model.gate.Open();
   EXPECT_THAT(running->Await(), Fails(StatusCode::kCancelled));
@@ -143,13 +149,13 @@ TEST_F(EngineTest, ExpiredAndCancelledJobsLeaveWhileTheModelIsBusy) {
 TEST_F(EngineTest, RefusesADeadlineThatIsOutOfReach) {
   Engine& engine = Start();
   const auto running = Occupy(engine);
-  const auto within = [&](Duration budget) { return Job{.deadline = clock.Now() + budget}; };
+  const auto within = [&](Duration budget) { return Demand{.deadline = clock.Now() + budget}; };
   EXPECT_THAT(Caller(engine, {9}, within(9ms)).Await(),
               Fails(StatusCode::kDeadlineExceeded, "out of reach"));
   const Caller ahead(engine, {1, 2, 3});
-  EXPECT_THAT(Caller(engine, {9}, within(59ms)).Await(),
-              Fails(StatusCode::kDeadlineExceeded, "30.0 ms of work"));
-  const Caller in_time(engine, {4}, within(61ms));
+  EXPECT_THAT(Caller(engine, {9}, within(49ms)).Await(),
+              Fails(StatusCode::kDeadlineExceeded, "40.0 ms of work"));
+  const Caller in_time(engine, {4}, within(51ms));
   model.gate.Open();
   EXPECT_THAT(in_time.Await(), IsOk());
 }
@@ -187,6 +193,7 @@ TEST_F(EngineTest, RunningOutOfMemorySplitsTheBatchAndLowersTheBudget) {
   EXPECT_THAT(Caller(engine, Counting(8)).Await(), IsOkAndHolds(Counting(8)));
   EXPECT_THAT(Caller(engine, Counting(8)).Await(), IsOkAndHolds(Counting(8)));
   EXPECT_THAT(model.Batches(), ElementsAre(SizeIs(8), SizeIs(4), SizeIs(4), SizeIs(6), SizeIs(2)));
+  EXPECT_EQ(engine.BatchElements(), 60);
   EXPECT_THAT(Caller(engine, {-1}).Await(), Fails(StatusCode::kResourceExhausted));
   EXPECT_THAT(Caller(engine, {1}, {}, /*length=*/1000).Await(), IsOk());
   EXPECT_THAT(Caller(engine, {1}, {}, /*length=*/1001).Await(),
@@ -194,7 +201,7 @@ TEST_F(EngineTest, RunningOutOfMemorySplitsTheBatchAndLowersTheBudget) {
 }
 
 TEST_F(EngineTest, ALostDeviceAnswersTheQueueAndRetriesNothing) {
-  model.fault = [](const Ids&) { return absl::DataLossError("device lost"); };
+  model.fault = [](const Ids&) { return DeviceLostError("device lost"); };
   Engine& engine = Start();
   const auto running = Occupy(engine);
   const Caller queued(engine, {1, 2});
@@ -210,23 +217,71 @@ TEST_F(EngineTest, AStuckBatchBreaksTheEngine) {
   Engine& engine = Start({.options = {.stuck_after = 30s}});
   const auto running = Occupy(engine);
   const Caller queued(engine, {1});
-  clock.Advance(31s);
+  clock.Pass(30s);
   EXPECT_THAT(queued.Await(), Fails(StatusCode::kUnavailable, "over 30 s"));
   EXPECT_EQ(breakdowns, 1);
   model.gate.Open();
 }
 
-TEST_F(EngineTest, ARowThatItsBatchWouldMakeLateDoesNotRun) {
+TEST_F(EngineTest, APauseOfTheWholeProcessIsNotAStuckBatch) {
+  Engine& engine = Start({.options = {.stuck_after = 30s}});
+  const auto running = Occupy(engine);
+  clock.Pass(1s);
+  clock.Advance(3600s);
+  clock.Pass(29s);
+  model.gate.Open();
+  EXPECT_THAT(running->Await(), IsOk());
+  EXPECT_EQ(breakdowns, 0);
+}
+
+TEST_F(EngineTest, ABatchIsCutForANearDeadlineAndOnlyAHopelessRowIsRefused) {
   Engine& engine = Start();
   const auto running = Occupy(engine);
-  const Caller late(engine, {1}, {.deadline = clock.Now() + 130ms - 1ns});
-  const Caller in_time(engine, {2}, {.deadline = clock.Now() + 130ms});
-  const Caller patient(engine, {3});
+  const Caller hopeless(engine, {1}, {.deadline = clock.Now() + 110ms - 1ns});
+  const Caller hurried(engine, {2}, {.deadline = clock.Now() + 120ms});
+  const Caller patient(engine, {3, 4, 5});
   clock.Advance(100ms);
   model.gate.Open();
-  EXPECT_THAT(late.Await(), Fails(StatusCode::kDeadlineExceeded));
-  EXPECT_THAT(in_time.Await(), IsOkAndHolds(Ids{2}));
-  EXPECT_THAT(model.Batches(), ElementsAre(Ids{0}, Ids{2, 3}));
+  EXPECT_THAT(hopeless.Await(), Fails(StatusCode::kDeadlineExceeded));
+  EXPECT_THAT(hurried.Await(), IsOkAndHolds(Ids{2}));
+  EXPECT_THAT(patient.Await(), IsOk());
+  EXPECT_THAT(model.Batches(), ElementsAre(Ids{0}, Ids{2, 3}, Ids{4, 5}));
+}
+
+TEST_F(EngineTest, AnUrgentRequestTakesThePlaceOfALessUrgentOne) {
+  Engine& engine = Start({.max_queue = 1});
+  const auto running = Occupy(engine);
+  const Caller bulk(engine, {1}, {.priority = 7});
+  const Caller urgent(engine, {2}, {.priority = 1});
+  EXPECT_THAT(bulk.Await(), Fails(StatusCode::kUnavailable, "more urgent"));
+  model.gate.Open();
+  EXPECT_THAT(urgent.Await(), IsOkAndHolds(Ids{2}));
+}
+
+TEST_F(EngineTest, CallersComeAndGoWhileAPlanIsBeingMade) {
+  struct StopsAtThreeRows : CostModel {
+    double Seconds(const Work& work) const override {
+      if (work.rows == 3) gate.Pass();
+      return 0.01 * work.rows;
+    }
+    mutable Gate gate;
+  };
+  const auto costs = std::make_shared<StopsAtThreeRows>();
+  Engine& engine = Start({.costs = costs});
+  const auto running = Occupy(engine);
+  const Caller stays(engine, {1});
+  auto leaves = std::make_unique<Caller>(engine, Ids{2, 3});
+  costs->gate.Close();
+  model.gate.Open();
+  costs->gate.AwaitArrivals(1);
+
+  const Caller arrives(engine, {4});
+  engine.Cancel(leaves->id());
+  EXPECT_THAT(leaves->Await(), Fails(StatusCode::kCancelled));
+  leaves.reset();
+  costs->gate.Open();
+  EXPECT_THAT(arrives.Await(), IsOk());
+  EXPECT_THAT(model.Batches(), ElementsAre(Ids{0}, Ids{1}, Ids{4}));
 }
 
 TEST_F(EngineTest, ACancelJustBeforeTheDeadlineIsTheCallersOwnTimer) {
@@ -235,20 +290,19 @@ TEST_F(EngineTest, ACancelJustBeforeTheDeadlineIsTheCallersOwnTimer) {
   const Caller early(engine, {1}, {.deadline = clock.Now() + 1s});
   const Caller late(engine, {2}, {.deadline = clock.Now() + 1s});
   clock.Advance(940ms - 1ns);
-  engine.Cancel(early.ticket());
+  engine.Cancel(early.id());
   clock.Advance(1ns);
-  engine.Cancel(late.ticket());
+  engine.Cancel(late.id());
   model.gate.Open();
   EXPECT_THAT(early.Await(), Fails(StatusCode::kCancelled));
   EXPECT_THAT(late.Await(), Fails(StatusCode::kDeadlineExceeded));
 }
 
-TEST_F(EngineTest, EveryJobGetsOneRightAnswerAmidCancelsExpiriesAndFaults) {
+TEST_F(EngineTest, EveryRequestGetsOneRightAnswerAmidCancelsExpiriesAndFaults) {
   model.fault = [](const Ids& ids) {
     return std::ranges::min(ids) < 0 ? absl::InternalError("poison") : absl::OkStatus();
   };
-  Engine& engine =
-      Start({.max_rows = 5, .lanes = 2, .runners = 3, .options = {.max_queue_rows = 60}});
+  Engine& engine = Start({.max_rows = 5, .lanes = 2, .runners = 3, .max_queue = 60});
   std::atomic<int> succeeded = 0;
   const auto client = [&](uint32_t seed) {
     std::mt19937 random(seed);
@@ -259,8 +313,9 @@ TEST_F(EngineTest, EveryJobGetsOneRightAnswerAmidCancelsExpiriesAndFaults) {
                            static_cast<double>(random() % 100'000));
         if (random() % 10 == 0) ids.back() = -1;
         callers.emplace_back(engine, ids,
-                             Job{.deadline = random() % 3 == 0 ? clock.Now() + 400ms : kNever});
-        if (random() % 5 == 0) engine.Cancel(callers[random() % callers.size()].ticket());
+                             Demand{.deadline = random() % 3 == 0 ? clock.Now() + 400ms : kNever,
+                                    .priority = 1 + static_cast<int>(random() % 7)});
+        if (random() % 5 == 0) engine.Cancel(callers[random() % callers.size()].id());
         if (random() % 5 == 0) clock.Advance(100ms);
       }
       for (const Caller& caller : callers) {

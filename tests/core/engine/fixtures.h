@@ -7,9 +7,10 @@
 #include <future>
 #include <mutex>
 #include <set>
+#include <thread>
 
 #include "core/engine/engine.h"
-#include "tests/core/fixtures.h"
+#include "tests/core/scheduling/fixtures.h"
 
 namespace lengthwise {
 
@@ -22,6 +23,7 @@ class FakeClock final : public Clock {
     {
       const std::scoped_lock lock(waiters_mutex_);
       waiters_.emplace(&condition, &mutex);
+      if (time != kNever) latest_alarm_ = std::max(latest_alarm_.load(), time);
     }
     if (time > Now()) condition.Wait(mutex);
   }
@@ -38,22 +40,27 @@ class FakeClock final : public Clock {
     }
   }
 
+  // Advances as time does for a process that is not paused: the watchdog sees each of its rounds.
+  void Pass(Duration time) {
+    for (const TimePoint end = Now() + time; Now() < end;) {
+      while (latest_alarm_.load() <= Now()) std::this_thread::yield();
+      Advance(std::min(end - Now(), Engine::kWatchInterval));
+    }
+  }
+
  private:
+  std::atomic<TimePoint> latest_alarm_ = TimePoint();
   std::atomic<TimePoint> now_ = TimePoint(std::chrono::hours(1));
   std::mutex waiters_mutex_;
   std::set<std::pair<Condition*, Mutex*>> waiters_;
 };
 
-struct TenMillisecondsPerRow : CostModel {
-  double Seconds(const Work& work) const override { return 0.01 * work.rows; }
-};
-
-inline Scheduler FifoScheduler(int64_t max_rows, Duration max_wait) {
-  const Pricing pricing{.grid = {.lengths = {{}}},
-                        .max_rows = max_rows,
-                        .max_elements = 1000,
-                        .costs = std::make_shared<TenMillisecondsPerRow>()};
-  return {{"l_n"}, std::make_shared<SingleGrouper>(), std::make_shared<Pricing>(pricing), max_wait};
+inline PolicySpec FifoPolicy(int64_t max_rows, Duration max_wait) {
+  return SpecFor({.grouper = GrouperKind::kFifo,
+                  .max_rows = max_rows,
+                  .max_elements = 1000,
+                  .max_wait = max_wait},
+                 {.each_row = 0.01});
 }
 
 // Lets a test hold batches on the device.
@@ -130,10 +137,10 @@ class FakeRunner final : public BatchRunner {
   std::vector<double> ids_;
 };
 
-// A job and its answer. A second answer would throw, and end the test.
+// A request and its answer. A second answer would throw, and end the test.
 class Caller {
  public:
-  Caller(Engine& engine, std::vector<double> ids, Job job = {}, int64_t length = 10)
+  Caller(Engine& engine, std::vector<double> ids, Demand demand = {}, int64_t length = 10)
       : ids_(std::move(ids)) {
     for (const double& id : ids_) {
       rows_.push_back(
@@ -142,8 +149,9 @@ class Caller {
     }
     std::promise<absl::StatusOr<std::vector<double>>> promise;
     answer_ = promise.get_future();
-    job.rows = rows_;
-    job.answer = [promise = std::move(promise)](const absl::StatusOr<RowOutputs>& outputs) mutable {
+    demand.rows = rows_;
+    auto answer = [promise = std::move(promise)](const absl::StatusOr<RowOutputs>& outputs,
+                                                 Timings) mutable {
       if (!outputs.ok()) return promise.set_value(outputs.status());
       std::vector<double> values;
       values.reserve(outputs->rows());
@@ -151,12 +159,12 @@ class Caller {
         values.push_back(Values((*outputs)[row][0])[0]);
       promise.set_value(values);
     };
-    ticket_ = engine.Submit(std::move(job));
+    id_ = engine.Submit(demand, std::move(answer));
   }
 
   ~Caller() { answer_.wait(); }
 
-  Ticket ticket() const { return ticket_; }
+  RequestId id() const { return id_; }
   const std::vector<double>& ids() const { return ids_; }
   bool answered() const { return answer_.wait_for(Duration::zero()) == std::future_status::ready; }
   const absl::StatusOr<std::vector<double>>& Await() const { return answer_.get(); }
@@ -165,7 +173,7 @@ class Caller {
   std::vector<double> ids_;
   std::vector<Row> rows_;
   std::shared_future<absl::StatusOr<std::vector<double>>> answer_;
-  Ticket ticket_ = 0;
+  RequestId id_ = 0;
 };
 
 }  // namespace lengthwise

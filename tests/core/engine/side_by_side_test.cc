@@ -4,7 +4,6 @@
 #include <deque>
 #include <map>
 
-#include "core/engine/core_shares.h"
 #include "tests/core/engine/fixtures.h"
 
 namespace lengthwise {
@@ -15,20 +14,6 @@ using std::chrono_literals::operator""s;
 using testing::ElementsAre;
 using testing::Pair;
 using Ids = std::vector<double>;
-
-TEST(CoreSharesTest, ABatchGetsItsShareOfTheFreeCoresAndLeavesNoneUnused) {
-  CoreShares shares(/*cores=*/10, /*runners=*/4);
-  EXPECT_EQ(shares.CoresFor(1), 10);
-  EXPECT_EQ(shares.CoresFor(0.7), 7);
-  std::vector<int> held;
-  for (int runner = 0; runner < 4; ++runner) {
-    held.push_back(shares.CoresFor(0.01));
-    shares.Hold(runner, held.back(), TimePoint());
-  }
-  EXPECT_THAT(held, ElementsAre(3, 3, 2, 2));
-  shares.Release(1);
-  EXPECT_EQ(shares.CoresFor(0.01), 3);
-}
 
 // Holds each batch until the test releases the id of its first row.
 class Holds {
@@ -94,19 +79,20 @@ class SideBySideTest : public testing::Test {
     lanes.push_back({.device = device, .cores = 4});
     for (int i = 0; i < 2; ++i)
       lanes[0].runners.push_back(std::make_unique<HeldRunner>(model, holds));
-    engine.emplace(FifoScheduler(max_rows, max_wait), nullptr, std::move(lanes),
+    engine.emplace(FifoPolicy(max_rows, max_wait), std::move(lanes),
                    EngineOptions{.stuck_after = 10s, .clock = &clock});
   }
 
-  const Caller& Send(double id, Job job = {}) {
-    return callers.emplace_back(*engine, Ids{id}, std::move(job));
+  const Caller& Send(double id, Demand demand = {}) {
+    return callers.emplace_back(*engine, Ids{id}, demand);
   }
 
-  // Queues `jobs` as ids from 1 behind a lone request, then lets that one end.
-  void Queue(std::vector<Job> jobs) {
+  // Queues `requests` as ids from 1 behind a lone request, then lets that one end.
+  void Queue(const std::vector<Demand>& requests) {
     Send(0);
     holds.Await(0);
-    for (Job& job : jobs) Send(static_cast<double>(callers.size()), std::move(job));
+    clock.Advance(10ms);
+    for (const Demand& demand : requests) Send(static_cast<double>(callers.size()), demand);
     holds.Release(0);
   }
 
@@ -145,19 +131,18 @@ TEST_F(SideBySideTest, ALoneRequestGetsEveryCoreBeforeAndAfterLoad) {
 TEST_F(SideBySideTest, WhileAnotherModelWantsTheCpuEachBatchTakesAllOfIt) {
   Start(/*max_rows=*/1);
   SharedDevice::Tenant rival(*device);
-  rival.Acquire();
-  rival.Release(/*more=*/false);
-  Queue(std::vector<Job>(3));
+  rival.AwaitTurn().End(/*more=*/false);
+  Queue(std::vector<Demand>(3));
   EXPECT_THAT(holds.Await(1), ElementsAre(Pair(1, 4)));
 }
 
 TEST_F(SideBySideTest, ADeadlineGetsTheCoresThatItNeedsOrIsRefusedIfTheyAreTaken) {
   Start(/*max_rows=*/1);
   // A row takes 10 ms on all four cores, and so 13 ms on three and 40 ms on one.
-  std::vector<Job> jobs(3);
-  jobs[0].deadline = clock.Now() + 15ms;
-  jobs[1].deadline = clock.Now() + 39ms;
-  Queue(std::move(jobs));
+  std::vector<Demand> requests(3);
+  requests[0].deadline = clock.Now() + 25ms;
+  requests[1].deadline = clock.Now() + 49ms;
+  Queue(requests);
   holds.Await(1);
   EXPECT_THAT(holds.Await(3), ElementsAre(Pair(1, 3), Pair(3, 1)));
   EXPECT_EQ(callers[2].Await().status().code(), absl::StatusCode::kDeadlineExceeded);
@@ -177,13 +162,13 @@ TEST_F(SideBySideTest, NoHeldRowIsForgottenAsRunnersComeAndGo) {
 
 TEST_F(SideBySideTest, OneStuckBatchBreaksTheEngineAlthoughOthersGoOn) {
   Start(/*max_rows=*/1);
-  Queue(std::vector<Job>(4));
+  Queue(std::vector<Demand>(4));
   holds.Await(1);
   holds.Await(2);
-  clock.Advance(9s);
+  clock.Pass(9s);
   holds.Release(2);
   holds.Await(3);
-  clock.Advance(1s);
+  clock.Pass(1s);
   EXPECT_EQ(callers[4].Await().status().code(), absl::StatusCode::kUnavailable);
 }
 
@@ -193,7 +178,7 @@ TEST_F(SideBySideTest, ARowThatFailsItsBatchFailsAlone) {
     return poisoned ? absl::InternalError("poison") : absl::OkStatus();
   };
   Start(/*max_rows=*/4);
-  Queue(std::vector<Job>(100));
+  Queue(std::vector<Demand>(100));
   holds.Open();
   for (const Caller& caller : callers)
     EXPECT_EQ(caller.Await().ok(), std::fmod(caller.ids()[0], 7) != 3) << caller.ids()[0];

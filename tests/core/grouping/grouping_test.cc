@@ -1,23 +1,15 @@
 #include <algorithm>
-#include <chrono>
 #include <limits>
-#include <numeric>
 #include <random>
 
 #include "core/grouping/adaptive_grouper.h"
 #include "core/grouping/batching.h"
 #include "core/grouping/best_thresholds.h"
-#include "core/grouping/growth.h"
 #include "core/grouping/partition.h"
 #include "tests/core/fixtures.h"
 
 namespace lengthwise {
 namespace {
-
-using std::chrono_literals::operator""ms;
-using std::chrono_literals::operator""ns;
-using testing::ElementsAre;
-using testing::IsEmpty;
 
 LengthTable TableOf(const std::vector<int64_t>& lengths) {
   LengthTable table({"l_n"});
@@ -100,8 +92,7 @@ Work WorkOf(const Pricing& pricing, const LengthTable& table, const std::vector<
 }
 
 TEST(AdaptiveGrouperTest, PadsOnlyWhereThatIsCheaperThanAnotherBatch) {
-  const AdaptiveGrouper grouper(std::make_shared<Pricing>(PricingFor(1)));
-  EXPECT_THAT(grouper.Group(TableOf({9, 500, 16, 12, 480})),
+  EXPECT_THAT(AdaptiveGrouper(PricingFor(1)).Group(TableOf({9, 500, 16, 12, 480})),
               IsOkAndHolds(Partition{{4, 1}, {0, 3, 2}}));
 }
 
@@ -113,7 +104,7 @@ TEST(AdaptiveGrouperTest, FindsTheCheapestPartitionOfAFewRows) {
     for (int64_t& length : lengths) length = 1 + static_cast<int64_t>(random() % 200);
     const LengthTable table = TableOf(lengths);
     double planned = 0;
-    for (const auto& group : Must(AdaptiveGrouper(pricing).Group(table)))
+    for (const auto& group : Must(AdaptiveGrouper(*pricing).Group(table)))
       planned += pricing->costs->Seconds(WorkOf(*pricing, table, group));
     std::ranges::sort(lengths);
     double least = 1e9;
@@ -137,7 +128,7 @@ TEST(AdaptiveGrouperTest, GivesLegalBatchesWithSeveralLengthsAndACoarseGrid) {
     for (int i = 0; i < 70; ++i)
       table.Add(Lengths{1 + static_cast<int64_t>(random() % 40),
                         1 + static_cast<int64_t>(random() % 40)});
-    const Partition partition = Must(AdaptiveGrouper(pricing).Group(table));
+    const Partition partition = Must(AdaptiveGrouper(*pricing).Group(table));
     ASSERT_THAT(CheckPartition(partition, 70), IsOk());
     double saved = 0;
     for (const auto& group : partition) {
@@ -169,96 +160,18 @@ TEST(CostModelTest, ExtrapolatesAndIsNotThrownByOneSlowBatch) {
   EXPECT_NEAR(model.Seconds(shape(4, 60)) / truth(shape(4, 60)), 3, 0.3);
 }
 
-constexpr TimePoint kStart(std::chrono::hours(1));
-
-Scheduler SchedulerFor(const BatchingSpec& spec, int cpu_workers = 0) {
-  const Signature signature = Must(Signature::Create(
-      {.inputs = {Floats("x", "(b, l_n)")}, .lengths = {{.name = "l_n", .max = 512}}}));
-  return MakeScheduler(
-      spec, signature,
-      MakePricing(spec, signature, ShapeGrid::Exact(signature), std::make_shared<KnownCosts>()),
-      Mixing::kPadded, cpu_workers);
-}
-
-Waiting At(Duration arrived, int64_t length) {
-  return {.lengths = {length}, .arrived = kStart + arrived};
-}
-
-TEST(SchedulerTest, HoldsABatchWithRoomUntilMaxWait) {
-  const Scheduler scheduler = SchedulerFor({.max_rows = 3, .max_wait = 5ms});
-  std::vector<Waiting> queue = {At(0ms, 12), At(1ms, 12)};
-  const Plan held = scheduler.Decide(queue, kStart + 5ms - 1ns);
-  EXPECT_THAT(held.run_now, IsEmpty());
-  EXPECT_EQ(held.ask_again_at, kStart + 5ms);
-  EXPECT_THAT(scheduler.Decide(queue, kStart + 5ms).run_now, ElementsAre(0, 1));
-  queue[1].deadline = kStart + 3ms;
-  EXPECT_EQ(scheduler.Decide(queue, kStart + 1ms).ask_again_at, kStart + 2ms);
-  queue.push_back(At(1ms, 12));
-  EXPECT_THAT(scheduler.Decide(queue, kStart + 1ms).run_now, ElementsAre(0, 1, 2));
-}
-
-TEST(SchedulerTest, FifoTakesTheOldestRowsThatFitThePaddedBudget) {
-  const Scheduler scheduler = SchedulerFor({.grouper = GrouperKind::kFifo, .max_elements = 299});
-  const std::vector<Waiting> queue = {At(0ms, 3), At(0ms, 4), At(0ms, 100), At(0ms, 1)};
-  EXPECT_THAT(scheduler.Decide(queue, kStart).run_now, ElementsAre(0, 1));
-}
-
-TEST(SchedulerTest, RowsWithDifferentKeysNeverShareABatch) {
-  std::vector<Waiting> queue = {At(0ms, 5), At(1ms, 5), At(2ms, 5)};
-  queue[1].key = "other";
-  EXPECT_THAT(SchedulerFor({}).Decide(queue, kStart + 3ms).run_now, ElementsAre(0, 2));
-}
-
-TEST(SchedulerTest, ALongRowWinsOnceItHasWaitedLongEnough) {
-  const auto runs_long_row = [](Duration waited, TimePoint deadline = kNever) {
-    std::vector<Waiting> queue(20, At(waited - 1ms, 5));
-    queue.insert(queue.begin(), At(0ms, 500));
-    queue[0].deadline = deadline;
-    return SchedulerFor({}).Decide(queue, kStart + waited).run_now == std::vector<int64_t>{0};
-  };
-  EXPECT_FALSE(runs_long_row(5ms));
-  EXPECT_TRUE(runs_long_row(9ms));
-  EXPECT_FALSE(runs_long_row(3ms - 1ns, kStart + 6ms));
-  EXPECT_TRUE(runs_long_row(3ms, kStart + 6ms));
-}
-
-// A row takes 10 ms, and a batch 1 ms more.
-struct CpuCosts : CostModel {
-  double Seconds(const Work& work) const override { return 1e-3 + 1e-4 * work.cells; }
-};
-
-size_t PayingRows(size_t waiting, int workers, int64_t length = 100) {
-  const std::vector<Waiting> queue(waiting, At(0ms, length));
-  std::vector<int64_t> rows(waiting);
-  std::iota(rows.begin(), rows.end(), 0);
-  return RowsThatPay(rows, queue, {.packed = true, .costs = std::make_shared<CpuCosts>()}, workers);
-}
-
-TEST(GrowthTest, ARowJoinsOnceItSparesTheQueueMoreThanItCostsTheBatch) {
-  EXPECT_EQ(PayingRows(10, /*workers=*/1), 1);
-  EXPECT_EQ(PayingRows(12, /*workers=*/1), 2);
-  EXPECT_EQ(PayingRows(120, /*workers=*/1), 11);
-  EXPECT_EQ(PayingRows(120, /*workers=*/4), 3);
-  EXPECT_EQ(PayingRows(8, /*workers=*/1, /*length=*/1), 8);
-}
-
-TEST(GrowthTest, OnlyTheAdaptiveGrouperOnACpuLeavesRowsThatFit) {
-  const std::vector<Waiting> queue(4, At(0ms, 500));
-  const auto rows = [&](const BatchingSpec& spec, int cpu_workers) {
-    return SchedulerFor(spec, cpu_workers).Decide(queue, kStart + 9ms).run_now.size();
-  };
-  EXPECT_LT(rows({}, 4), rows({}, 0));
-  EXPECT_EQ(rows({.grouper = GrouperKind::kFifo}, 4), 4);
-  EXPECT_EQ(rows({.max_wait = 5ms}, 4), rows({}, 0));
-}
-
-TEST(SchedulerTest, AnUrgentRowOvertakesOlderOnes) {
-  std::vector<Waiting> queue = {At(0ms, 5), At(1ms, 5), At(8ms, 5)};
-  queue[2].urgency = 8;
-  EXPECT_THAT(SchedulerFor({.grouper = GrouperKind::kFifo, .max_rows = 1})
-                  .Decide(queue, kStart + 10ms)
-                  .run_now,
-              ElementsAre(2));
+TEST(CostModelTest, ForgetsASlowSpellWithinThreeBatches) {
+  const Work work = Work::OfRow(Lengths{16});
+  LearnedCostModel model;
+  model.Calibrate(work, 1e-3);
+  for (int i = 0; i < 200; ++i) model.Observe(work, 0.1);
+  EXPECT_NEAR(model.Seconds(work), 0.1, 0.01);
+  for (int i = 0; i < 3; ++i) model.Observe(work, 1e-3);
+  EXPECT_NEAR(model.Seconds(work), 1e-3, 2e-4);
+  for (int i = 0; i < 40; ++i) {
+    model.Observe(work, 1e-3);
+    ASSERT_NEAR(model.Seconds(work), 1e-3, 3e-4) << "after " << i << " more";
+  }
 }
 
 }  // namespace

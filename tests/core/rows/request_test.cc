@@ -140,7 +140,7 @@ TEST_F(RequestTest, KeysDifferJustWhenRowsCannotShareABatch) {
     NamedTensors tensors = {{"x", Tensor({length, width}, Counting(length * width))}};
     if (heat) tensors.push_back({"heat", Tensor({1}, {*heat})});
     EXPECT_THAT(Send(tensors), IsOk());
-    return std::string(request->rows()[0].key);
+    return request->rows()[0].key.hash();
   };
   EXPECT_EQ(key(2, 3, {}), key(4, 3, 1));
   EXPECT_NE(key(2, 3, {}), key(2, 4, {}));

@@ -166,7 +166,7 @@ TEST_P(GpuExecutorTest, TellsRunningOutOfMemoryFromLosingTheDevice) {
   EXPECT_THAT(runner.Start(rows), Fails(absl::StatusCode::kResourceExhausted));
   if (GetParam()) return;  // A real device would stay lost for the tests that follow.
   lost = true;
-  EXPECT_THAT(runner.Start(rows), Fails(absl::StatusCode::kDataLoss, "is lost"));
+  EXPECT_EQ(FaultOf(runner.Start(rows)), BatchFault::kDeviceLost);
 }
 
 INSTANTIATE_TEST_SUITE_P(Simulated, GpuExecutorTest, testing::Values(false));

@@ -1,6 +1,4 @@
-#include "core/runtime/torch_errors.h"
-
-#include <c10/util/Exception.h>
+#include "core/base/catching.h"
 
 #include <algorithm>
 #include <new>
@@ -42,15 +40,15 @@ std::string Shorten(std::string_view text) {
 }  // namespace
 
 absl::Status FromException(const std::exception& error) {
-  const auto* const torch_error = dynamic_cast<const c10::Error*>(&error);
-  const std::string_view text = torch_error ? torch_error->what_without_backtrace() : error.what();
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) {
+    return absl::ResourceExhaustedError("out of memory");
+  }
+  const std::string text = Shorten(error.what());
   // Compiled models and TorchScript keep only the text of what was thrown inside them.
-  const bool out_of_memory = dynamic_cast<const std::bad_alloc*>(&error) != nullptr ||
-                             absl::StrContainsIgnoreCase(Shorten(text), "out of memory") ||
+  const bool out_of_memory = absl::StrContainsIgnoreCase(text, "out of memory") ||
                              absl::StrContains(text, "can't allocate memory") ||
                              absl::StrContains(text, "std::bad_alloc");
-  return {out_of_memory ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kInternal,
-          Shorten(text)};
+  return {out_of_memory ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kInternal, text};
 }
 
 }  // namespace lengthwise

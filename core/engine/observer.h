@@ -1,0 +1,31 @@
+// What an engine tells of its work.
+#ifndef LENGTHWISE_CORE_ENGINE_OBSERVER_H_
+#define LENGTHWISE_CORE_ENGINE_OBSERVER_H_
+
+#include <cstdint>
+
+#include "absl/status/status.h"
+
+#include "core/base/time.h"
+#include "core/scheduling/policy.h"
+
+namespace lengthwise {
+
+// Calls come from any thread, some under the engine's lock, so they must be quick and must not call
+// the engine.
+class EngineObserver {
+ public:
+  virtual ~EngineObserver() = default;
+
+  virtual void QueueChanged(int64_t /*requests*/, int64_t /*rows*/) {}
+  virtual void RequestStarted(Duration /*waited*/) {}
+  virtual void BatchFinished(const BatchReport& /*report*/) {}
+  virtual void BatchFailed(int64_t /*rows*/, const absl::Status& /*why*/) {}
+
+  // The device is lost or a batch is stuck. The engine refuses everything from now on.
+  virtual void Broke(const absl::Status& /*why*/) {}
+};
+
+}  // namespace lengthwise
+
+#endif  // LENGTHWISE_CORE_ENGINE_OBSERVER_H_

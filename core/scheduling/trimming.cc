@@ -1,0 +1,113 @@
+#include "core/scheduling/trimming.h"
+
+#include <algorithm>
+
+namespace lengthwise {
+namespace {
+
+// No caller feels a batch this short, and its cost is mostly the server's own, which is not timed.
+constexpr double kUnfeltSeconds = 1e-3;
+
+constexpr double kTurnSeconds = 0.01;
+constexpr double kMostSlowdown = 1.1;
+
+bool NearlyAsEfficient(const Situation& situation, const Tally& part, const Tally& whole) {
+  return situation.Seconds(part) * whole.real.cells <=
+         kMostSlowdown * situation.Seconds(whole) * part.real.cells;
+}
+
+// With every free core.
+TimePoint EndOf(const Situation& situation, const Tally& batch) {
+  const Cores& cores = situation.cores;
+  return situation.device_free_at + FromSeconds(situation.Seconds(batch) * cores.all / cores.free);
+}
+
+bool IsLateAlone(const Situation& situation, const WaitingRow& row) {
+  Tally alone;
+  alone.Add(row.lengths);
+  return row.deadline < EndOf(situation, alone);
+}
+
+template <typename Predicate>
+std::vector<RequestId> RequestsWhere(const Candidates& rows, const Predicate& predicate) {
+  std::vector<RequestId> requests;
+  for (const WaitingRow* row : rows) {
+    if (predicate(*row)) requests.push_back(row->id.request);
+  }
+  return requests;
+}
+
+}  // namespace
+
+Tally TallyOf(const Candidates& rows) {
+  Tally tally;
+  for (const WaitingRow* row : rows) tally.Add(row->lengths);
+  return tally;
+}
+
+void TrimToWhatPays(const Situation& situation, Candidates& rows) {
+  const auto waiting = static_cast<double>(situation.waiting_rows);
+  // The workers share what is saved, but a batch's callers bear all of its delay.
+  const double sharers = std::min<double>(situation.rules->cpu_workers, waiting);
+  Tally batch;
+  double batch_seconds = 0;
+  double gain = 0;
+  double best_gain = 0;
+  int64_t best = 1;
+  for (const WaitingRow* row : rows) {
+    const auto inside = static_cast<double>(batch.rows);
+    Tally alone;
+    alone.Add(row->lengths);
+    batch.Add(row->lengths);
+    const double added = situation.Seconds(batch) - batch_seconds;
+    batch_seconds += added;
+    gain += (waiting - inside) * (situation.Seconds(alone) - added) / sharers - inside * added;
+    // Padding makes the steps uneven, so a row that loses may be followed by ones that win.
+    if (gain >= best_gain || batch_seconds <= kUnfeltSeconds) {
+      best_gain = gain;
+      best = batch.rows;
+    }
+  }
+  rows.resize(best);
+}
+
+void TrimToShortTurn(const Situation& situation, Candidates& rows) {
+  const Tally whole = TallyOf(rows);
+  Tally part;
+  for (const WaitingRow* row : rows) {
+    part.Add(row->lengths);
+    if (situation.Seconds(part) >= kTurnSeconds && NearlyAsEfficient(situation, part, whole)) break;
+  }
+  rows.resize(part.rows);
+}
+
+std::vector<RequestId> TrimToDeadlines(const Situation& situation, Candidates& rows) {
+  const TimePoint nearest = std::ranges::min(rows, {}, &WaitingRow::deadline)->deadline;
+  if (nearest == kNever) return {};
+  const Tally whole = TallyOf(rows);
+  const TimePoint whole_ends = EndOf(situation, whole);
+  if (whole_ends <= nearest) return {};
+
+  const auto late_alone = [&](const WaitingRow& row) { return IsLateAlone(situation, row); };
+  if (situation.device_idle && std::ranges::all_of(situation.front, late_alone)) return {};
+  if (std::vector<RequestId> late = RequestsWhere(rows, late_alone); !late.empty()) return late;
+
+  std::ranges::stable_sort(rows, {}, &WaitingRow::deadline);
+  Tally part;
+  for (const WaitingRow* row : rows) {
+    Tally grown = part;
+    grown.Add(row->lengths);
+    if (EndOf(situation, grown) > nearest) break;
+    part = grown;
+  }
+  if (situation.shed_priority && !NearlyAsEfficient(situation, part, whole)) {
+    std::vector<RequestId> late = RequestsWhere(rows, [&](const WaitingRow& row) {
+      return row.deadline < whole_ends && row.priority >= *situation.shed_priority;
+    });
+    if (!late.empty()) return late;
+  }
+  rows.resize(part.rows);
+  return {};
+}
+
+}  // namespace lengthwise
