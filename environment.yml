@@ -13,6 +13,7 @@ dependencies:
   - libabseil=20260526
 
   - cli11=2.7
+  - libzip=1.11
   - nlohmann_json=3.12
   - prometheus-cpp=1.3
   - spdlog=1.17

@@ -9,7 +9,7 @@
 #include "client/workload.h"
 #include "core/grouping/batching.h"
 #include "core/padding/collation.h"
-#include "core/rows/item.h"
+#include "core/rows/owned_item.h"
 #include "core/scheduling/planner.h"
 #include "core/scheduling/policy.h"
 

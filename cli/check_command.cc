@@ -7,6 +7,8 @@
 #include "cli/commands.h"
 #include "serving/load.h"
 
+#include "core/runtime/loader.h"
+
 namespace lengthwise {
 namespace {
 
@@ -15,14 +17,15 @@ absl::StatusOr<CheckReport> CheckModel(const ModelFolder& folder, RuntimeOptions
   // The report is wanted whatever the folder would do about it.
   if (spec.check.on_mismatch == OnMismatch::kRefuse) spec.check.on_mismatch = OnMismatch::kIsolate;
   options.check = true;
-  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Model> model, Model::Load(std::move(spec), options));
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Model> model, LoadModel(std::move(spec), options));
   return model->facts().check;
 }
 
 }  // namespace
 
 absl::Status CheckModels(const std::string& directory, const Settings& settings) {
-  ABSL_ASSIGN_OR_RETURN(const std::vector<ModelFolder> folders, ListModels(directory));
+  ABSL_ASSIGN_OR_RETURN(const FoundModels found, ListModels(directory));
+  const std::vector<ModelFolder>& folders = found.models;
   int failed = 0;
   for (const ModelFolder& folder : folders) {
     const absl::StatusOr<CheckReport> report = CheckModel(folder, settings.runtime);

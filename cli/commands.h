@@ -12,9 +12,6 @@
 
 namespace lengthwise {
 
-// Until SIGTERM or SIGINT, after which it finishes the calls that it has accepted.
-absl::Status Serve(const std::string& directory, const Settings& settings);
-
 // An error unless every model's batched answers agree with its lone ones.
 absl::Status CheckModels(const std::string& directory, const Settings& settings);
 

@@ -2,11 +2,17 @@
 #ifndef LENGTHWISE_CLI_LOGGING_H_
 #define LENGTHWISE_CLI_LOGGING_H_
 
+#include <cstdint>
 #include <string_view>
 
 #include "config/settings.h"
 
 namespace lengthwise {
+
+// From now on a line that standard error has no room for is dropped and counted, so a reader that
+// stalls cannot stall the process. Call it before StartLogging.
+void NeverWaitForTheLog();
+int64_t DroppedLogLines();
 
 // Call once, before any other thread starts. The errors of gRPC and protobuf go to the same log.
 void StartLogging(const Settings& settings);

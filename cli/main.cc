@@ -11,10 +11,13 @@
 #include "absl/status/status_macros.h"
 #include "cli/commands.h"
 #include "cli/logging.h"
+#include "cli/process.h"
 #include "spdlog/spdlog.h"
 
 #include "config/settings.h"
 #include "core/base/catching.h"
+#include "core/runtime/loader.h"
+#include "server/server.h"
 
 namespace lengthwise {
 namespace {
@@ -99,7 +102,13 @@ void AddCommands(CLI::App& app, Arguments& arguments) {
       ->add_flag("--markdown", arguments.markdown, "As a table instead");
 }
 
-absl::Status Dispatch(const std::string& command, Arguments& arguments) {
+int Conclude(const absl::Status& outcome) {
+  if (outcome.ok()) return EXIT_SUCCESS;
+  LogFailure(outcome.message());
+  return EXIT_FAILURE;
+}
+
+absl::Status RunCommand(const std::string& command, Arguments& arguments) {
   if (command == "thresholds") return PrintThresholds(arguments.thresholds);
   if (command == "settings") {
     std::cout << (arguments.markdown ? SettingsAsMarkdown() : SettingsAsYaml());
@@ -107,10 +116,17 @@ absl::Status Dispatch(const std::string& command, Arguments& arguments) {
   }
   arguments.sources.variables = Environment();
   ABSL_ASSIGN_OR_RETURN(const Settings settings, ResolveSettings(arguments.sources));
+  if (command == "serve") NeverWaitForTheLog();
   StartLogging(settings);
   for (const std::string& message : StrayVariables(arguments.sources.variables))
     spdlog::warn("{}", message);
-  if (command == "serve") return Serve(arguments.directory, settings);
+  if (command == "serve") {
+    return Serve(arguments.directory, settings,
+                 {.loader = LoadModel,
+                  .dropped_log_lines = DroppedLogLines,
+                  .log_from_signal = LogFailureFromSignal,
+                  .exit_now = [](const absl::Status& outcome) { std::_Exit(Conclude(outcome)); }});
+  }
   if (command == "check") return CheckModels(arguments.directory, settings);
   return RunFile(arguments.directory, arguments.run, settings);
 }
@@ -137,12 +153,14 @@ int Main(int argc, char** argv) {
     std::cerr << app.help();
     return kExitUsage;
   }
-  absl::Status status =
-      Catching([&] { return Dispatch(app.get_subcommands().front()->get_name(), arguments); });
-  if (!std::cout.flush()) status.Update(absl::DataLossError("cannot write to standard output"));
-  if (status.ok()) return EXIT_SUCCESS;
-  LogFailure(status.message());
-  return EXIT_FAILURE;
+  const std::string command = app.get_subcommands().front()->get_name();
+  if (command != "serve") LetHangupIn();
+  absl::Status status = Catching([&] { return RunCommand(command, arguments); });
+  // A server has no results there, only what its models print.
+  if (!std::cout.flush() && command != "serve") {
+    status.Update(absl::DataLossError("cannot write to standard output"));
+  }
+  return Conclude(status);
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
-#include <iostream>
+#include <string>
 
 #include "absl/strings/str_format.h"
 
@@ -13,41 +13,53 @@ constexpr int kBarWidth = 30;
 constexpr Duration kRedrawInterval = std::chrono::milliseconds(100);
 constexpr Duration kLineInterval = std::chrono::seconds(5);
 
+// The first seconds go to warming up and to filling the queue, and say little about the rest.
+constexpr Duration kSettling = std::chrono::seconds(3);
+constexpr Duration kPaceWindow = std::chrono::seconds(30);
+
 }  // namespace
 
-Progress::Progress(int64_t total_bytes, bool redraw)
+Progress::Progress(int64_t total_bytes, std::ostream& out, bool redraw, const Clock& clock)
     : total_bytes_(total_bytes),
+      out_(out),
       redraw_(redraw),
-      began_(std::chrono::steady_clock::now()),
-      drawn_at_(began_) {}
+      clock_(clock),
+      began_(clock.Now()),
+      marks_({{.time = began_}}) {}
 
-void Progress::Advance(int64_t bytes, bool failed) {
-  bytes_ += bytes;
-  ++lines_;
-  failures_ += failed ? 1 : 0;
-  const TimePoint now = std::chrono::steady_clock::now();
-  if (now - drawn_at_ < (redraw_ ? kRedrawInterval : kLineInterval)) return;
-  drawn_at_ = now;
-  Draw(static_cast<double>(bytes_) / static_cast<double>(std::max(total_bytes_, bytes_)));
+void Progress::DrawIfDue(int64_t failures) {
+  const Mark now{.time = clock_.Now(), .bytes = bytes_};
+  if (now.time - marks_.back().time < (redraw_ ? kRedrawInterval : kLineInterval)) return;
+  marks_.push_back(now);
+  while (marks_.size() > 1 && marks_.front().time < began_ + kSettling) marks_.pop_front();
+  while (marks_.size() > 2 && marks_[1].time <= now.time - kPaceWindow) marks_.pop_front();
+  Draw(static_cast<double>(now.bytes) / static_cast<double>(std::max(total_bytes_, now.bytes)),
+       failures);
 }
 
-void Progress::Finish() {
-  Draw(1);
-  if (redraw_) std::cerr << '\n';
+void Progress::Finish(int64_t failures) {
+  Draw(1, failures);
+  if (redraw_) out_ << '\n';
 }
 
-void Progress::Draw(double share) const {
-  const double seconds = ToSeconds(std::chrono::steady_clock::now() - began_);
+void Progress::Draw(double share, int64_t failures) const {
   std::string line = redraw_ ? "\r\x1b[K" : "";
   if (total_bytes_ > 0) {
     absl::StrAppendFormat(&line, "[%-*s] %3d%%  ", kBarWidth,
                           std::string(static_cast<size_t>(share * kBarWidth), '#'),
                           static_cast<int>(100 * share));
   }
-  absl::StrAppendFormat(&line, "%d lines, %.0f/s", lines_, static_cast<double>(lines_) / seconds);
-  if (failures_ > 0) absl::StrAppendFormat(&line, ", %d failed", failures_);
-  if (share < 1) absl::StrAppendFormat(&line, ", %.0f s left", seconds * (1 - share) / share);
-  std::cerr << line << (redraw_ ? "" : "\n");
+  absl::StrAppendFormat(&line, "%d lines, %.0f/s", lines(),
+                        static_cast<double>(lines()) / ToSeconds(clock_.Now() - began_));
+  if (failures > 0) absl::StrAppendFormat(&line, ", %d failed", failures);
+  const auto& [first, last] = std::pair(marks_.front(), marks_.back());
+  if (share < 1 && last.time - first.time >= kSettling && last.bytes > first.bytes) {
+    const double pace =
+        static_cast<double>(last.bytes - first.bytes) / ToSeconds(last.time - first.time);
+    absl::StrAppendFormat(&line, ", %.0f s left",
+                          static_cast<double>(total_bytes_ - last.bytes) / pace);
+  }
+  out_ << line << (redraw_ ? "" : "\n");
 }
 
 }  // namespace lengthwise

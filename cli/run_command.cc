@@ -6,12 +6,13 @@
 #include <filesystem>
 #include <fstream>
 #include <iostream>
-#include <limits>
+#include <map>
 #include <optional>
 #include <thread>
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "cli/commands.h"
 #include "cli/ordered_lines.h"
@@ -23,7 +24,10 @@
 #include "core/base/line_reader.h"
 #include "core/base/status.h"
 #include "core/json/item_json.h"
+#include "core/json/json.h"
 #include "core/json/tensor_json.h"
+#include "core/rows/stack.h"
+#include "core/runtime/loader.h"
 
 namespace lengthwise {
 namespace {
@@ -34,16 +38,13 @@ namespace fs = std::filesystem;
 constexpr int64_t kMostRows = 2048;
 constexpr int64_t kMostBytes = int64_t{256} << 20;
 
-// Copying and writing a JSON value recurse, and each level costs the parser memory.
-constexpr int kDeepestNesting = 64;
-
 struct Line {
   int64_t number = 0;
   int64_t text_bytes = 0;
-  nlohmann::json kept = nlohmann::json::object();
-  std::optional<OwnedItem> item;
-  absl::Status status;
-  std::vector<HostTensor> outputs;
+  std::map<std::string, std::string> kept;  // As JSON.
+  NamedTensors tensors;
+  std::optional<Stack> stack;
+  absl::StatusOr<InferenceReply> reply;
 
   // For OrderedLines.
   int64_t rows = 1;
@@ -51,39 +52,41 @@ struct Line {
   bool complete = false;
 };
 
-bool IsShallow(std::string_view json) {
-  int64_t depth = 0;
-  bool in_text = false;
-  for (size_t at = 0; at < json.size() && depth <= kDeepestNesting; ++at) {
-    const char c = json[at];
-    if (c == '\\') ++at;
-    if (c == '"') in_text = !in_text;
-    if (!in_text && (c == '[' || c == '{')) ++depth;
-    if (!in_text && (c == ']' || c == '}')) --depth;
-  }
-  return depth <= kDeepestNesting;
+std::string FormatObject(const std::map<std::string, std::string>& members) {
+  const auto format = [](std::string* out, const auto& member) {
+    absl::StrAppend(out, FormatJson(member.first), ":", member.second);
+  };
+  return absl::StrCat("{", absl::StrJoin(members, ",", format), "}");
+}
+
+int64_t SizeOf(const std::string& file) {
+  std::error_code unknown;
+  const auto size = static_cast<int64_t>(fs::file_size(file, unknown));
+  return unknown ? 0 : size;
 }
 
 class FileRun {
  public:
   FileRun(const Model& model, const RunFlags& flags, LineReader reader, std::ostream& out)
-      : model_(model), flags_(flags), reader_(std::move(reader)), out_(out) {}
+      : model_(model),
+        flags_(flags),
+        reader_(std::move(reader)),
+        out_(out),
+        progress_(SizeOf(flags.file), std::cerr,
+                  /*redraw=*/isatty(STDERR_FILENO) != 0 &&
+                      (!flags.output.empty() || isatty(STDOUT_FILENO) == 0)) {}
 
   absl::Status Run() && {
-    std::error_code no_size;
-    const auto size = static_cast<int64_t>(fs::file_size(flags_.file, no_size));
-    const bool shares_terminal = flags_.output.empty() && isatty(STDOUT_FILENO) != 0;
-    Progress progress(no_size ? 0 : size, isatty(STDERR_FILENO) != 0 && !shares_terminal);
-    std::jthread writer([&] { WriteAll(progress); });
+    std::jthread writer([&] { WriteAll(); });
     const absl::Status read = Catching([&] { return ReadAll(); });
     window_.Close();
     writer.join();
-    if (read.ok() && !write_failed_) progress.Finish();
     ABSL_RETURN_IF_ERROR(read);
     if (write_failed_) return absl::DataLossError("cannot write the results; is the disk full?");
-    if (progress.failures() == 0) return absl::OkStatus();
-    return Invalid("%d of %d lines failed, and have error records. The first: %s",
-                   progress.failures(), progress.lines(), first_failure_);
+    progress_.Finish(failures_);
+    if (failures_ == 0) return absl::OkStatus();
+    return Invalid("%d of %d lines failed, and have error records. The first: %s", failures_,
+                   progress_.lines(), first_failure_);
   }
 
  private:
@@ -96,99 +99,111 @@ class FileRun {
       Line& line = *owned;
       line.number = reader_.line_number();
       line.bytes = line.text_bytes = text.ok() ? std::ssize(**text) + 1 : 1;
-      line.status =
+      absl::StatusOr<InferenceRequest> request =
           text.ok()
               ? Catching([&] { return Parse(**text, line); })
               : Invalid("%s", absl::StripPrefix(text.status().message(), reader_.Where() + ": "));
       window_.Add(std::move(owned));
-      if (!line.status.ok()) {
-        window_.Complete(line, 0);
-        continue;
+      auto done = [this, &line](absl::StatusOr<InferenceReply> reply) {
+        Complete(line, std::move(reply));
+      };
+      if (request.ok()) {
+        model_.Submit(*std::move(request), done);
+      } else {
+        done(request.status());
       }
-      model_.engine().Submit({.rows = line.item->request().rows()},
-                             [this, &line](const absl::StatusOr<RowOutputs>& outputs, Timings) {
-                               line.status = Catching([&] { return Collect(outputs, line); });
-                               int64_t bytes = 0;
-                               for (const HostTensor& output : line.outputs)
-                                 bytes += std::ssize(output.bytes);
-                               window_.Complete(line, bytes);
-                             });
     }
     return absl::OkStatus();
   }
 
-  absl::Status Parse(std::string_view text, Line& line) const {
-    if (!IsShallow(text)) return Invalid("nests over %d deep", kDeepestNesting);
+  absl::StatusOr<InferenceRequest> Parse(std::string_view text, Line& line) const {
+    const Signature& signature = model_.signature();
     ABSL_ASSIGN_OR_RETURN(nlohmann::json record, ParseJson(text));
     for (const std::string& key : flags_.keep) {
       if (!record.contains(key)) continue;
-      line.kept[key] = record[key];
-      if (!FindByWireName(model_.signature().inputs, key).ok()) record.erase(key);
+      const nlohmann::json& value = record[key];
+      const bool may_be_rounded = value.is_number_float() || value.is_structured();
+      line.kept[key] = may_be_rounded ? MembersAsWritten(text).at(key) : FormatJson(value);
+      if (!FindByWireName(signature.inputs, key).ok()) record.erase(key);
     }
-    ABSL_ASSIGN_OR_RETURN(NamedTensors tensors, TensorsFromJson(record, model_.signature().inputs));
-    ABSL_ASSIGN_OR_RETURN(line.item, OwnedItem::Create(model_.signature(), std::move(tensors)));
-    line.rows = std::ssize(line.item->request().rows());
-    line.bytes += line.item->bytes();
-    return absl::OkStatus();
+    ABSL_ASSIGN_OR_RETURN(line.tensors, TensorsFromJson(record, signature.inputs));
+    InferenceRequest request{.items = Items(signature), .outputs = AllOutputs(signature)};
+    ABSL_ASSIGN_OR_RETURN(line.stack, Stack::OfOne(AsSent(line.tensors), request.items));
+    line.rows = std::ssize(request.items.rows());
+    line.bytes += BytesOf(line.tensors);
+    return request;
   }
 
-  static absl::Status Collect(const absl::StatusOr<RowOutputs>& outputs, Line& line) {
-    ABSL_RETURN_IF_ERROR(outputs.status());
-    for (size_t output = 0; output < outputs->outputs(); ++output) {
-      ABSL_ASSIGN_OR_RETURN(line.outputs.emplace_back(),
-                            line.item->request().Reply(output, *outputs));
+  void Complete(Line& line, absl::StatusOr<InferenceReply> reply) {
+    int64_t bytes = 0;
+    for (size_t output = 0; reply.ok() && output < reply->outputs.size(); ++output) {
+      bytes += std::ssize(reply->outputs[output].front().bytes);
     }
-    return absl::OkStatus();
+    line.reply = std::move(reply);
+    progress_.Advance(line.text_bytes);
+    window_.Complete(line, bytes);
   }
 
-  void WriteAll(Progress& progress) {
+  void WriteAll() {
     while (const std::unique_ptr<Line> line = window_.Take()) {
-      out_ << Record(*line).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) << '\n';
+      std::map<std::string, std::string> record = line->kept;
+      if (const absl::Status added = Catching([&] { return AddOutputs(*line, record); });
+          !added.ok()) {
+        const std::string error = absl::StrCat("line ", line->number, ": ", added.message());
+        if (failures_++ == 0) first_failure_ = error;
+        record = std::move(line->kept);
+        record["error"] = FormatJson(error);
+        record["line"] = FormatJson(line->number);
+      }
+      out_ << FormatObject(record) << '\n';
       if (!window_.NextIsReady()) out_.flush();
       if (!out_) write_failed_ = true;
-      progress.Advance(line->text_bytes, !line->status.ok());
+      progress_.DrawIfDue(failures_);
     }
   }
 
-  nlohmann::json Record(Line& line) {
-    nlohmann::json record = std::move(line.kept);
-    if (!line.status.ok()) {
-      const std::string error = absl::StrCat("line ", line.number, ": ", line.status.message());
-      if (first_failure_.empty()) first_failure_ = error;
-      record["error"] = error;
-      record["line"] = line.number;
-      return record;
+  absl::Status AddOutputs(Line& line, std::map<std::string, std::string>& record) const {
+    ABSL_RETURN_IF_ERROR(line.reply.status());
+    for (size_t output = 0; line.stack && output < line.reply->outputs.size(); ++output) {
+      ABSL_ASSIGN_OR_RETURN(const HostTensor tensor,
+                            line.stack->Restack(output, line.reply->outputs[output]));
+      record[model_.signature().outputs[output].spec.wire_name] = FormatJson(TensorToJson(tensor));
     }
-    for (size_t output = 0; output < line.outputs.size(); ++output) {
-      record[model_.signature().outputs[output].spec.wire_name] =
-          TensorToJson(line.outputs[output]);
-    }
-    if (line.item->request().truncated()) record["truncated"] = true;
-    return record;
+    if (line.reply->truncated) record["truncated"] = FormatJson(true);
+    return absl::OkStatus();
   }
 
   const Model& model_;
   const RunFlags& flags_;
   LineReader reader_;
   std::ostream& out_;
+  Progress progress_;
   OrderedLines<Line> window_{kMostRows, kMostBytes};
   std::atomic<bool> write_failed_ = false;
+  int64_t failures_ = 0;  // The writer's, as is the next.
   std::string first_failure_;
 };
 
 absl::StatusOr<std::unique_ptr<Model>> LoadOnlyModel(const std::string& directory,
                                                      RuntimeOptions options) {
-  ABSL_ASSIGN_OR_RETURN(const std::vector<ModelFolder> folders, ListModels(directory));
+  ABSL_ASSIGN_OR_RETURN(FoundModels found, ListModels(directory));
+  std::vector<ModelFolder>& folders = found.models;
+  // If the directory is itself a model, that is the one meant.
+  const auto is_other = [&](const ModelFolder& model) { return model.name != found.own_name; };
+  if (!std::ranges::all_of(folders, is_other)) std::erase_if(folders, is_other);
   if (folders.front().name != folders.back().name) {
     return Invalid("%s holds several models; name the folder of one, such as %s", directory,
                    folders.front().folder.string());
   }
-  ABSL_ASSIGN_OR_RETURN(ModelSpec spec, ReadModel(folders.back()));
-  // The window bounds the queue, and nobody is waiting for a quick answer or for more rows.
-  spec.batching.max_queue = kMostRows;
-  spec.batching.max_wait = Duration::zero();
   options.engine.stuck_after = std::nullopt;
-  return LoadModel(folders.back(), std::move(spec), options);
+  const auto load = [](ModelSpec spec, const RuntimeOptions& given) {
+    // The window bounds the queue, and nobody is waiting for a quick answer or for more rows.
+    spec.batching.max_queue = kMostRows;
+    spec.batching.max_wait = Duration::zero();
+    return LoadModel(std::move(spec), given);
+  };
+  ABSL_ASSIGN_OR_RETURN(LoadedFolder loaded, LoadFolder(folders.back(), options, load));
+  return std::move(loaded.model);
 }
 
 }  // namespace

@@ -3,12 +3,14 @@
 #include <array>
 #include <cmath>
 #include <iostream>
+#include <limits>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "cli/commands.h"
+#include "nlohmann/json.hpp"
 
 #include "config/lengths_file.h"
 #include "config/values.h"
@@ -34,10 +36,10 @@ Bucket Total(const std::vector<Bucket>& buckets) {
   return total;
 }
 
-void PrintReport(const std::vector<Bucket>& buckets, const std::string& thresholds) {
+void PrintReport(const std::vector<Bucket>& buckets, const std::vector<int64_t>& thresholds) {
   const int64_t fullest = std::ranges::max(buckets, {}, &Bucket::items).items;
-  std::cout << absl::StrFormat("thresholds: [%s]\n\n%21s %10s %8s\n", thresholds, "lengths",
-                               "items", "padding");
+  std::cout << absl::StrFormat("thresholds: [%s]\n\n%21s %10s %8s\n",
+                               absl::StrJoin(thresholds, ", "), "lengths", "items", "padding");
   for (const Bucket& bucket : buckets) {
     const double bar =
         kLongestBar * static_cast<double>(bucket.items) / static_cast<double>(fullest);
@@ -56,6 +58,12 @@ void PrintReport(const std::vector<Bucket>& buckets, const std::string& threshol
       PaddingPercent(total.cost, one_bucket));
 }
 
+void PrintJson(const std::vector<int64_t>& thresholds, absl::int128 cost) {
+  nlohmann::ordered_json result = {{"thresholds", thresholds}, {"cost", static_cast<double>(cost)}};
+  if (cost <= std::numeric_limits<uint64_t>::max()) result["cost"] = static_cast<uint64_t>(cost);
+  std::cout << result << '\n';
+}
+
 }  // namespace
 
 absl::Status PrintThresholds(const ThresholdsFlags& flags) {
@@ -64,17 +72,18 @@ absl::Status PrintThresholds(const ThresholdsFlags& flags) {
   if (!cost.ok()) return Invalid("--cost %s", cost.status().message());
   ABSL_ASSIGN_OR_RETURN(LengthsFile file, ReadLengths(flags.file));
   if (file.heading_lines > 0) {
-    std::cerr << "Lines of heading skipped above the lengths: " << file.heading_lines << '\n';
+    std::cerr << "Lines of heading skipped above the lengths: " << file.heading_lines;
+    for (const std::string& heading : file.headings) std::cerr << ' ' << Quote(heading);
+    std::cerr << '\n';
   }
   ABSL_ASSIGN_OR_RETURN(
       const std::vector<Bucket> buckets,
       BestBuckets(std::move(file.lengths), flags.count, static_cast<LengthCost>(*cost)));
-  const std::string thresholds = absl::StrJoin(
-      buckets.begin(), buckets.end() - 1, ", ",
-      [](std::string* out, const Bucket& bucket) { absl::StrAppend(out, bucket.longest); });
+  std::vector<int64_t> thresholds;
+  for (const Bucket& bucket : std::span(buckets).first(buckets.size() - 1))
+    thresholds.push_back(bucket.longest);
   if (flags.json) {
-    std::cout << absl::StrFormat("{\"thresholds\": [%s], \"cost\": %d}\n", thresholds,
-                                 Total(buckets).cost);
+    PrintJson(thresholds, Total(buckets).cost);
   } else {
     PrintReport(buckets, thresholds);
   }

@@ -9,12 +9,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "absl/time/time.h"
 
 #include "client/address.h"
 #include "client/properties.h"
 #include "client/request_json.h"
 #include "core/annotation/dtype.h"
+#include "core/base/parse.h"
 #include "core/base/status.h"
 
 namespace lengthwise::client {
@@ -126,12 +126,9 @@ InferRequest MakeRequest(const ModelInfo& model, const RequestFlags& flags, Name
 }
 
 absl::StatusOr<std::chrono::nanoseconds> ParseDuration(std::string_view text) {
-  absl::Duration duration;
   const bool has_unit = text.find_first_not_of("0123456789.") != std::string_view::npos;
-  if (absl::ParseDuration(absl::StrCat(text, has_unit ? "" : "s"), &duration) &&
-      duration >= absl::Nanoseconds(1) && duration != absl::InfiniteDuration()) {
-    return absl::ToChronoNanoseconds(duration);
-  }
+  const std::optional<Duration> time = ParseTimeSpan(absl::StrCat(text, has_unit ? "" : "s"));
+  if (time && *time > Duration::zero()) return *time;
   return Invalid("%s is not a time above zero, such as 250ms, 10s or 2m", Quote(text));
 }
 

@@ -3,41 +3,13 @@
 #include <openssl/err.h>
 #include <openssl/pem.h>
 
-#include <algorithm>
-#include <fstream>
-#include <string_view>
-
 #include "absl/status/status_macros.h"
-#include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 
+#include "core/base/secrets.h"
 #include "core/base/status.h"
 
 namespace lengthwise::client {
 namespace {
-
-// A bundle of all the public authorities takes about a quarter of this.
-constexpr size_t kMostBytes = size_t{1} << 20;
-
-absl::StatusOr<std::string> ReadFile(std::string_view role, const std::string& file) {
-  std::ifstream stream(file, std::ios::binary);
-  std::string text(kMostBytes + 1, '\0');
-  text.resize(stream.read(text.data(), std::ssize(text)).gcount());
-  if (text.empty()) return Invalid("%s %s is missing, empty or unreadable", role, file);
-  if (text.size() > kMostBytes) return Invalid("%s %s is over the limit of 1 MiB", role, file);
-  return std::string(absl::StripPrefix(text, "\xEF\xBB\xBF"));
-}
-
-// Empty if `file` is. gRPC would report a wrong file only later, as a server that is out of reach.
-absl::StatusOr<std::string> ReadPem(std::string_view role, const std::string& file,
-                                    std::string_view kind) {
-  if (file.empty()) return "";
-  ABSL_ASSIGN_OR_RETURN(std::string text, ReadFile(role, file));
-  if (absl::StrContains(text, absl::StrCat(kind, "-----"))) return text;
-  return Invalid("%s %s has no %s in PEM form", role, file, kind);
-}
 
 template <typename T, typename Read>
 std::unique_ptr<T, void (*)(T*)> ParsePem(const std::string& text, Read read, void (*release)(T*)) {
@@ -57,6 +29,7 @@ bool KeyFits(const grpc::SslCredentialsOptions& ssl) {
   return fits;
 }
 
+// gRPC would report a wrong file only later, as a server that is out of reach.
 absl::StatusOr<grpc::SslCredentialsOptions> ReadTls(const TlsOptions& tls) {
   if (tls.cert_file.empty() != tls.key_file.empty()) {
     return Invalid("mutual TLS needs both a certificate and its key");
@@ -71,16 +44,6 @@ absl::StatusOr<grpc::SslCredentialsOptions> ReadTls(const TlsOptions& tls) {
                  tls.cert_file);
 }
 
-absl::StatusOr<std::string> ReadAuthorization(const std::string& file) {
-  if (file.empty()) return "";
-  ABSL_ASSIGN_OR_RETURN(const std::string text, ReadFile("the token file", file));
-  const std::string_view token = absl::StripAsciiWhitespace(text);
-  if (token.empty() || !std::ranges::all_of(token, absl::ascii_isgraph)) {
-    return Invalid("the token file %s must hold one word of printable ASCII", file);
-  }
-  return absl::StrCat("Bearer ", token);
-}
-
 }  // namespace
 
 absl::StatusOr<Credentials> Credentials::Read(const ClientOptions& options) {
@@ -89,7 +52,8 @@ absl::StatusOr<Credentials> Credentials::Read(const ClientOptions& options) {
     ABSL_ASSIGN_OR_RETURN(const grpc::SslCredentialsOptions ssl, ReadTls(*options.tls));
     credentials.channel = grpc::SslCredentials(ssl);
   }
-  ABSL_ASSIGN_OR_RETURN(credentials.authorization, ReadAuthorization(options.token_file));
+  ABSL_ASSIGN_OR_RETURN(const std::string token, ReadToken("the token file", options.token_file));
+  if (!token.empty()) credentials.authorization = "Bearer " + token;
   return credentials;
 }
 

@@ -4,11 +4,10 @@
 #include <array>
 #include <cstddef>
 #include <string_view>
-#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
+#include "nlohmann/json.hpp"
 
 namespace lengthwise::client {
 namespace {
@@ -61,21 +60,19 @@ std::string FormatSummary(const LoadResult& result) {
 }
 
 std::string FormatJsonReport(const LoadResult& result) {
-  std::vector<std::string> codes;
-  codes.reserve(result.failures.size());
+  nlohmann::ordered_json report = {{"requests", result.requests},
+                                   {"errors", result.errors()},
+                                   {"errors_by_code", nlohmann::ordered_json::object()},
+                                   {"seconds", Seconds(result)},
+                                   {"requests_per_second", Throughput(result)}};
   for (const auto& [code, failures] : result.failures) {
-    codes.push_back(absl::StrFormat(R"("%s":%d)", absl::StatusCodeToString(code), failures.count));
+    report["errors_by_code"][absl::StatusCodeToString(code)] = failures.count;
   }
-  std::string text = absl::StrFormat(
-      R"({"requests":%d,"errors":%d,"errors_by_code":{%s},"seconds":%.6f,"requests_per_second":%.3f)",
-      result.requests, result.errors(), absl::StrJoin(codes, ","), Seconds(result),
-      Throughput(result));
   for (const Level level : kLevels) {
-    absl::StrAppendFormat(
-        &text, R"(,"%s_ms":%s)", level.name,
-        result.latencies.empty() ? "null" : absl::StrFormat("%.3f", LatencyMs(result, level)));
+    nlohmann::ordered_json& latency = report[absl::StrCat(level.name, "_ms")];
+    if (!result.latencies.empty()) latency = LatencyMs(result, level);
   }
-  return text + "}\n";
+  return report.dump() + "\n";
 }
 
 }  // namespace lengthwise::client

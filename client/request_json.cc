@@ -1,28 +1,21 @@
 #include "client/request_json.h"
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <utility>
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/str_join.h"
 #include "nlohmann/json.hpp"
 
 #include "core/base/line_reader.h"
 #include "core/base/status.h"
+#include "core/json/item_json.h"
+#include "core/json/json.h"
 #include "core/json/tensor_json.h"
 
 namespace lengthwise::client {
 namespace {
-
-std::vector<std::string_view> InputNames(const ModelInfo& model) {
-  std::vector<std::string_view> names;
-  names.reserve(model.inputs.size());
-  for (const TensorInfo& input : model.inputs) names.push_back(input.name);
-  return names;
-}
 
 // Each line stays at its own number, so that the parser's errors point to the right one.
 absl::StatusOr<std::string> ReadAll(LineReader& reader) {
@@ -45,21 +38,12 @@ absl::StatusOr<std::string> ReadAll(LineReader& reader) {
 
 absl::StatusOr<NamedTensors> ParseInputs(std::string_view text, const ModelInfo& model) {
   ABSL_ASSIGN_OR_RETURN(const nlohmann::json object, ParseJson(text));
-  if (!object.is_object()) {
-    return Invalid("a request is a JSON object with the model's inputs (%s) as keys; got a JSON %s",
-                   absl::StrJoin(InputNames(model), ", "), object.type_name());
-  }
+  std::vector<TensorType> types;
+  types.reserve(model.inputs.size());
+  for (const TensorInfo& input : model.inputs) types.push_back({input.name, input.dtype});
+  ABSL_ASSIGN_OR_RETURN(std::vector<NamedTensor> tensors, TensorsFromJson(object, "input", types));
   NamedTensors inputs;
-  for (const auto& [name, value] : object.items()) {
-    const auto input = std::ranges::find(model.inputs, name, &TensorInfo::name);
-    if (input == model.inputs.end()) {
-      return Invalid("model %s has no input %s; %s", Quote(model.name), Quote(name),
-                     Suggest(name, InputNames(model)));
-    }
-    absl::StatusOr<HostTensor> tensor = TensorFromJson(value, input->dtype);
-    if (!tensor.ok()) return About("input " + Quote(name), tensor.status());
-    inputs.emplace(name, *std::move(tensor));
-  }
+  for (auto& [name, tensor] : tensors) inputs.emplace(std::move(name), std::move(tensor));
   return inputs;
 }
 

@@ -4,10 +4,12 @@ find_package(Protobuf CONFIG REQUIRED)
 find_package(gRPC CONFIG REQUIRED)
 find_package(Torch CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
+find_package(libzip CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)  # To set the number of threads that LibTorch uses.
 find_package(OpenSSL REQUIRED)  # gRPC brings it.
 find_package(prometheus-cpp CONFIG REQUIRED)
+find_package(re2 CONFIG REQUIRED)  # gRPC brings it.
 find_package(spdlog CONFIG REQUIRED)
 find_package(yaml-cpp CONFIG REQUIRED)
 find_package(Threads REQUIRED)

@@ -61,6 +61,12 @@ function(lengthwise_program name)
   lengthwise_configure(${name} ${ARGN})
 endfunction()
 
+# For sources that take long to optimise and gain nothing by it. Not -O0: the linker may pick their
+# copy of an inline function, such as std::string's, for the whole process and its libraries.
+function(lengthwise_seldom_run)
+  set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS -O1)
+endfunction()
+
 function(lengthwise_test name)
   lengthwise_program(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE GTest::gmock_main)

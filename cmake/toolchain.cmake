@@ -10,7 +10,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
-set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+# Without the second, position-independent code inlines none of a file's own public functions.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -fno-semantic-interposition")
 
 # The prebuilt gRPC and abseil lay out their classes for NDEBUG, so every build type needs it.
 # Invariants use ABSL_CHECK, which stays on.

@@ -5,7 +5,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
+#include "re2/re2.h"
 
 #include "core/base/line_reader.h"
 #include "core/base/parse.h"
@@ -14,10 +14,14 @@
 namespace lengthwise {
 namespace {
 
+constexpr int64_t kMostHeadingsKept = 5;
 constexpr int64_t kLongest = int64_t{1} << 31;
 
-// Drops a comment, quotes, and the empty columns that a spreadsheet leaves after a value.
+// Drops a comment, quotes, and the empty columns that a spreadsheet leaves after a value. A
+// spreadsheet's errors, such as #N/A and #DIV/0!, are values.
 std::string_view Bare(std::string_view line) {
+  static const RE2 error(R"(["']?#(N/A|[A-Z/0_]+[!?])["',; \t]*)");
+  if (line.find('#') <= 1 && RE2::FullMatch(line, error)) return line;
   line = line.substr(0, line.find('#'));
   line = line.substr(0, line.find_last_not_of(",; \t") + 1);
   if (line.size() >= 2 && (line.front() == '"' || line.front() == '\'') &&
@@ -27,18 +31,14 @@ std::string_view Bare(std::string_view line) {
   return absl::StripAsciiWhitespace(line);
 }
 
-// A line that starts like a number, or marks a missing one, is more likely a bad length than a
-// title.
+// A title has a word, or no digit at all. Anything else, such as "~12", is a bad length.
 bool IsHeading(std::string_view text) {
-  const bool wide_digit = text >= "０" && text < "：";  // The colon follows the nine.
-  if (wide_digit) return false;
-  for (const std::string_view missing : {"n/a", "na", "null", "none"}) {
-    if (absl::EqualsIgnoreCase(text, missing)) return false;
-  }
-  const bool is_rule = text.size() > 1 && text.find_first_not_of("-=_*") == std::string_view::npos;
-  double number = 0;
-  return is_rule || !(absl::ascii_isdigit(text.front()) ||
-                      absl::StrContains("+-.[{", text.front()) || absl::SimpleAtod(text, &number));
+  static const RE2 bad_length(
+      R"((?i)(n/?a|null|none|nan|inf(inity)?|[-+.?]|["']?#.*|[-+.]?\pN.*|[\[{].*))");
+  static const RE2 digit(R"(\pN)");
+  static const RE2 word(R"(\pL{2})");
+  return !RE2::FullMatch(text, bad_length) &&
+         (!RE2::PartialMatch(text, digit) || RE2::PartialMatch(text, word));
 }
 
 absl::Status NotALength(std::string_view text) {
@@ -73,7 +73,7 @@ absl::StatusOr<LengthsFile> ReadLengths(const std::string& path) {
       }
       if (any_without_point) ABSL_RETURN_IF_ERROR(ambiguous);
     } else if (file.lengths.empty() && IsHeading(text)) {
-      ++file.heading_lines;
+      if (++file.heading_lines <= kMostHeadingsKept) file.headings.emplace_back(text);
     } else {
       return About(lines.Where(), NotALength(text));
     }

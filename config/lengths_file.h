@@ -12,7 +12,8 @@ namespace lengthwise {
 
 struct LengthsFile {
   std::vector<int64_t> lengths;
-  int64_t heading_lines = 0;  // Words above the first length, which were skipped.
+  int64_t heading_lines = 0;          // Words above the first length, which were skipped.
+  std::vector<std::string> headings;  // The first few of those.
 };
 
 // One positive whole number on each line, as a script or a spreadsheet saves a column: it may be

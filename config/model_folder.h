@@ -5,12 +5,13 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 
-#include "core/runtime/model.h"
+#include "core/model/spec.h"
 
 namespace lengthwise {
 
@@ -22,22 +23,32 @@ struct ModelFolder {
   std::filesystem::path yaml;    // In `folder`, or above it if the versions share one.
 };
 
+// Where a model or a version may be on its way, or out of reach for now.
+struct IncompleteFolder {
+  std::string name;
+  std::optional<int64_t> version;
+  absl::Status why;
+};
+
 struct FoundModels {
   std::vector<ModelFolder> models;             // By name, then by version.
   std::map<std::string, absl::Status> faulty;  // Models whose folders are laid out wrongly.
-  std::vector<std::filesystem::path> skipped;  // Folders beside them that hold no model.
+  std::vector<IncompleteFolder> incomplete;
+  std::vector<std::string> warnings;  // Each names something that was skipped, or is out of place.
+  std::optional<std::string> own_name;  // If the directory is itself a model.
+  bool nested = false;                  // Whether it found a folder of models.
 };
 
 // `directory` is a model's folder, or a folder of those. It must hold a model, if only a faulty
-// one.
-absl::StatusOr<FoundModels> FindModels(const std::filesystem::path& directory);
+// one. If it has been found `nested` before, not even a model.yaml at its top hides the others.
+absl::StatusOr<FoundModels> FindModels(const std::filesystem::path& directory, bool nested = false);
 
 // Reads model.yaml, and examples.jsonl and reference.jsonl if they exist. An error gives the file,
 // the line and the likely fix.
 absl::StatusOr<ModelSpec> ReadModel(const ModelFolder& model);
 
-// Every file that loading it reads, or would read if it existed.
-std::vector<std::filesystem::path> FilesOf(const ModelFolder& model, const ModelSpec& spec);
+// The files that ReadModel reads, or would read if they existed.
+std::vector<std::filesystem::path> SpecFiles(const ModelFolder& model);
 
 }  // namespace lengthwise
 

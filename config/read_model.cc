@@ -12,7 +12,7 @@
 #include "core/base/line_reader.h"
 #include "core/base/status.h"
 #include "core/json/item_json.h"
-#include "core/json/tensor_json.h"
+#include "core/json/json.h"
 
 namespace lengthwise {
 namespace {
@@ -114,8 +114,7 @@ absl::Status ReadRecords(const fs::path& folder, ModelSpec& spec) {
                               TensorsFromJson(record, signature.inputs));
         return OwnedItem::Create(signature, spec.examples.back()).status();
       }));
-  // References matter only under another PyTorch, so an annotation edited since must not fail on
-  // them.
+  // An annotation that has been edited since the export must not fail on its references.
   const absl::Status read =
       ForEachRecord(folder / kReferences, [&](const nlohmann::json& record) -> absl::Status {
         if (!record.contains("inputs") || !record.contains("outputs")) {
@@ -151,10 +150,8 @@ absl::StatusOr<ModelSpec> ReadModel(const ModelFolder& model) {
   return spec;
 }
 
-std::vector<fs::path> FilesOf(const ModelFolder& model, const ModelSpec& spec) {
-  std::vector<fs::path> files = {model.yaml, model.folder / kExamples, model.folder / kReferences};
-  files.insert(files.end(), spec.modules.begin(), spec.modules.end());
-  return files;
+std::vector<fs::path> SpecFiles(const ModelFolder& model) {
+  return {model.yaml, model.folder / kExamples, model.folder / kReferences};
 }
 
 }  // namespace lengthwise

@@ -42,6 +42,11 @@ max_message_bytes: auto
 # The most that each model's waiting requests may hold.
 max_queue_bytes: 1GiB
 
+# The most that all requests and replies may hold: a third each for messages on their way in,
+# requests not yet answered, and replies not yet sent. auto is three times max_queue_bytes, within
+# three eighths of the container's memory, and at least 384MiB and six of the largest requests.
+memory_budget: auto
+
 # If one batch runs this long, the server fails its health checks, answers its queue and exits.
 stuck_after: 10m
 

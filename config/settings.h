@@ -13,7 +13,7 @@
 
 #include "absl/status/statusor.h"
 
-#include "core/runtime/model.h"
+#include "core/model/options.h"
 
 namespace lengthwise {
 
@@ -29,6 +29,7 @@ struct Settings {
   std::string tls_client_ca;
   std::string token_file;
   std::optional<int64_t> max_message_bytes;
+  std::optional<int64_t> memory_budget;
   Duration max_connection_age = {};
   Duration drain_delay = {};
   Duration shutdown_timeout = {};

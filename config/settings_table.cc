@@ -69,6 +69,12 @@ absl::StatusOr<int64_t> MessageBytes(Text text) {
   return Invalid("must be under 2GiB, which is all that protobuf can read");
 }
 
+absl::StatusOr<int64_t> BudgetBytes(Text text) {
+  ABSL_ASSIGN_OR_RETURN(const int64_t bytes, ParseBytes(text));
+  if (bytes >= int64_t{96} << 20) return bytes;
+  return Invalid("must be at least 96MiB, got %s", Quote(text));
+}
+
 template <typename Value>
 absl::StatusOr<std::optional<Value>> AutoOr(Text text, absl::StatusOr<Value> (*parse)(Text)) {
   if (Is(text, "auto")) return std::nullopt;
@@ -129,6 +135,12 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"max_queue_bytes", "SIZE", "1GiB", kServe,
      "The most that each model's waiting requests may hold.",
      [](Text text, Settings& s) { return Set(s.runtime.max_queue_bytes, ParseBytes(text)); }},
+    {"memory_budget", "SIZE", "auto", kServe,
+     "The most that all requests and replies may hold: a third each for messages on their way in, "
+     "requests not yet answered, and replies not yet sent. auto is three times max_queue_bytes, "
+     "within three eighths of the container's memory, and at least 384MiB and six of the largest "
+     "requests.",
+     [](Text text, Settings& s) { return Set(s.memory_budget, AutoOr(text, BudgetBytes)); }},
     {"stuck_after", "TIME", "10m", kServe,
      "If one batch runs this long, the server fails its health checks, answers its queue and "
      "exits.",

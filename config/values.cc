@@ -12,7 +12,6 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
-#include "absl/time/time.h"
 
 #include "core/base/parse.h"
 #include "core/base/status.h"
@@ -50,16 +49,10 @@ absl::StatusOr<bool> ParseSwitch(std::string_view text) {
 }
 
 absl::StatusOr<Duration> ParseTime(std::string_view text) {
-  const std::string plain =
-      absl::StrReplaceAll(Lowered(text), {{" ", ""}, {"µ", "u"}, {"min", "m"}});
-  if (ParseWholeNumber(plain) == 0) return Duration::zero();
-  absl::Duration time;
-  if (!absl::ParseDuration(plain, &time) || time < absl::ZeroDuration() ||
-      time > absl::Hours(24 * 365)) {
-    return Invalid("must be a time with a unit, such as 500us, 2ms or 30s, up to a year, got %s",
-                   Quote(text));
-  }
-  return absl::ToChronoNanoseconds(time);
+  const std::optional<Duration> time = ParseTimeSpan(text);
+  if (time && *time <= std::chrono::days(365)) return *time;
+  return Invalid("must be a time with a unit, such as 500us, 2ms or 30s, up to a year, got %s",
+                 Quote(text));
 }
 
 absl::StatusOr<int64_t> ParseBytes(std::string_view text) {

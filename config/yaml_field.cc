@@ -40,6 +40,18 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& file) {
   return text;
 }
 
+// It looks like a space, but YAML takes it for a letter. What goes wrong then, and where, depends
+// on its place, so every error in the file gets this hint.
+std::string NoBreakSpaceHint(std::string_view text) {
+  int number = 0;
+  for (const std::string_view line : absl::StrSplit(text, '\n')) {
+    ++number;
+    if (!absl::StrContains(line.substr(0, line.find('#')), "\u00a0")) continue;
+    return absl::StrCat(" (line ", number, " has a no-break space, U+00A0; type an ordinary one)");
+  }
+  return "";
+}
+
 // At a token that no value can start with, such as a comma, yaml-cpp makes empty documents without
 // end. This throws there, as its parser should have.
 class StallGuard final : public YAML::EventHandler {
@@ -80,8 +92,7 @@ std::vector<YAML::Node> LoadDocuments(const std::string& text) {
 // Copies yaml-cpp's graph, in which aliases are shared and may form loops, into a bounded tree.
 class Field::Builder {
  public:
-  explicit Builder(std::string file)
-      : file_(std::make_shared<const std::string>(std::move(file))) {}
+  explicit Builder(File file) : file_(std::make_shared<const File>(std::move(file))) {}
 
   Field At(int line, std::string key = "") const {
     Field field;
@@ -140,14 +151,14 @@ class Field::Builder {
     return absl::OkStatus();
   }
 
-  std::shared_ptr<const std::string> file_;
+  std::shared_ptr<const File> file_;
   int64_t values_ = 0;
   size_t bytes_ = 0;
 };
 
 absl::StatusOr<Field> Field::Load(const std::filesystem::path& file) {
   ABSL_ASSIGN_OR_RETURN(const std::string text, ReadFile(file));
-  Builder builder(file.string());
+  Builder builder({.path = file.string(), .hint = NoBreakSpaceHint(text)});
   Field root = builder.At(1, "the file");
   std::vector<YAML::Node> documents;
   try {
@@ -200,7 +211,7 @@ const Field* Field::Find(std::string_view key) const {
 }
 
 absl::Status Field::Fault(std::string_view message) const {
-  return Invalid("%s:%d: %s", *file_, line_, message);
+  return Invalid("%s:%d: %s%s", file_->path, line_, message, file_->hint);
 }
 
 absl::Status Field::Locate(const absl::Status& status) const {

@@ -77,7 +77,12 @@ class Field {
 
   enum class Kind : uint8_t { kEmpty, kScalar, kList, kMapping };
 
-  std::shared_ptr<const std::string> file_;
+  struct File {
+    std::string path;
+    std::string hint;  // Ends each of its errors.
+  };
+
+  std::shared_ptr<const File> file_;
   int line_ = 1;
   Kind kind_ = Kind::kEmpty;
   std::string key_;

@@ -1,4 +1,4 @@
-// The page that Prometheus scrapes.
+// Where Prometheus scrapes.
 #ifndef LENGTHWISE_SERVER_METRICS_PORT_H_
 #define LENGTHWISE_SERVER_METRICS_PORT_H_
 
@@ -8,19 +8,14 @@
 #include "absl/status/statusor.h"
 #include "prometheus/collectable.h"
 #include "prometheus/exposer.h"
-#include "serving/repository.h"
-
-#include "core/engine/shared_device.h"
 
 namespace lengthwise {
 
-// Serves /metrics for as long as it lives. A model's series come and go with its listing.
-class Exposition {
+// Serves /metrics for as long as it lives.
+class MetricsPort {
  public:
-  // `repository` and `devices` must outlive the result.
-  static absl::StatusOr<std::unique_ptr<Exposition>> Start(const std::string& address,
-                                                           Repository& repository,
-                                                           const DevicePool& devices);
+  static absl::StatusOr<MetricsPort> Open(const std::string& address,
+                                          std::shared_ptr<prometheus::Collectable> page);
 
   int port() const { return exposer_->GetListeningPorts().at(0); }
 

@@ -1,136 +1,115 @@
-// `lengthwise serve`: the order in which a server starts and stops.
-#include "grpcpp/server.h"
+// The order in which a server starts and stops.
+#include "server/server.h"
+
+#include <sched.h>
 
 #include <algorithm>
 #include <chrono>
-#include <cstdlib>
-#include <limits>
+#include <optional>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "cli/commands.h"
-#include "cli/logging.h"
-#include "grpcpp/ext/proto_server_reflection_plugin.h"
-#include "grpcpp/generic/callback_generic_service.h"
-#include "grpcpp/server_builder.h"
-#include "serving/spare_memory.h"
+#include "serving/metrics_page.h"
 #include "spdlog/spdlog.h"
 
-#include "server/grpc/service.h"
+#include "core/base/resources.h"
+#include "core/base/secrets.h"
+#include "server/grpc/listener.h"
+#include "server/housekeeping.h"
 #include "server/metrics_port.h"
 #include "server/stop_signal.h"
 
 namespace lengthwise {
 namespace {
 
-using std::chrono::milliseconds;
-
-// For connections to close. Open streams and health watches never end by themselves.
-constexpr milliseconds kCloseGrace(500);
-
 // For the answers of a broken server to go out. Calls in a stuck batch get none.
-constexpr milliseconds kBrokenGrace(1000);
+constexpr Duration kBrokenGrace = std::chrono::seconds(1);
 
-constexpr int kLeastPingIntervalMs = 1000;
+int ReplyThreads() {
+  constexpr int kMost = 8;
+  return std::clamp(UsableCores() / 2, 1, kMost);
+}
+
+// From now on this thread, and those that it starts, take an idle core when they wake but do not
+// interrupt a busy one. With every core busy a request could not run yet anyway, and threads that
+// interrupt each other for each message lose a tenth of their speed.
+void StopPreempting() {
+  const sched_param no_priority = {};
+  if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &no_priority);
+}
 
 std::string WithPort(const std::string& address, int port) {
   return absl::StrCat(address.substr(0, address.rfind(':')), ":", port);
 }
 
-absl::StatusOr<std::unique_ptr<grpc::Server>> Listen(
-    grpc::ServerBuilder& builder, std::string& address,
-    std::shared_ptr<grpc::ServerCredentials> credentials) {
-  int port = 0;
-  builder.AddListeningPort(address, std::move(credentials), &port);
-  // Or a second server would start without error, and take some of the first one's connections.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
-                             kLeastPingIntervalMs);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
-  std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
-  if (server == nullptr || port == 0) {
-    return absl::UnavailableError(absl::StrCat(
-        "cannot listen on ", address,
-        ": the port is taken, the address is not this machine's, or the TLS key does not fit"));
-  }
-  address = WithPort(address, port);
-  return server;
-}
-
 class Server {
  public:
-  Server(const std::string& directory, const Settings& settings)
+  Server(const std::string& directory, const Settings& settings, const ServerHost& host)
       : settings_(settings),
-        manager_(directory, settings, repository_, [this](const absl::Status& why) {
+        host_(host),
+        stop_(host.log_from_signal),
+        manager_(directory, settings, repository_, host.loader, [this](const absl::Status& why) {
           health_.Advance(Health::Phase::kBroken);
           stop_.Fail(why);
         }) {}
 
   // Listens before it loads, so that probes can tell a slow start from a dead process.
   absl::Status Run() {
-    ABSL_ASSIGN_OR_RETURN(const int64_t message_limit, manager_.ScanRepository());
-    grpc::EnableDefaultHealthCheckService(true);
-    ABSL_RETURN_IF_ERROR(ServeMetrics());
+    RaiseDescriptorLimit();
+    ABSL_ASSIGN_OR_RETURN(const MemoryBudget budget, manager_.ScanRepository());
+    spdlog::info("requests and replies may hold {} MiB", budget.total() >> 20);
+    Dispatcher& dispatcher = dispatcher_.emplace(repository_, budget, ReplyThreads());
+    Intake& intake = intake_.emplace(budget);
+    // After the reply threads have started, since a reply should not wait for the next batch.
+    StopPreempting();
+    ABSL_RETURN_IF_ERROR(ServeMetrics(dispatcher));
     ABSL_RETURN_IF_ERROR(ServeHealth());
-    ABSL_RETURN_IF_ERROR(ServeCalls(message_limit));
+    ABSL_RETURN_IF_ERROR(ServeCalls(dispatcher, intake, budget));
     LoadModels();
-    const std::jthread trimmer = KeepReturningSpareMemory();
+    const std::jthread housekeeping = StartHousekeeping(intake);
     stop_.Wait([this] { Reload(); });
-    Stop();
+    Stop(dispatcher);
     return stop_.failure();
   }
 
  private:
-  absl::Status ServeMetrics() {
+  absl::Status ServeMetrics(const Dispatcher& dispatcher) {
     if (settings_.metrics.empty()) return absl::OkStatus();
-    ABSL_ASSIGN_OR_RETURN(
-        exposition_, Exposition::Start(settings_.metrics, repository_, *settings_.runtime.devices));
-    spdlog::info("serving metrics on {}", WithPort(settings_.metrics, exposition_->port()));
+    auto page = std::make_shared<MetricsPage>(repository_, dispatcher, *settings_.runtime.devices,
+                                              host_.dropped_log_lines);
+    ABSL_ASSIGN_OR_RETURN(MetricsPort port, MetricsPort::Open(settings_.metrics, std::move(page)));
+    spdlog::info("serving metrics on {}", WithPort(settings_.metrics, port.port()));
+    metrics_port_ = std::move(port);
     return absl::OkStatus();
   }
 
   absl::Status ServeHealth() {
     if (settings_.health.empty()) return absl::OkStatus();
-    grpc::ServerBuilder builder;
-    builder.RegisterCallbackGenericService(&nothing_else_);
-    std::string address = settings_.health;
-    ABSL_ASSIGN_OR_RETURN(health_server_,
-                          Listen(builder, address, grpc::InsecureServerCredentials()));
-    health_.Publish(*health_server_->GetHealthCheckService());
-    spdlog::info("serving health on {}", address);
+    ABSL_ASSIGN_OR_RETURN(auto listener, GrpcListener::ForHealth(settings_.health, health_));
+    spdlog::info("serving health on {}", WithPort(settings_.health, listener->port()));
+    listeners_.push_back(std::move(listener));
     return absl::OkStatus();
   }
 
-  absl::Status ServeCalls(int64_t message_limit) {
-    ABSL_ASSIGN_OR_RETURN(auto credentials, MakeCredentials(settings_));
-    ABSL_ASSIGN_OR_RETURN(BearerToken token, BearerToken::Read(settings_.token_file));
-    if (!settings_.token_file.empty() && settings_.tls_cert.empty()) {
+  absl::Status ServeCalls(Dispatcher& dispatcher, Intake& intake, const MemoryBudget& budget) {
+    ABSL_ASSIGN_OR_RETURN(std::string token, ReadToken("token_file:", settings_.token_file));
+    token_ = BearerToken(std::move(token));
+    if (token_.required() && settings_.tls_cert.empty()) {
       spdlog::warn("the token travels unencrypted; set tls_cert unless a proxy in front has TLS");
     }
-    service_ = MakeInferenceService({.repository = repository_,
-                                     .in_flight = in_flight_,
-                                     .health = health_,
-                                     .manager = settings_.repository_calls ? &manager_ : nullptr,
-                                     .manager_thread = manager_thread_},
-                                    std::move(token));
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-    grpc::ServerBuilder builder;
-    builder.RegisterService(service_.get());
-    builder.SetMaxReceiveMessageSize(static_cast<int>(message_limit));
-    if (settings_.max_connection_age > Duration::zero()) {
-      // The grace that follows has no limit, so no running call is cut off.
-      const int64_t age = std::chrono::ceil<milliseconds>(settings_.max_connection_age).count();
-      builder.AddChannelArgument(
-          GRPC_ARG_MAX_CONNECTION_AGE_MS,
-          static_cast<int>(std::min<int64_t>(age, std::numeric_limits<int>::max())));
-    }
-    std::string address = settings_.grpc;
-    ABSL_ASSIGN_OR_RETURN(server_, Listen(builder, address, std::move(credentials)));
-    health_.Publish(*server_->GetHealthCheckService());
-    spdlog::info("listening for gRPC on {}", address);
+    const ServiceParts parts{.repository = repository_,
+                             .dispatcher = dispatcher,
+                             .intake = intake,
+                             .health = health_,
+                             .token = token_,
+                             .manager = settings_.repository_calls ? &manager_ : nullptr,
+                             .manager_thread = manager_thread_};
+    ABSL_ASSIGN_OR_RETURN(auto listener, GrpcListener::ForInference(settings_, budget, parts));
+    spdlog::info("listening for gRPC on {}", WithPort(settings_.grpc, listener->port()));
+    listeners_.insert(listeners_.begin(), std::move(listener));
     return absl::OkStatus();
   }
 
@@ -140,7 +119,11 @@ class Server {
       if (!loaded.ok()) return stop_.Fail(loaded);
       if (health_.Advance(Health::Phase::kReady)) spdlog::info("ready");
     };
-    manager_thread_.Post([this] { return manager_.LoadScanned(); }, finish);
+    const auto load = [this] {
+      StopPreempting();
+      return manager_.LoadScanned();
+    };
+    manager_thread_.Post(load, finish);
   }
 
   void Reload() {
@@ -156,56 +139,48 @@ class Server {
 
   // Goes not ready, serves on while balancers notice, stops admitting, answers what it has
   // accepted, and only then closes connections.
-  void Stop() {
+  void Stop(Dispatcher& dispatcher) {
     const bool was_ready = health_.ready();
     health_.Advance(Health::Phase::kStopping);
     const Duration delay = was_ready ? settings_.drain_delay : Duration::zero();
     StopSignal::ExitAfter(delay + settings_.shutdown_timeout);
     spdlog::info("stopping");
     std::this_thread::sleep_for(delay);
-    in_flight_.Close();
+    dispatcher.Close();
     manager_thread_.Close();
     manager_.Abandon();
     if (!health_.live()) {
       std::this_thread::sleep_for(kBrokenGrace);
-      return ExitNow();
+      host_.exit_now(stop_.failure());
     }
+    // The models stay open, for requests that were accepted and still wait for memory.
     for (const ListingPtr& listing : repository_.All()) {
-      if (listing->served != nullptr) listing->served->Close();
+      if (listing->served != nullptr) listing->served->Stop();
     }
-    in_flight_.WaitForAll();
-    for (grpc::Server* server : {server_.get(), health_server_.get()}) {
-      if (server != nullptr) server->Shutdown(std::chrono::system_clock::now() + kCloseGrace);
-    }
-    if (manager_.loading()) return ExitNow();
+    dispatcher.WaitForAll();
+    for (const std::unique_ptr<GrpcListener>& listener : listeners_) listener->Shutdown();
+    if (manager_.loading()) host_.exit_now(stop_.failure());
     spdlog::info("stopped");
   }
 
-  // For when a thread is inside a model, and cannot be joined.
-  void ExitNow() const {
-    const absl::Status failure = stop_.failure();
-    if (!failure.ok()) LogFailure(failure.message());
-    std::_Exit(failure.ok() ? EXIT_SUCCESS : EXIT_FAILURE);
-  }
-
   const Settings& settings_;
+  const ServerHost& host_;
   StopSignal stop_;
   Health health_;
-  InFlight in_flight_;
+  BearerToken token_{""};
   Repository repository_;
+  std::optional<Dispatcher> dispatcher_;
+  std::optional<Intake> intake_;
   ModelManager manager_;
   TaskThread manager_thread_;
-  std::unique_ptr<Exposition> exposition_;
-  std::unique_ptr<grpc::Service> service_;
-  grpc::CallbackGenericService nothing_else_;  // Answers UNIMPLEMENTED.
-  std::unique_ptr<grpc::Server> health_server_;
-  std::unique_ptr<grpc::Server> server_;
+  std::optional<MetricsPort> metrics_port_;
+  std::vector<std::unique_ptr<GrpcListener>> listeners_;
 };
 
 }  // namespace
 
-absl::Status Serve(const std::string& directory, const Settings& settings) {
-  return Server(directory, settings).Run();
+absl::Status Serve(const std::string& directory, const Settings& settings, const ServerHost& host) {
+  return Server(directory, settings, host).Run();
 }
 
 }  // namespace lengthwise

@@ -2,21 +2,23 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
-
-#include "cli/logging.h"
 
 namespace lengthwise {
 namespace {
 
+std::atomic<void (*)(std::string_view)> log_from_signal;
+
 void GiveUp(int signal) {
-  LogFailureFromSignal("giving up on the calls that are left");
+  log_from_signal.load()("giving up on the calls that are left");
   _exit(signal == SIGALRM ? 1 : 128 + signal);
 }
 
 }  // namespace
 
-StopSignal::StopSignal() {
+StopSignal::StopSignal(void (*log)(std::string_view message)) {
+  log_from_signal = log;
   sigemptyset(&signals_);
   sigaddset(&signals_, SIGTERM);
   sigaddset(&signals_, SIGINT);

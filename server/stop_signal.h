@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include <csignal>
+#include <string_view>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -17,7 +18,8 @@ namespace lengthwise {
 class StopSignal {
  public:
   // Call before any other thread starts, so that all of them leave the signals to Wait.
-  StopSignal();
+  // `log` must be safe in a signal handler.
+  explicit StopSignal(void (*log)(std::string_view message));
 
   // Thread-safe. The first failure is kept.
   void Fail(const absl::Status& why);

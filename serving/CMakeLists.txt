@@ -1,5 +1,6 @@
 lengthwise_library(lengthwise_serving
-  SOURCES load.cc metrics.cc model_manager.cc repository.cc served_model.cc task_thread.cc
-  LINKS lengthwise_config lengthwise_runtime lengthwise_wire prometheus-cpp::core spdlog::spdlog)
-# These run once or seldom, and optimising them takes longer than building the rest.
-set_source_files_properties(load.cc model_manager.cc PROPERTIES COMPILE_OPTIONS -O0)
+  SOURCES dispatcher.cc intake.cc load.cc memory_budget.cc memory_pool.cc metrics.cc metrics_page.cc
+          model_manager.cc repository.cc served_model.cc stream_reactor.cc task_thread.cc
+          thread_pool.cc token.cc unary_reactor.cc
+  LINKS lengthwise_config lengthwise_model absl::node_hash_map OpenSSL::Crypto prometheus-cpp::core spdlog::spdlog)
+lengthwise_seldom_run(load.cc metrics_page.cc model_manager.cc)

@@ -1,6 +1,8 @@
 #include "serving/load.h"
 
+#include <algorithm>
 #include <chrono>
+#include <iterator>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -11,6 +13,8 @@
 
 namespace lengthwise {
 namespace {
+
+constexpr int kMostAttempts = 3;
 
 std::string DescribeDevice(const ModelFacts& facts) {
   if (facts.device != "cpu") return absl::StrCat(facts.device, " with ", facts.graphs, " graphs");
@@ -27,6 +31,20 @@ std::string_view DescribeResponse(Mixing mixing) {
                                   : "It is batched all the same, as on_mismatch: allow asks";
 }
 
+void LogLoaded(const std::string& title, const Model& model, bool checked, TimePoint began) {
+  const ModelFacts& facts = model.facts();
+  for (const std::string& warning : facts.warnings) spdlog::warn("{}: {}", title, warning);
+  for (const std::string& note : facts.check.notes) spdlog::warn("{}: check: {}", title, note);
+  if (facts.check.SafeMixing() != Mixing::kPadded) {
+    spdlog::warn("{}: {}. {}", title, facts.check.Describe(), DescribeResponse(facts.mixing));
+  } else if (checked) {
+    spdlog::info("{}: {}", title, facts.check.Describe());
+  }
+  spdlog::info("loaded {} in {:.1f} s: {}, grouper {}", title,
+               ToSeconds(std::chrono::steady_clock::now() - began), DescribeDevice(facts),
+               GrouperName(model.batching().grouper));
+}
+
 }  // namespace
 
 std::string Title(std::string_view name, std::string_view version) {
@@ -37,35 +55,41 @@ std::string Title(const ModelFolder& folder) {
   return Title(folder.name, absl::StrCat(folder.version));
 }
 
-absl::StatusOr<std::vector<ModelFolder>> ListModels(const std::filesystem::path& directory) {
+absl::StatusOr<FoundModels> ListModels(const std::filesystem::path& directory) {
   ABSL_ASSIGN_OR_RETURN(FoundModels found, FindModels(directory));
+  for (const std::string& warning : found.warnings) spdlog::warn("{}", warning);
   if (!found.faulty.empty()) return found.faulty.begin()->second;
-  for (const std::filesystem::path& folder : found.skipped) {
-    spdlog::warn("skipping {}, which has no model.yaml", Quote(folder.string()));
-  }
-  return std::move(found.models);
+  return found;
 }
 
-absl::StatusOr<std::unique_ptr<Model>> LoadModel(const ModelFolder& folder, ModelSpec spec,
-                                                 const RuntimeOptions& options) {
-  const std::string title = Title(folder);
-  const TimePoint began = std::chrono::steady_clock::now();
-  spdlog::info("loading {}", title);
-  absl::StatusOr<std::unique_ptr<Model>> model = Model::Load(std::move(spec), options);
-  if (!model.ok()) return About(title, model.status());
+absl::StatusOr<StampedSpec> StampedSpec::Read(const ModelFolder& folder) {
+  std::vector<std::filesystem::path> files = SpecFiles(folder);
+  std::vector<FileStamp> stamps = StampFiles(files);
+  ABSL_ASSIGN_OR_RETURN(ModelSpec spec, ReadModel(folder));
+  std::ranges::copy(spec.modules, std::back_inserter(files));
+  std::ranges::copy(StampFiles(spec.modules), std::back_inserter(stamps));
+  return StampedSpec{
+      .spec = std::move(spec), .files = std::move(files), .stamps = std::move(stamps)};
+}
 
-  const ModelFacts& facts = (*model)->facts();
-  for (const std::string& warning : facts.warnings) spdlog::warn("{}: {}", title, warning);
-  for (const std::string& note : facts.check.notes) spdlog::warn("{}: check: {}", title, note);
-  if (facts.check.SafeMixing() != Mixing::kPadded) {
-    spdlog::warn("{}: {}. {}", title, facts.check.Describe(), DescribeResponse(facts.mixing));
-  } else if (options.check) {
-    spdlog::info("{}: {}", title, facts.check.Describe());
+absl::StatusOr<LoadedFolder> LoadFolder(const ModelFolder& folder, const RuntimeOptions& options,
+                                        const ModelLoader& loader) {
+  const std::string title = Title(folder);
+  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+    const TimePoint began = std::chrono::steady_clock::now();
+    ABSL_ASSIGN_OR_RETURN(StampedSpec read, StampedSpec::Read(folder));
+    spdlog::info("loading {}", title);
+    absl::StatusOr<std::unique_ptr<Model>> model = loader(std::move(read.spec), options);
+    if (StampFiles(read.files) != read.stamps) {
+      spdlog::warn("{}: its files changed while it was loading", title);
+      continue;
+    }
+    if (!model.ok()) return About(title, model.status());
+    LogLoaded(title, **model, options.check, began);
+    return LoadedFolder{.model = *std::move(model), .stamps = std::move(read.stamps)};
   }
-  spdlog::info("loaded {} in {:.1f} s: {}, grouper {}", title,
-               ToSeconds(std::chrono::steady_clock::now() - began), DescribeDevice(facts),
-               GrouperName((*model)->batching().grouper));
-  return model;
+  return absl::UnavailableError(
+      title + ": its files kept changing while it was loading; load it once they have been copied");
 }
 
 }  // namespace lengthwise

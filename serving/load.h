@@ -9,9 +9,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "serving/file_stamps.h"
 
 #include "config/model_folder.h"
-#include "core/runtime/model.h"
+#include "core/model/model.h"
 
 namespace lengthwise {
 
@@ -19,11 +20,27 @@ namespace lengthwise {
 std::string Title(std::string_view name, std::string_view version);
 std::string Title(const ModelFolder& folder);
 
-// FindModels, with a warning for each folder that it skips, and an error if one is faulty.
-absl::StatusOr<std::vector<ModelFolder>> ListModels(const std::filesystem::path& directory);
+// FindModels, with its warnings in the log, and an error if a model's folder is faulty.
+absl::StatusOr<FoundModels> ListModels(const std::filesystem::path& directory);
 
-absl::StatusOr<std::unique_ptr<Model>> LoadModel(const ModelFolder& folder, ModelSpec spec,
-                                                 const RuntimeOptions& options);
+// A folder's spec, and the stamps that its files had before they were read.
+struct StampedSpec {
+  static absl::StatusOr<StampedSpec> Read(const ModelFolder& folder);
+
+  ModelSpec spec;
+  std::vector<std::filesystem::path> files;
+  std::vector<FileStamp> stamps;
+};
+
+struct LoadedFolder {
+  std::unique_ptr<Model> model;
+  std::vector<FileStamp> stamps;
+};
+
+// The model comes from the folder as it stood at one moment: a load during which any of its files
+// changes is thrown away and tried again.
+absl::StatusOr<LoadedFolder> LoadFolder(const ModelFolder& folder, const RuntimeOptions& options,
+                                        const ModelLoader& loader);
 
 }  // namespace lengthwise
 

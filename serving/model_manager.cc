@@ -8,12 +8,13 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "serving/load.h"
-#include "serving/spare_memory.h"
 #include "spdlog/spdlog.h"
 
 #include "core/base/catching.h"
+#include "core/base/resources.h"
+#include "core/base/spare_memory.h"
 #include "core/base/status.h"
-#include "server/grpc/wire.h"
+#include "core/json/json.h"
 
 namespace lengthwise {
 namespace {
@@ -29,24 +30,30 @@ int64_t LargestRequestBytes(const ModelSpec& spec) {
 }  // namespace
 
 ModelManager::ModelManager(std::filesystem::path directory, const Settings& settings,
-                           Repository& repository, OnBroken on_broken)
+                           Repository& repository, ModelLoader loader, OnBroken on_broken)
     : directory_(std::move(directory)),
       settings_(settings),
       repository_(repository),
+      loader_(std::move(loader)),
       on_broken_(std::move(on_broken)) {}
 
-absl::StatusOr<int64_t> ModelManager::ScanRepository() {
+absl::StatusOr<MemoryBudget> ModelManager::ScanRepository() {
   ABSL_ASSIGN_OR_RETURN(scanned_, ListModels(directory_));
-  for (const ModelFolder& folder : scanned_) {
+  nested_ = scanned_.nested;
+  int64_t largest_request = 0;
+  for (const ModelFolder& folder : scanned_.models) {
     ABSL_ASSIGN_OR_RETURN(const ModelSpec spec, ReadModel(folder));
-    message_limit_ = std::max(message_limit_, LargestRequestBytes(spec));
-    repository_.Publish(IdOf(folder), SlotOf(IdOf(folder)).listing);
+    largest_request = std::max(largest_request, LargestRequestBytes(spec));
+    repository_.Publish(IdOf(folder), EntryOf(IdOf(folder)).listing);
   }
-  return settings_.max_message_bytes.value_or(message_limit_);
+  ABSL_ASSIGN_OR_RETURN(const MemoryBudget budget,
+                        MemoryBudget::Choose(settings_, largest_request, UsableMemory()));
+  message_limit_ = budget.max_message_bytes;
+  return budget;
 }
 
 absl::Status ModelManager::LoadScanned() {
-  for (const ModelFolder& folder : scanned_) ABSL_RETURN_IF_ERROR(Refresh(folder));
+  for (const ModelFolder& folder : scanned_.models) ABSL_RETURN_IF_ERROR(Refresh(folder));
   return absl::OkStatus();
 }
 
@@ -64,21 +71,23 @@ absl::Status ModelManager::Unload(std::string_view name) {
 }
 
 // For all models, the result has an empty entry for each that is listed but has left the folder.
-auto ModelManager::Scan(std::optional<std::string_view> only) const
+auto ModelManager::Scan(std::optional<std::string_view> only)
     -> absl::StatusOr<std::map<std::string, Found>> {
-  ABSL_ASSIGN_OR_RETURN(const FoundModels scanned, FindModels(directory_));
+  ABSL_ASSIGN_OR_RETURN(const FoundModels scanned, FindModels(directory_, nested_));
+  nested_ |= scanned.nested;
+  for (const std::string& warning : scanned.warnings) spdlog::warn("{}", warning);
   std::map<std::string, Found> models;
   for (const ModelFolder& folder : scanned.models) models[folder.name].versions.push_back(folder);
   for (const auto& [name, fault] : scanned.faulty) models[name].fault = fault;
   // A folder that is being copied must not be taken for one that was removed.
-  for (const std::filesystem::path& folder : scanned.skipped) {
-    const std::string name = folder.filename().string();
-    if (name == only || !IdsOf(name).empty()) {
-      models[name].fault = Invalid("%s has no model.yaml", folder.string());
-    }
+  for (const auto& [name, version, why] : scanned.incomplete) {
+    const bool only_trace = !models.contains(name) && (name == only || !IdsOf(name).empty());
+    const auto entry = entries_.find({.name = name, .version = version});
+    const bool served = entry != entries_.end() && entry->second.listing.served != nullptr;
+    if (only_trace || served) models[name].fault = why;
   }
   if (!only) {
-    for (const auto& [id, slot] : slots_) models.try_emplace(id.name);
+    for (const auto& [id, entry] : entries_) models.try_emplace(id.name);
     return models;
   }
   if (const auto found = models.find(std::string(*only)); found != models.end()) {
@@ -108,65 +117,65 @@ absl::Status ModelManager::ReloadModel(const std::string& name, const Found& fou
     note(IdOf(folder), Refresh(folder));
   }
   for (const ModelId& id : IdsOf(name)) {
-    const bool still_needed = !first_failure.ok() && slots_.at(id).listing.served != nullptr;
+    const bool still_needed = !first_failure.ok() && entries_.at(id).listing.served != nullptr;
     if (still_needed || std::ranges::find(wanted, id) != wanted.end()) continue;
     Withdraw(id);
     repository_.Remove(id);
-    slots_.erase(id);
+    entries_.erase(id);
   }
   return first_failure;
 }
 
 absl::Status ModelManager::Refresh(const ModelFolder& folder) {
   const ModelId id = IdOf(folder);
-  const absl::Status outcome = Catching([&] { return LoadIfChanged(folder, SlotOf(id)); });
+  const absl::Status outcome = Catching([&] { return LoadIfChanged(folder, EntryOf(id)); });
   Record(id, outcome);
   return outcome;
 }
 
-absl::Status ModelManager::LoadIfChanged(const ModelFolder& folder, Slot& slot) {
-  ABSL_ASSIGN_OR_RETURN(ModelSpec spec, ReadModel(folder));
-  // Before the module is read, so that a write during the load counts as a change.
-  Leased fresh{.stamps = StampFiles(FilesOf(folder, spec))};
-  if (fresh.stamps == slot.leased.stamps) return absl::OkStatus();
-  if (const int64_t bytes = LargestRequestBytes(spec);
+absl::Status ModelManager::LoadIfChanged(const ModelFolder& folder, Entry& entry) {
+  ABSL_ASSIGN_OR_RETURN(const StampedSpec read, StampedSpec::Read(folder));
+  if (entry.leased.model && read.stamps == entry.leased.model->stamps()) return absl::OkStatus();
+  if (const int64_t bytes = LargestRequestBytes(read.spec);
       bytes > message_limit_ && !settings_.max_message_bytes) {
     spdlog::warn(
         "{} takes requests of up to {} bytes, but the limit was fixed at {} when the server "
-        "started; restart it to raise that, or set max_message_bytes",
-        Title(folder), bytes, message_limit_);
+        "started; {}",
+        Title(folder), bytes, message_limit_,
+        settings_.memory_budget ? "it is at most a sixth of memory_budget"
+                                : "restart it to raise that, or set max_message_bytes");
   }
-  if (slot.listing.served == nullptr) {
-    slot.listing.state = State::kLoading;
-    repository_.Publish(IdOf(folder), slot.listing);
+  Leased fresh{.model = std::make_unique<ServedModel>(entry.listing.metrics, on_broken_)};
+  if (entry.listing.served == nullptr) {
+    entry.listing.state = State::kLoading;
+    repository_.Publish(IdOf(folder), entry.listing);
   }
   {
     loading_ = true;
     const absl::Cleanup finished = [this] { loading_ = false; };
     if (abandoned_) return absl::UnavailableError("the server is stopping");
-    ABSL_ASSIGN_OR_RETURN(fresh.model, ServedModel::Load(folder, std::move(spec), settings_.runtime,
-                                                         slot.listing.metrics, on_broken_));
+    ABSL_RETURN_IF_ERROR(fresh.model->Load(folder, settings_.runtime, loader_));
   }
   std::promise<void> lease_ended;
   fresh.lease_ended = lease_ended.get_future();
-  slot.listing.served = std::shared_ptr<ServedModel>(
+  entry.listing.served = std::shared_ptr<ServedModel>(
       fresh.model.get(),
       [ended = std::move(lease_ended)](ServedModel*) mutable { ended.set_value(); });
   Record(IdOf(folder), absl::OkStatus());
-  Retire(std::exchange(slot.leased, std::move(fresh)));
+  Retire(std::exchange(entry.leased, std::move(fresh)));
   return absl::OkStatus();
 }
 
 // Publishes how a load went.
 void ModelManager::Record(const ModelId& id, const absl::Status& outcome) {
-  Listing& listing = SlotOf(id).listing;
+  Listing& listing = EntryOf(id).listing;
   listing.state = listing.served != nullptr ? State::kServing : State::kFailed;
-  listing.failure = outcome.message();
+  listing.failure = AsUtf8(outcome.message());
   repository_.Publish(id, listing);
 }
 
 void ModelManager::Withdraw(const ModelId& id) {
-  auto& [listing, leased] = slots_.at(id);
+  auto& [listing, leased] = entries_.at(id);
   listing.failure.clear();
   if (std::exchange(listing.served, nullptr) != nullptr) {
     listing.state = State::kUnloading;
@@ -181,20 +190,20 @@ void ModelManager::Withdraw(const ModelId& id) {
 // The engine is not closed first, since a call that has just found the model must still get in.
 void ModelManager::Retire(Leased leased) {
   if (leased.model == nullptr) return;
-  leased.model->model().engine().StopHolding();
+  leased.model->model().StopHolding();
   leased.lease_ended.wait();
   leased.model.reset();
   ReturnSpareMemory();
 }
 
-ModelManager::Slot& ModelManager::SlotOf(const ModelId& id) {
-  if (const auto slot = slots_.find(id); slot != slots_.end()) return slot->second;
-  return slots_.emplace(id, Slot{.listing = Listing(id)}).first->second;
+ModelManager::Entry& ModelManager::EntryOf(const ModelId& id) {
+  if (const auto entry = entries_.find(id); entry != entries_.end()) return entry->second;
+  return entries_.emplace(id, Entry{.listing = Listing(id)}).first->second;
 }
 
 std::vector<ModelId> ModelManager::IdsOf(std::string_view name) const {
   std::vector<ModelId> ids;
-  for (const auto& [id, slot] : slots_) {
+  for (const auto& [id, entry] : entries_) {
     if (id.name == name) ids.push_back(id);
   }
   return ids;

@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "serving/file_stamps.h"
+#include "serving/memory_budget.h"
 #include "serving/repository.h"
 
 #include "config/settings.h"
@@ -29,11 +29,11 @@ class ModelManager {
  public:
   // `settings` and `repository` must outlive it.
   ModelManager(std::filesystem::path directory, const Settings& settings, Repository& repository,
-               OnBroken on_broken);
+               ModelLoader loader, OnBroken on_broken);
 
-  // Reads every model.yaml, and lists the models as loading. Returns the size of the largest
-  // message that the server should take.
-  absl::StatusOr<int64_t> ScanRepository();
+  // Reads every model.yaml, and lists the models as loading. Returns the budget that the settings
+  // and their largest request call for.
+  absl::StatusOr<MemoryBudget> ScanRepository();
 
   // Loads what ScanRepository found, up to the first failure.
   absl::Status LoadScanned();
@@ -56,10 +56,9 @@ class ModelManager {
   struct Leased {
     std::unique_ptr<ServedModel> model;
     std::future<void> lease_ended;
-    std::vector<FileStamp> stamps;
   };
 
-  struct Slot {
+  struct Entry {
     Listing listing;
     Leased leased;
   };
@@ -70,24 +69,26 @@ class ModelManager {
     absl::Status fault;
   };
 
-  absl::StatusOr<std::map<std::string, Found>> Scan(std::optional<std::string_view> only) const;
+  absl::StatusOr<std::map<std::string, Found>> Scan(std::optional<std::string_view> only);
   absl::Status ReloadModel(const std::string& name, const Found& found);
   absl::Status Refresh(const ModelFolder& folder);
-  absl::Status LoadIfChanged(const ModelFolder& folder, Slot& slot);
+  absl::Status LoadIfChanged(const ModelFolder& folder, Entry& entry);
   void Record(const ModelId& id, const absl::Status& outcome);
   void Withdraw(const ModelId& id);
   static void Retire(Leased leased);
 
-  Slot& SlotOf(const ModelId& id);
+  Entry& EntryOf(const ModelId& id);
   std::vector<ModelId> IdsOf(std::string_view name) const;
 
   const std::filesystem::path directory_;
   const Settings& settings_;
   Repository& repository_;
+  const ModelLoader loader_;
   const OnBroken on_broken_;
-  std::vector<ModelFolder> scanned_;
+  FoundModels scanned_;  // At the start.
+  bool nested_ = false;
   int64_t message_limit_ = 0;
-  std::map<ModelId, Slot> slots_;
+  std::map<ModelId, Entry> entries_;
   std::atomic<bool> abandoned_ = false;
   std::atomic<bool> loading_ = false;
 };

@@ -1,11 +1,10 @@
 #include "serving/served_model.h"
 
+#include <algorithm>
 #include <chrono>
 #include <utility>
 
-#include "absl/memory/memory.h"
 #include "absl/status/status_macros.h"
-#include "serving/load.h"
 #include "spdlog/spdlog.h"
 
 #include "core/base/status.h"
@@ -17,23 +16,28 @@ constexpr Duration kFailureLogInterval = std::chrono::seconds(1);
 
 }  // namespace
 
-ServedModel::ServedModel(std::string title, std::shared_ptr<ModelMetrics> metrics,
-                         OnBroken on_broken)
-    : title_(std::move(title)), metrics_(std::move(metrics)), on_broken_(std::move(on_broken)) {}
+ServedModel::ServedModel(std::shared_ptr<ModelMetrics> metrics, OnBroken on_broken)
+    : metrics_(std::move(metrics)), on_broken_(std::move(on_broken)) {}
 
-absl::StatusOr<std::unique_ptr<ServedModel>> ServedModel::Load(
-    const ModelFolder& folder, ModelSpec spec, RuntimeOptions options,
-    std::shared_ptr<ModelMetrics> metrics, OnBroken on_broken) {
-  auto served =
-      absl::WrapUnique(new ServedModel(Title(folder), std::move(metrics), std::move(on_broken)));
-  options.engine.observer = served.get();
-  ABSL_ASSIGN_OR_RETURN(served->model_, LoadModel(folder, std::move(spec), options));
-  return served;
+absl::Status ServedModel::Load(const ModelFolder& folder, RuntimeOptions options,
+                               const ModelLoader& loader) {
+  title_ = Title(folder);
+  options.engine.observer = this;
+  ABSL_ASSIGN_OR_RETURN(loaded_, LoadFolder(folder, options, loader));
+  return absl::OkStatus();
 }
 
-void ServedModel::Close() {
+// It rises at once and falls slowly. Two threads may lose each other's update, which the next
+// reply mends.
+void ServedModel::NoteReplyBytes(double expected, int64_t actual) {
+  constexpr double kDecay = 0.9;
+  reply_factor_.store(std::max(static_cast<double>(actual) / expected, kDecay * reply_factor_),
+                      std::memory_order_relaxed);
+}
+
+void ServedModel::Stop() {
   stopped_ = true;
-  model_->engine().Close();
+  model().StopHolding();
 }
 
 // While one model replaces another, both queues count in the same series.

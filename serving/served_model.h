@@ -6,12 +6,11 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "serving/load.h"
 #include "serving/metrics.h"
-
-#include "config/model_folder.h"
-#include "core/runtime/model.h"
 
 namespace lengthwise {
 
@@ -21,36 +20,40 @@ using OnBroken = std::function<void(const absl::Status&)>;
 // Thread-safe. Its destructor joins the model's threads, so none of them may run it.
 class ServedModel final : private EngineObserver {
  public:
-  static absl::StatusOr<std::unique_ptr<ServedModel>> Load(const ModelFolder& folder,
-                                                           ModelSpec spec, RuntimeOptions options,
-                                                           std::shared_ptr<ModelMetrics> metrics,
-                                                           OnBroken on_broken);
+  ServedModel(std::shared_ptr<ModelMetrics> metrics, OnBroken on_broken);
 
-  const Model& model() const { return *model_; }
+  // Call once, before anything else.
+  absl::Status Load(const ModelFolder& folder, RuntimeOptions options, const ModelLoader& loader);
 
-  // Whether it has neither broken nor been closed.
+  const Model& model() const { return *loaded_.model; }
+  const std::vector<FileStamp>& stamps() const { return loaded_.stamps; }
+
+  // What a reply that a codec expects to take `bytes` will really take, going by recent ones.
+  double CorrectReplyBytes(double bytes) const { return bytes * reply_factor_; }
+  void NoteReplyBytes(double expected, int64_t actual);
+
+  // Whether it has neither broken nor been stopped.
   bool ready() const { return !stopped_; }
 
-  // As Engine::Close.
-  void Close();
+  // It is no longer ready, and runs what it has without waiting for more.
+  void Stop();
 
  private:
-  ServedModel(std::string title, std::shared_ptr<ModelMetrics> metrics, OnBroken on_broken);
-
   void QueueChanged(int64_t requests, int64_t rows) override;
   void RequestStarted(Duration waited) override { metrics_->RequestStarted(waited); }
   void BatchFinished(const BatchReport& report) override { metrics_->BatchFinished(report); }
   void BatchFailed(int64_t rows, const absl::Status& why) override;
   void Broke(const absl::Status& why) override;
 
-  const std::string title_;
+  std::string title_;
   const std::shared_ptr<ModelMetrics> metrics_;
   const OnBroken on_broken_;
   int64_t queued_requests_ = 0;  // The engine's lock guards these two.
   int64_t queued_rows_ = 0;
   std::atomic<TimePoint> failure_logged_at_ = TimePoint();
   std::atomic<bool> stopped_ = false;
-  std::unique_ptr<Model> model_;  // Last, since it reports to the rest until it has drained.
+  std::atomic<double> reply_factor_ = 1;
+  LoadedFolder loaded_;  // Last, since it reports to the rest until it has drained.
 };
 
 }  // namespace lengthwise

@@ -1,4 +1,7 @@
+add_subdirectory(cli)
 add_subdirectory(client)
+add_subdirectory(config)
 add_subdirectory(core)
 add_subdirectory(fuzz)
 add_subdirectory(kernels)
+add_subdirectory(serving)

@@ -66,6 +66,32 @@ class ScratchFile {
   std::string path_;
 };
 
+// A folder that is removed with this object.
+class TestFolder {
+ public:
+  TestFolder() {
+    static int made = 0;
+    path_ = testing::TempDir() + "lengthwise-test-" + std::to_string(getpid()) + "-" +
+            std::to_string(made++);
+    std::filesystem::create_directories(path_);
+  }
+  TestFolder(const TestFolder&) = delete;
+  TestFolder& operator=(const TestFolder&) = delete;
+  ~TestFolder() { std::filesystem::remove_all(path_); }
+
+  const std::filesystem::path& path() const { return path_; }
+
+  // Replaces the file in one step, as a careful copy does.
+  void Write(const std::string& name, std::string_view content) const {
+    std::filesystem::create_directories((path_ / name).parent_path());
+    std::ofstream(path_ / ".partial", std::ios::binary) << content;
+    std::filesystem::rename(path_ / ".partial", path_ / name);
+  }
+
+ private:
+  std::filesystem::path path_;
+};
+
 }  // namespace lengthwise
 
 #endif  // LENGTHWISE_TESTS_SUPPORT_H_

@@ -12,11 +12,14 @@ from tools import sources
 
 @dataclass(frozen=True)
 class Rule:
-    """No file under `paths` may include a header whose name starts with one of `headers`."""
+    """No file under `paths`, unless it is under `exempt`, may include a header whose name starts
+    with one of `headers`.
+    """
 
     paths: tuple[str, ...]
     headers: tuple[str, ...]
     reason: str
+    exempt: tuple[str, ...] = ()
 
 
 def _public(*names: str) -> tuple[str, ...]:
@@ -24,32 +27,43 @@ def _public(*names: str) -> tuple[str, ...]:
 
 
 _CORE = ("core/", *_public("annotation", "collection", "grouper", "module", "ops", "padder"))
-_POLICY = (
+_CLIENT = ("client/", *_public("client"))
+# From the top down. Each may include only itself and those after it.
+_LAYERS = ("cli/", "server/", "serving/", "config/")
+_WITHOUT_TORCH = (
+    "config/",
     "core/annotation/",
     "core/base/",
     "core/engine/",
     "core/grouping/",
     "core/json/",
+    "core/model/",
     "core/probing/",
     "core/rows/",
     "core/scheduling/",
+    "server/",
+    "serving/",
     *_public("annotation", "grouper"),
+    *_CLIENT,
 )
-_CLIENT = ("client/", *_public("client"))
+_GRPC = ("grpc/", "grpc++/", "grpcpp/", "google/protobuf/", "proto/")
 
 RULES = (
-    Rule(
-        _CORE,
-        ("grpc/", "grpc++/", "grpcpp/", "google/protobuf/", "proto/", "prometheus/", "yaml-cpp/"),
-        "core uses no gRPC, protobuf, Prometheus or YAML",
+    *(
+        Rule((layer,), (*_LAYERS[:depth], "client/"), f"{layer} depends on nothing above it")
+        for depth, layer in enumerate(_LAYERS)
     ),
+    Rule(_CORE, (*_LAYERS, "client/"), "core depends on nothing above it"),
+    Rule(_CLIENT, _LAYERS, "the client does not depend on the server"),
+    Rule(_CORE, (*_GRPC, "prometheus/", "yaml-cpp/"), "core uses no gRPC, Prometheus or YAML"),
+    Rule(_LAYERS, _GRPC, "only server/grpc/ uses gRPC and protobuf", exempt=("server/grpc/",)),
+    Rule(_WITHOUT_TORCH, ("ATen/", "c10/", "torch/"), "this part builds without LibTorch"),
     Rule(
-        (*_POLICY, *_CLIENT),
-        ("ATen/", "c10/", "torch/"),
-        "this part builds without LibTorch",
+        (*_LAYERS, *_CORE, "bench/", "examples/"),
+        ("core/engine/engine.h",),
+        "only Model submits to the engine",
+        exempt=("core/engine/", "core/model/model.cc"),
     ),
-    Rule(_CORE, ("cli/", "client/", "config/", "server/", "serving/"), "core is the lowest layer"),
-    Rule(("config/", *_CLIENT), ("server/",), "nothing depends on the server"),
 )
 
 
@@ -59,7 +73,7 @@ def violations(root: Path, files: Iterable[Path]) -> list[str]:
         f"{path}: includes {name}{'' if via == path else f' through {via}'}, but {rule.reason}"
         for path in files
         for rule in RULES
-        if path.as_posix().startswith(rule.paths)
+        if path.as_posix().startswith(rule.paths) and not path.as_posix().startswith(rule.exempt)
         for via in sources.with_headers(root, path)
         for name in sources.includes(root, via)
         if name.startswith(rule.headers)

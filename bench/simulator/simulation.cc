@@ -84,7 +84,7 @@ class Tenant {
   Outcome& outcome() { return outcome_; }
 
  private:
-  enum class State : uint8_t { kIdle, kAwaitsRetry, kAwaitsTurn, kRunning };
+  enum class State : uint8_t { kIdle, kAwaitsTurn, kRunning };
 
   struct Worker {
     State state = State::kIdle;
@@ -122,7 +122,7 @@ class Tenant {
       if (!turns_.TryBegin(account_, now)) return false;
       worker.search ? Start(id, schedule().cores().free, now) : Pick(id, now);
     } else {
-      if (worker.search ? !schedule().CanRetry() : NextChance(id, now) > now) return false;
+      if (NextChance(id, now) > now) return false;
       schedule().Claim(id.number, now);
       turns_.Ask(account_);
       worker.state = State::kAwaitsTurn;
@@ -174,7 +174,7 @@ class Tenant {
     }
     if (const auto part = worker.search ? worker.search->Next() : std::nullopt) {
       worker.part = *part;
-      worker.state = State::kAwaitsRetry;
+      worker.state = State::kIdle;
       return schedule().AwaitRetry(id.number);
     }
     worker = {};

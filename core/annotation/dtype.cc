@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -47,42 +48,15 @@ constexpr auto kDTypes = std::to_array<DTypeInfo>({
 
 const DTypeInfo& Info(DType dtype) { return kDTypes[static_cast<size_t>(dtype)]; }
 
-// A 16-bit IEEE 754 format: a sign, an exponent and `kFractionBits` of fraction.
-template <int kFractionBits>
-struct ShortFloat {
-  static constexpr int kSign = 0x8000;
-  static constexpr int kOne = 1 << kFractionBits;
-  static constexpr int kInfinity = kSign - kOne;
-  static constexpr int kBias = kInfinity / kOne / 2;
-
-  // Rounds to nearest, ties to even.
-  static uint16_t Encode(Number value) {
-    const int sign = std::signbit(value) ? kSign : 0;
-    if (std::isnan(value)) return sign | kInfinity | (kOne / 2);
-    if (std::isinf(value)) return sign | kInfinity;
-    const int exponent = value == 0 ? 1 - kBias : std::max(std::ilogb(value), 1 - kBias);
-    const auto significand =
-        static_cast<int>(std::nearbyint(std::ldexp(std::abs(value), kFractionBits - exponent)));
-    // The significand's leading one, and any carry from rounding, add into the exponent field.
-    return sign | std::min((exponent + kBias - 1) * kOne + significand, kInfinity);
-  }
-
-  static Number Decode(uint16_t bits) {
-    const Number sign = (bits & kSign) != 0 ? -1 : 1;
-    const int magnitude = bits & (kSign - 1);
-    if (magnitude > kInfinity) return std::numeric_limits<Number>::quiet_NaN();
-    if (magnitude == kInfinity) return sign * std::numeric_limits<Number>::infinity();
-    const int field = std::max(magnitude / kOne, 1);
-    return std::ldexp(sign * (magnitude - (field - 1) * kOne), field - kBias - kFractionBits);
-  }
-};
-
 }  // namespace
 
-Float16::Float16(Number value) : bits(ShortFloat<10>::Encode(value)) {}
-Float16::operator Number() const { return ShortFloat<10>::Decode(bits); }
-Bfloat16::Bfloat16(Number value) : bits(ShortFloat<7>::Encode(value)) {}
-Bfloat16::operator Number() const { return ShortFloat<7>::Decode(bits); }
+// The upper half of a float, rounded to nearest with ties to even.
+Bfloat16::Bfloat16(Number value) {
+  const auto word = std::bit_cast<uint32_t>(static_cast<float>(value));
+  bits = (std::isnan(value) ? word : word + 0x7FFF + (word >> 16 & 1)) >> 16;
+}
+
+Bfloat16::operator Number() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
 std::string_view DTypeName(DType dtype) { return Info(dtype).name; }
 std::string_view DTypeWireName(DType dtype) { return Info(dtype).wire_name; }

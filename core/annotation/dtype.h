@@ -46,17 +46,8 @@ std::optional<int64_t> CountElements(std::span<const int64_t> dims);
 std::string FormatDims(std::span<const int64_t> dims);
 
 // Calls `visit(T{})` with the C++ type that stores `dtype`. Bool is stored as uint8_t.
-// The two 16-bit floating types, which C++20 lacks, come as Float16 and Bfloat16.
 template <typename Visitor>
 decltype(auto) VisitDType(DType dtype, Visitor&& visit);
-
-struct Float16 {
-  Float16() = default;
-  explicit Float16(Number value);
-  explicit operator Number() const;
-
-  uint16_t bits = 0;
-};
 
 struct Bfloat16 {
   Bfloat16() = default;
@@ -87,7 +78,7 @@ decltype(auto) VisitDType(DType dtype, Visitor&& visit) {
     case DType::kInt64:
       return visit(int64_t{});
     case DType::kFloat16:
-      return visit(Float16{});
+      return visit(_Float16{});
     case DType::kBfloat16:
       return visit(Bfloat16{});
     case DType::kFloat32:

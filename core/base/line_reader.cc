@@ -15,8 +15,6 @@ namespace {
 
 constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
 
-bool IsUtf16Mark(std::string_view text) { return text == "\xFF\xFE" || text == "\xFE\xFF"; }
-
 }  // namespace
 
 void LineReader::Closer::operator()(std::FILE* file) const {
@@ -64,13 +62,12 @@ absl::Status LineReader::ReadLine() {
       return Invalid("%s: the line is longer than %d bytes; put each record on a line of its own",
                      Where(), max_line_bytes_);
     }
-    line_.push_back(static_cast<char>(byte));
-    if (IsUtf16Mark(line_)) return Invalid("%s: the text is UTF-16; save it as UTF-8", Where());
     if (byte == 0) {
       in_bad_line_ = line_number_ > 1;
       return Invalid("%s: found a zero byte, as in UTF-16 or a binary file; save it as UTF-8 text",
                      Where());
     }
+    line_.push_back(static_cast<char>(byte));
   }
   after_carriage_return_ = byte == '\r';
   if (std::ferror(file_.get()) != 0) return absl::ErrnoToStatus(errno, "cannot read " + name_);

@@ -53,6 +53,7 @@ class Condition {
     (void)lock.release();
   }
 
+  void NotifyOne() { condition_.notify_one(); }
   void NotifyAll() { condition_.notify_all(); }
 
  private:

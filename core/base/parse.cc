@@ -1,9 +1,13 @@
 #include "core/base/parse.h"
 
+#include <algorithm>
 #include <cmath>
+#include <string>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
+#include "absl/time/time.h"
 
 namespace lengthwise {
 
@@ -16,6 +20,20 @@ std::optional<int64_t> ParseWholeNumber(std::string_view text) {
     return std::nullopt;
   }
   return static_cast<int64_t>(real);
+}
+
+std::optional<Duration> ParseTimeSpan(std::string_view text) {
+  const std::string plain =
+      absl::StrReplaceAll(absl::AsciiStrToLower(absl::StripAsciiWhitespace(text)),
+                          {{" ", ""}, {"µ", "u"}, {"min", "m"}});
+  if (ParseWholeNumber(plain) == 0) return Duration::zero();
+  // Past this, adding it to the time of day would overflow.
+  constexpr absl::Duration kLongest = absl::Hours(24 * 365 * 200);
+  absl::Duration time;
+  if (!absl::ParseDuration(plain, &time) || time < absl::ZeroDuration() ||
+      time == absl::InfiniteDuration())
+    return std::nullopt;
+  return absl::ToChronoNanoseconds(std::min(time, kLongest));
 }
 
 }  // namespace lengthwise

@@ -10,7 +10,7 @@
 #include "core/collection/table.h"
 #include "core/padding/padders.h"
 #include "core/padding/tensors.h"
-#include "core/rows/values.h"
+#include "core/rows/items.h"
 #include "core/runtime/module_state.h"
 #include "core/runtime/staged_runner.h"
 
@@ -55,8 +55,8 @@ class Application {
 
   absl::Status RunBatch(size_t batch) {
     Tensors on_host;
-    ABSL_ASSIGN_OR_RETURN(const std::vector<Row> rows, MakeRows(batch, on_host));
-    const std::vector<const Row*> pointers = Pointers(rows);
+    ABSL_ASSIGN_OR_RETURN(const Items items, MakeItems(batch, on_host));
+    const std::vector<const Row*> pointers = Pointers(items.rows());
     Collation collation(signature_, ShapeGrid::Exact(signature_), pointers);
     Tensors inputs;
     for (size_t input = 0; input < signature_.inputs.size(); ++input) {
@@ -74,55 +74,29 @@ class Application {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<std::vector<Row>> MakeRows(size_t batch, Tensors& on_host) const {
-    const std::vector<int64_t>& items = (*table_.partition)[batch];
-    std::vector<Row> rows(items.size());
+  // They point into `on_host`.
+  absl::StatusOr<Items> MakeItems(size_t batch, Tensors& on_host) const {
+    const std::vector<int64_t>& numbers = (*table_.partition)[batch];
+    std::vector<std::vector<std::optional<View>>> cells(numbers.size());  // By item, then by input.
     for (const Leaf& input : signature_.inputs) {
-      std::vector<View> cells(rows.size());
-      if (const Leaf* source = Source(input)) {
-        if (source->spec.dtype != input.spec.dtype) {
-          return Invalid("%s: must be %s, got %s", input.entry.subject, DTypeName(input.spec.dtype),
-                         DTypeName(source->spec.dtype));
-        }
-        on_host.push_back(table_.columns.at(input.spec.name).tensors[batch].cpu());
-        cells = table_.Unbatch(*source, batch, on_host.back());
+      for (std::vector<std::optional<View>>& item : cells) item.emplace_back();
+      const Leaf* const source = Source(input);
+      if (source == nullptr) continue;
+      if (source->spec.dtype != input.spec.dtype) {
+        return Invalid("%s: must be %s, got %s", input.entry.subject, DTypeName(input.spec.dtype),
+                       DTypeName(source->spec.dtype));
       }
-      for (size_t row = 0; row < rows.size(); ++row)
-        rows[row].inputs.push_back(std::move(cells[row]));
+      on_host.push_back(table_.columns.at(input.spec.name).tensors[batch].cpu());
+      const std::vector<View> views = table_.Unbatch(*source, batch, on_host.back());
+      for (size_t item = 0; item < cells.size(); ++item) cells[item].back() = views[item];
     }
-    for (size_t row = 0; row < rows.size(); ++row) {
-      ABSL_RETURN_IF_ERROR(About(absl::StrCat("item ", items[row]), Complete(rows[row])));
+    Items items(signature_);
+    for (size_t item = 0; item < cells.size(); ++item) {
+      const absl::StatusOr<Sent> sent = Sent::OfCells(signature_, cells[item]);
+      ABSL_RETURN_IF_ERROR(About(absl::StrCat("item ", numbers[item]),
+                                 sent.ok() ? items.Add(*sent).status() : sent.status()));
     }
-    return rows;
-  }
-
-  // Adds the lengths and the defaults to a row that has the table's leaves, and checks its bounds.
-  absl::Status Complete(Row& row) const {
-    Bindings bindings(signature_);
-    for (size_t i = 0; i < row.inputs.size(); ++i) {
-      const Leaf& input = signature_.inputs[i];
-      if (Source(input) == nullptr) continue;
-      ABSL_ASSIGN_OR_RETURN(const Form form,
-                            bindings.Match(input, input.item_axes, row.inputs[i].dims));
-      ABSL_RETURN_IF_ERROR(bindings.BindLengths(input, form));
-      ABSL_RETURN_IF_ERROR(CheckRange(input, row.inputs[i]));
-    }
-    for (size_t i = 0; i < row.inputs.size(); ++i) {
-      const Leaf& input = signature_.inputs[i];
-      if (Source(input) != nullptr || !input.spec.default_value) continue;
-      row.inputs[i] = View::Broadcast(input.default_bytes.data(), input.spec.dtype,
-                                      DimsOf(bindings.Expand(input.item_axes)));
-    }
-    for (const Length& length : signature_.input_lengths()) {
-      const int64_t size = bindings.sizes()[row.lengths.size()];
-      row.lengths.push_back(size);
-      const bool too_short = size < length.spec.min;
-      if (!too_short && size <= length.spec.max.value_or(size)) continue;
-      return Invalid("the module takes %s of at %s %d, got %d", length.spec.name,
-                     too_short ? "least" : "most", too_short ? length.spec.min : *length.spec.max,
-                     size);
-    }
-    return signature_.EvaluateFormulas(bindings.sizes());
+    return items;
   }
 
   absl::StatusOr<at::Tensor> MakeInput(size_t input, size_t batch,

@@ -164,7 +164,7 @@ std::vector<View> Table::Unbatch(const Leaf& leaf, size_t batch, const at::Tenso
   return items;
 }
 
-std::vector<const Row*> Pointers(const std::vector<Row>& rows) {
+std::vector<const Row*> Pointers(std::span<const Row> rows) {
   std::vector<const Row*> pointers;
   pointers.reserve(rows.size());
   for (const Row& row : rows) pointers.push_back(&row);

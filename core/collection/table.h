@@ -50,7 +50,7 @@ struct DataCollection::Table {
 
 using Table = DataCollection::Table;
 
-std::vector<const Row*> Pointers(const std::vector<Row>& rows);
+std::vector<const Row*> Pointers(std::span<const Row> rows);
 
 // One input of a batch, in a new CPU tensor.
 absl::StatusOr<at::Tensor> CollateTensor(const Signature& signature, const Collation& collation,

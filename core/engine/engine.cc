@@ -2,6 +2,7 @@
 #include "core/engine/engine.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -34,12 +35,12 @@ Engine::Engine(PolicySpec policy, std::vector<Lane> lanes, EngineOptions options
   for (const Lane& lane : lanes_) tenants_.emplace_back(*lane.device);
   for (size_t device = 0; device < lanes_.size(); ++device) {
     for (int number = 0; number < std::ssize(lanes_[device].runners); ++number) {
-      workers_.emplace_back(&Engine::Work, this,
-                            Worker{.id = {.device = device, .number = number},
-                                   .runner = *lanes_[device].runners[number],
-                                   .tenant = tenants_[device]});
+      workers_.emplace_back(WorkerId{device, number}, *lanes_[device].runners[number],
+                            tenants_[device]);
     }
   }
+  for (Worker& worker : workers_)
+    worker.thread = std::jthread(&Engine::Work, this, std::ref(worker));
   watchdog_ = std::jthread(&Engine::Watch, this);
 }
 
@@ -52,13 +53,10 @@ RequestId Engine::Submit(const Demand& demand, OnOutputs on_outputs) {
   const double devices = demand.deadline == kNever ? 1 : DevicesAtHand();
   RequestId id = 0;
   SettledRequests refused;
-  bool wake_workers = false;
   {
     const MutexLock lock(mutex_);
     id = ++last_id_;
     request->arrived = request->ended = clock_.Now();
-    // With rows already waiting, workers wait for their device, which an arrival does not change.
-    wake_workers = policy_.waiting().rows == 0 || policy_.holds_batches();
     Refusals shed;
     request->failure =
         refusal_.ok() ? policy_.Admit(id, demand, devices, request->arrived, shed) : refusal_;
@@ -70,7 +68,6 @@ RequestId Engine::Submit(const Demand& demand, OnOutputs on_outputs) {
       refused.push_back(std::move(request));
     }
   }
-  if (wake_workers) work_changed_.NotifyAll();
   AnswerAll(std::move(refused));
   return id;
 }
@@ -114,35 +111,44 @@ void Engine::SettleAll(const Refusals& refusals, SettledRequests& settled) {
   for (const Refusal& refusal : refusals) {
     if (auto request = Settle(refusal)) settled.push_back(std::move(request));
   }
-  NoteBacklog();
+  NoteChange();
 }
 
-void Engine::NoteBacklog() {
+bool Engine::HasEarlierChance(const Worker& worker) const {
+  // The first test spares most calls the device's lock.
+  return policy_.NextChance(worker.id, /*contended=*/false) < worker.sleeps_until &&
+         policy_.NextChance(worker.id, worker.tenant.Contended()) < worker.sleeps_until;
+}
+
+// Call it after each change to the policy. It wakes only the workers that now have something to do
+// sooner, since waking one costs as much as a small batch.
+void Engine::NoteChange() {
   const Backlog::Totals waiting = policy_.waiting();
   observer_.QueueChanged(waiting.requests, waiting.rows);
-  // Workers of a closed engine end once nothing waits.
-  if (waiting.rows == 0 && !refusal_.ok()) work_changed_.NotifyAll();
+  const bool drained = waiting.rows == 0 && !refusal_.ok();
+  for (Worker& worker : workers_) {
+    if (!worker.sleeps_until) continue;
+    if (!drained && !HasEarlierChance(worker)) continue;
+    worker.sleeps_until.reset();
+    worker.woken.NotifyOne();
+  }
 }
 
 void Engine::StopHolding() {
-  {
-    const MutexLock lock(mutex_);
-    policy_.StopHolding();
-  }
-  work_changed_.NotifyAll();
+  const MutexLock lock(mutex_);
+  policy_.StopHolding();
+  NoteChange();
 }
 
-void Engine::Close() {
+void Engine::Drain() {
   {
     const MutexLock lock(mutex_);
     refusal_.Update(absl::UnavailableError("the model is stopping; retry elsewhere"));
   }
   StopHolding();
-}
-
-void Engine::Drain() {
-  Close();
-  workers_.clear();
+  for (Worker& worker : workers_) {
+    if (worker.thread.joinable()) worker.thread.join();
+  }
   {
     const MutexLock lock(mutex_);
     drained_ = true;

@@ -16,29 +16,11 @@
 
 #include "core/base/clock.h"
 #include "core/base/mutex.h"
-#include "core/engine/batch_runner.h"
-#include "core/engine/observer.h"
+#include "core/engine/lane.h"
 #include "core/engine/open_request.h"
-#include "core/engine/shared_device.h"
 #include "core/scheduling/policy.h"
 
 namespace lengthwise {
-
-// One model's runners on one device.
-struct Lane {
-  std::vector<std::unique_ptr<BatchRunner>> runners;
-  std::shared_ptr<SharedDevice> device = std::make_shared<SharedDevice>();
-  std::optional<int> cores;  // As in DeviceSpec. If unset, calls to Start never overlap.
-};
-
-struct EngineOptions {
-  // A batch that runs for longer breaks the engine. Unset: none does.
-  std::optional<Duration> stuck_after = std::chrono::minutes(10);
-
-  // These outlive the engine.
-  Clock* clock = &Clock::Real();
-  EngineObserver* observer = nullptr;
-};
 
 // Each runner gets a worker: a thread that picks a batch, runs it and hands out its outputs.
 // Batches form late, when their device can take one: an idle engine runs a lone request at once,
@@ -71,10 +53,7 @@ class Engine {
   // From now on, holds no batch back for more rows.
   void StopHolding() ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // Refuses new requests, and stops holding. Does not wait.
-  void Close() ABSL_LOCKS_EXCLUDED(mutex_);
-
-  // Closes, and returns when every admitted request has been answered. One caller at a time.
+  // Refuses new requests, and returns when those admitted have been answered. One caller at a time.
   void Drain() ABSL_LOCKS_EXCLUDED(mutex_);
 
   // As Policy::BatchElements.
@@ -84,9 +63,15 @@ class Engine {
   using Turn = SharedDevice::Turn;
 
   struct Worker {
-    WorkerId id;
+    Worker(WorkerId id, BatchRunner& runner, SharedDevice::Tenant& tenant)
+        : id(id), runner(runner), tenant(tenant) {}
+
+    const WorkerId id;
     BatchRunner& runner;
     SharedDevice::Tenant& tenant;
+    Condition woken;
+    std::optional<TimePoint> sleeps_until;  // Guarded by `mutex_`.
+    std::jthread thread;
   };
 
   // engine.cc
@@ -94,22 +79,24 @@ class Engine {
   std::unique_ptr<OpenRequest> Settle(const Refusal& refusal) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void SettleAll(const Refusals& refusals, SettledRequests& settled)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void NoteBacklog() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool HasEarlierChance(const Worker& worker) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void NoteChange() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Watch() ABSL_LOCKS_EXCLUDED(mutex_);
   absl::Status CheckProgress(TimePoint awake_since) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Break(const absl::Status& why, SettledRequests& settled)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // worker.cc
-  void Work(Worker worker) ABSL_LOCKS_EXCLUDED(mutex_);
-  bool ClaimDevice(Worker worker) ABSL_LOCKS_EXCLUDED(mutex_);
-  Batch PickBatch(Worker worker) ABSL_LOCKS_EXCLUDED(mutex_, planning_);
+  void Work(Worker& worker) ABSL_LOCKS_EXCLUDED(mutex_);
+  void Sleep(Worker& worker, TimePoint until) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool ClaimDevice(Worker& worker) ABSL_LOCKS_EXCLUDED(mutex_);
+  Batch PickBatch(Worker& worker) ABSL_LOCKS_EXCLUDED(mutex_, planning_);
   Batch TakeRows(const Plan& plan, Refusals& late) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void StartBatch(Worker worker, const Batch& batch, int cores)
+  void StartBatch(Worker& worker, const Batch& batch, int cores)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  bool RunAndDeliver(Worker worker, const Batch& batch, Turn turn) ABSL_LOCKS_EXCLUDED(mutex_);
-  absl::StatusOr<RowOutputs> Run(Worker worker, const Batch& batch) ABSL_LOCKS_EXCLUDED(mutex_);
-  void Isolate(Worker worker, const Batch& failed) ABSL_LOCKS_EXCLUDED(mutex_);
+  bool RunAndDeliver(Worker& worker, const Batch& batch, Turn turn) ABSL_LOCKS_EXCLUDED(mutex_);
+  absl::StatusOr<RowOutputs> Run(Worker& worker, const Batch& batch) ABSL_LOCKS_EXCLUDED(mutex_);
+  void Isolate(Worker& worker, const Batch& failed) ABSL_LOCKS_EXCLUDED(mutex_);
   void Deliver(const Batch& batch, const absl::StatusOr<RowOutputs>& outputs)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
@@ -125,7 +112,6 @@ class Engine {
   Mutex planning_ ABSL_ACQUIRED_BEFORE(mutex_);
 
   Mutex mutex_;
-  Condition work_changed_;   // Wakes workers.
   Condition watch_changed_;  // Wakes the watchdog.
   Policy policy_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<RequestId, std::unique_ptr<OpenRequest>> open_ ABSL_GUARDED_BY(mutex_);
@@ -134,7 +120,7 @@ class Engine {
   bool drained_ ABSL_GUARDED_BY(mutex_) = false;
   TimePoint watch_wakes_at_ ABSL_GUARDED_BY(mutex_) = kNever;
 
-  std::vector<std::jthread> workers_;
+  std::deque<Worker> workers_;
   std::jthread watchdog_;
 };
 

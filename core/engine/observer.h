@@ -11,6 +11,12 @@
 
 namespace lengthwise {
 
+// Of one request.
+struct Timings {
+  Duration queued = {};   // From its admission to its first batch.
+  Duration running = {};  // From then to the end of its last.
+};
+
 // Calls come from any thread, some under the engine's lock, so they must be quick and must not call
 // the engine.
 class EngineObserver {

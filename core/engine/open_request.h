@@ -11,14 +11,10 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 
+#include "core/engine/observer.h"
 #include "core/scheduling/demand.h"
 
 namespace lengthwise {
-
-struct Timings {
-  Duration queued = {};   // From its admission to its first batch.
-  Duration running = {};  // From then to the end of its last.
-};
 
 // Called exactly once, outside any lock, on any thread. The outputs are valid during the call only.
 // It must not throw, and holds up a worker while it runs.

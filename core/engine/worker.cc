@@ -36,7 +36,7 @@ std::vector<Share> SharesOf(const Batch& batch) {
 
 }  // namespace
 
-void Engine::Work(Worker worker) {
+void Engine::Work(Worker& worker) {
   while (ClaimDevice(worker)) {
     Turn turn = worker.tenant.AwaitTurn();
     const Batch batch = PickBatch(worker);
@@ -49,8 +49,14 @@ void Engine::Work(Worker worker) {
   worker.tenant.Leave();
 }
 
+void Engine::Sleep(Worker& worker, TimePoint until) {
+  worker.sleeps_until = until;
+  clock_.WaitUntil(worker.woken, mutex_, until);
+  worker.sleeps_until.reset();
+}
+
 // Waits for a chance to pick a batch. False once the engine has drained.
-bool Engine::ClaimDevice(Worker worker) {
+bool Engine::ClaimDevice(Worker& worker) {
   const MutexLock lock(mutex_);
   DeviceSchedule& schedule = policy_.device(worker.id.device);
   policy_.EndRound(worker.id, clock_.Now());
@@ -62,13 +68,13 @@ bool Engine::ClaimDevice(Worker worker) {
       return true;
     }
     if (!schedule.Defers(worker.id.number)) worker.tenant.Leave();
-    clock_.WaitUntil(work_changed_, mutex_, chance);
+    Sleep(worker, chance);
   }
   return false;
 }
 
 // Starts the batch that it returns. If that is empty, it has given up the claim.
-Batch Engine::PickBatch(Worker worker) {
+Batch Engine::PickBatch(Worker& worker) {
   Batch batch;
   SettledRequests refused;
   {
@@ -84,13 +90,12 @@ Batch Engine::PickBatch(Worker worker) {
     const MutexLock lock(mutex_);
     Refusals late;
     batch = TakeRows(plan, late);
-    SettleAll(late, refused);
     if (batch.size() > 0) {
       StartBatch(worker, batch, plan.cores);
     } else {
       policy_.device(worker.id.device).Unclaim();
-      work_changed_.NotifyAll();
     }
+    SettleAll(late, refused);
   }
   AnswerAll(std::move(refused));
   return batch;
@@ -110,25 +115,20 @@ Batch Engine::TakeRows(const Plan& plan, Refusals& late) {
   return batch;
 }
 
-void Engine::StartBatch(Worker worker, const Batch& batch, int cores) {
+void Engine::StartBatch(Worker& worker, const Batch& batch, int cores) {
   Tally tally;
   for (const Row* row : batch.rows) tally.Add(row->lengths);
   policy_.Start(worker.id, tally, cores, clock_.Now());
-  const DeviceSchedule& schedule = policy_.device(worker.id.device);
-  if (!schedule.side_by_side()) return;
-  worker.runner.UseCores(cores);
-  if (schedule.cores().free > 0 && policy_.waiting().rows > 0) work_changed_.NotifyAll();
+  if (lanes_[worker.id.device].cores) worker.runner.UseCores(cores);
 }
 
-absl::StatusOr<RowOutputs> Engine::Run(Worker worker, const Batch& batch) {
+absl::StatusOr<RowOutputs> Engine::Run(Worker& worker, const Batch& batch) {
   const absl::Status started = broken_ ? DeviceLostError("the model has broken down")
                                        : Catching([&] { return worker.runner.Start(batch.rows); });
   if (!lanes_[worker.id.device].cores) {
-    {
-      const MutexLock lock(mutex_);
-      policy_.device(worker.id.device).Staged(worker.id.number, clock_.Now());
-    }
-    work_changed_.NotifyAll();
+    const MutexLock lock(mutex_);
+    policy_.device(worker.id.device).Staged(worker.id.number, clock_.Now());
+    NoteChange();
   }
   ABSL_RETURN_IF_ERROR(started);
   ABSL_ASSIGN_OR_RETURN(RowOutputs outputs, Catching([&] { return worker.runner.Finish(); }));
@@ -138,7 +138,7 @@ absl::StatusOr<RowOutputs> Engine::Run(Worker worker, const Batch& batch) {
 }
 
 // For a batch that has been started. False if it fails in a way that fewer rows might not.
-bool Engine::RunAndDeliver(Worker worker, const Batch& batch, Turn turn) {
+bool Engine::RunAndDeliver(Worker& worker, const Batch& batch, Turn turn) {
   absl::StatusOr<RowOutputs> outputs = Run(worker, batch);
   const BatchFault fault = FaultOf(outputs.status());
   BatchReport report;
@@ -151,8 +151,8 @@ bool Engine::RunAndDeliver(Worker worker, const Batch& batch, Turn turn) {
       Break(outputs.status(), abandoned);
       outputs = refusal_;
     }
+    NoteChange();
   }
-  work_changed_.NotifyAll();
   AnswerAll(std::move(abandoned));
   if (outputs.ok()) {
     for (size_t row = 0; row < batch.size(); row += batch.RowsOfRequest(row)) ++report.requests;
@@ -166,7 +166,7 @@ bool Engine::RunAndDeliver(Worker worker, const Batch& batch, Turn turn) {
   return true;
 }
 
-void Engine::Isolate(Worker worker, const Batch& failed) {
+void Engine::Isolate(Worker& worker, const Batch& failed) {
   Bisection search(failed.size());
   while (const std::optional<Bisection::Part> part = search.Next()) {
     const Batch batch = failed.Slice(part->first, part->count);
@@ -174,13 +174,14 @@ void Engine::Isolate(Worker worker, const Batch& failed) {
       const MutexLock lock(mutex_);
       DeviceSchedule& schedule = policy_.device(worker.id.device);
       schedule.AwaitRetry(worker.id.number);
-      while (!schedule.CanRetry()) work_changed_.Wait(mutex_);
+      while (policy_.NextChance(worker.id, /*contended=*/false) == kNever) Sleep(worker, kNever);
       schedule.Claim(worker.id.number, clock_.Now());
     }
     Turn turn = worker.tenant.AwaitTurn();
     {
       const MutexLock lock(mutex_);
       StartBatch(worker, batch, policy_.device(worker.id.device).cores().free);
+      NoteChange();
     }
     if (!RunAndDeliver(worker, batch, std::move(turn))) search.Failed(*part);
   }
@@ -195,7 +196,7 @@ void Engine::Deliver(const Batch& batch, const absl::StatusOr<RowOutputs>& outpu
                             if (!status.ok()) over = policy_.Withdraw(over.request, status);
                             over.rows += static_cast<int64_t>(share.count);
                             std::unique_ptr<OpenRequest> settled = Settle(over);
-                            if (!status.ok()) NoteBacklog();
+                            if (!status.ok()) NoteChange();
                             return settled;
                           };
   std::vector<Share> shares = SharesOf(batch);

@@ -7,8 +7,9 @@
 namespace lengthwise {
 namespace {
 
-// No batch is free. This also keeps a poor fit from concluding that batching never pays.
-constexpr double kLeastSeconds = 10e-6;
+// No batch is free: waking a worker, planning and handing on the replies take about this long. It
+// also keeps a poor fit from concluding that batching never pays.
+constexpr double kLeastSeconds = 50e-6;
 
 constexpr double kSampleRate = 0.2;
 constexpr double kSlowdownRate = 0.05;
@@ -72,7 +73,8 @@ void LearnedCostModel::Observe(const Work& work, double seconds) {
   if (known == samples_.end() && samples_.size() < kSamplesToDoubtSurprises) {
     return Calibrate(work, seconds);
   }
-  FollowSpell(std::max(seconds, kLeastSeconds) / Seconds(work));
+  seconds = std::max(seconds, kLeastSeconds);
+  FollowSpell(seconds / Seconds(work));
   const double expected = Seconds(work);
   const double surprise = std::clamp(seconds / expected, 1 / kLargestSurprise, kLargestSurprise);
   slowdown_ *= std::pow(surprise, kSlowdownRate);

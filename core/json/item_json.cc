@@ -13,20 +13,23 @@
 namespace lengthwise {
 namespace {
 
-absl::Status Collect(const nlohmann::json& object, const std::string& prefix,
-                     std::span<const Leaf> leaves, NamedTensors& tensors) {
+absl::Status Collect(const nlohmann::json& object, const std::string& prefix, std::string_view role,
+                     std::span<const TensorType> types, NamedTensors& tensors) {
   for (const auto& [key, value] : object.items()) {
     const std::string name = prefix + key;
-    const auto inside = [&](const Leaf& leaf) {
-      return leaf.spec.wire_name.starts_with(name + ".");
-    };
-    if (value.is_object() && std::ranges::any_of(leaves, inside)) {
-      ABSL_RETURN_IF_ERROR(Collect(value, name + ".", leaves, tensors));
+    const auto inside = [&](const TensorType& type) { return type.name.starts_with(name + "."); };
+    if (value.is_object() && std::ranges::any_of(types, inside)) {
+      ABSL_RETURN_IF_ERROR(Collect(value, name + ".", role, types, tensors));
       continue;
     }
-    ABSL_ASSIGN_OR_RETURN(const Leaf* leaf, FindByWireName(leaves, name));
-    absl::StatusOr<HostTensor> tensor = TensorFromJson(value, leaf->spec.dtype);
-    if (!tensor.ok()) return About(leaf->entry.subject, tensor.status());
+    const auto type = std::ranges::find(types, name, &TensorType::name);
+    if (type == types.end()) {
+      std::vector<std::string_view> names;
+      for (const TensorType& known : types) names.push_back(known.name);
+      return Invalid("there is no %s %s; %s", role, Quote(name), Suggest(name, names));
+    }
+    absl::StatusOr<HostTensor> tensor = TensorFromJson(value, type->dtype);
+    if (!tensor.ok()) return About(absl::StrCat(role, " ", Quote(name)), tensor.status());
     tensors.push_back({.name = name, .tensor = *std::move(tensor)});
   }
   return absl::OkStatus();
@@ -34,15 +37,29 @@ absl::Status Collect(const nlohmann::json& object, const std::string& prefix,
 
 }  // namespace
 
-absl::StatusOr<NamedTensors> TensorsFromJson(const nlohmann::json& object,
-                                             std::span<const Leaf> leaves) {
+absl::StatusOr<NamedTensors> TensorsFromJson(const nlohmann::json& object, std::string_view role,
+                                             std::span<const TensorType> types) {
   if (!object.is_object()) {
     return Invalid(R"(expected an object such as {"%s": [...]}, got a JSON %s)",
-                   leaves.front().spec.wire_name, object.type_name());
+                   types.empty() ? "" : types.front().name, object.type_name());
   }
   NamedTensors tensors;
-  ABSL_RETURN_IF_ERROR(Collect(object, "", leaves, tensors));
+  ABSL_RETURN_IF_ERROR(Collect(object, "", role, types, tensors));
   return tensors;
+}
+
+absl::StatusOr<NamedTensors> TensorsFromJson(const nlohmann::json& object,
+                                             std::span<const Leaf> leaves) {
+  std::vector<TensorType> types;
+  for (const Leaf& leaf : leaves) {
+    if (leaf.sendable()) {
+      types.push_back({.name = leaf.spec.wire_name, .dtype = leaf.spec.dtype});
+    } else if (object.contains(leaf.spec.wire_name)) {
+      return FindByWireName(leaves, leaf.spec.wire_name).status();
+    }
+  }
+  return TensorsFromJson(object, leaves.front().entry.path.starts_with("in") ? "input" : "output",
+                         types);
 }
 
 }  // namespace lengthwise

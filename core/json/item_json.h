@@ -3,16 +3,26 @@
 #define LENGTHWISE_CORE_JSON_ITEM_JSON_H_
 
 #include <span>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "nlohmann/json_fwd.hpp"
 
-#include "core/rows/item.h"
+#include "core/rows/owned_item.h"
 
 namespace lengthwise {
 
-// Reads tensors of the types that `leaves` give. Keys are wire names; one with dots may also be
-// written as nested objects.
+struct TensorType {
+  std::string_view name;  // The wire name.
+  DType dtype = DType::kFloat32;
+};
+
+// Reads tensors of the given types. Keys are wire names; one with dots
+// may also be written as nested objects. `role` is "input" or "output".
+absl::StatusOr<NamedTensors> TensorsFromJson(const nlohmann::json& object, std::string_view role,
+                                             std::span<const TensorType> types);
+
+// The same for those of a signature's inputs or outputs that callers know.
 absl::StatusOr<NamedTensors> TensorsFromJson(const nlohmann::json& object,
                                              std::span<const Leaf> leaves);
 

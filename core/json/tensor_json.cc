@@ -23,7 +23,6 @@ namespace {
 using nlohmann::json;
 
 constexpr size_t kMaxRank = 16;
-constexpr size_t kLongestParseError = 200;
 
 // From here on doubles skip whole numbers, so the parser may have rounded what was written.
 constexpr double kFirstInexactInteger = 0x1p53;
@@ -86,23 +85,13 @@ absl::Status AppendPart(const json& value, Dims& index, HostTensor& tensor) {
   return absl::OkStatus();
 }
 
-// The double with the fewest digits that `dtype` rounds to `value`: 0.1, not 0.10000000149.
-double Shorten(DType dtype, double value) {
-  if (dtype == DType::kFloat64) return value;
-  // A float32 that needs fewer than six digits shows them, followed by zeros, at six.
-  const int fewest = dtype == DType::kFloat32 && std::isnormal(static_cast<float>(value)) ? 6 : 1;
-  for (int digits = fewest; digits <= std::numeric_limits<float>::max_digits10; ++digits) {
-    std::array<char, 32> text{};
-    const std::to_chars_result written = std::to_chars(text.data(), text.data() + text.size(),
-                                                       value, std::chars_format::general, digits);
-    double candidate = 0;
-    std::from_chars(text.data(), written.ptr, candidate);
-    std::array<std::byte, sizeof(double)> element{};
-    if (!Holds(dtype, candidate)) continue;
-    Store(dtype, candidate, element.data());
-    if (Load(dtype, element.data()) == value) return candidate;
-  }
-  return value;
+// The double with the fewest digits that reads back as the same float: 0.1, not 0.10000000149.
+double Shorten(float value) {
+  std::array<char, 32> text{};
+  const char* const end = std::to_chars(text.data(), text.data() + text.size(), value).ptr;
+  double shortest = 0;
+  std::from_chars(text.data(), end, shortest);
+  return shortest;
 }
 
 json ElementToJson(DType dtype, Number value) {
@@ -111,7 +100,7 @@ json ElementToJson(DType dtype, Number value) {
   if (IsInteger(dtype)) return static_cast<int64_t>(value);
   if (std::isnan(value)) return "NaN";
   if (std::isinf(value)) return value > 0 ? "Infinity" : "-Infinity";
-  return Shorten(dtype, static_cast<double>(value));
+  return dtype == DType::kFloat64 ? static_cast<double>(value) : Shorten(static_cast<float>(value));
 }
 
 // Moves `next` past the elements that it reads.
@@ -127,18 +116,6 @@ json PartToJson(DType dtype, std::span<const int64_t> dims, const std::byte*& ne
 }
 
 }  // namespace
-
-absl::StatusOr<json> ParseJson(std::string_view text) {
-  try {
-    return json::parse(text);
-  } catch (const json::exception& error) {
-    // The library's message starts with its own code in brackets, and quotes the text at length.
-    std::string_view reason = error.what();
-    reason.remove_prefix(reason.find(' ') + 1);
-    reason = reason.substr(0, reason.find("; last read")).substr(0, kLongestParseError);
-    return Invalid("not valid JSON: %s", reason);
-  }
-}
 
 absl::StatusOr<HostTensor> TensorFromJson(const json& value, DType dtype) {
   HostTensor tensor{.dtype = dtype};

@@ -17,6 +17,7 @@ constexpr double kUsualSeconds = 0.3;
 constexpr double kLongestSeconds = 10;
 
 constexpr size_t kMostExamplesPerBatch = 4;
+constexpr double kMostRedraws = 12;
 
 class Checker {
  public:
@@ -135,21 +136,56 @@ class Checker {
     return kept;
   }
 
+  // The batch's answers, which last as long as this. Null if it runs out of memory.
+  absl::StatusOr<const std::vector<Answer>*> RunTogether(const Rows& rows, BatchRunner& runner) {
+    absl::StatusOr<std::vector<Answer>> answers = RunBatch(subject_.signature, runner, rows);
+    if (FaultOf(answers.status()) == BatchFault::kOutOfMemory) return nullptr;
+    ABSL_RETURN_IF_ERROR(answers.status());
+    return &together_.emplace_back(*std::move(answers));
+  }
+
+  // A near-tie depends on a row's values, and a leak on its place in its batch. So this gives the
+  // row other values, and tells whether it then agrees.
+  absl::StatusOr<bool> WasNearTie(Rows rows, size_t row, BatchRunner& runner) {
+    Tally tally;
+    for (const Row* each : rows) tally.Add(each->lengths);
+    const double seconds = Seconds(static_cast<double>(rows.size()) + 1, tally.longest);
+    const auto draws = static_cast<int>(std::clamp(kLongestSeconds / seconds, 2.0, kMostRedraws));
+    const Lengths lengths = rows[row]->lengths;
+    Comparison comparison(subject_.signature, subject_.tolerance);
+    for (int draw = 0; draw < draws; ++draw) {
+      ABSL_ASSIGN_OR_RETURN(rows[row], Make(lengths));
+      ABSL_ASSIGN_OR_RETURN(const Rows runnable, Runnable(rows));
+      if (runnable != rows) return false;
+      ABSL_ASSIGN_OR_RETURN(const std::vector<Answer>* answers, RunTogether(rows, runner));
+      if (answers == nullptr) return false;
+      comparison.Add(alone_[rows[row]]->front(), (*answers)[row], "");
+    }
+    return comparison.Worst().acceptable();
+  }
+
   absl::StatusOr<bool> Agrees(const std::vector<Rows>& batches, BatchRunner& runner) {
     Comparison comparison(subject_.signature, subject_.tolerance);
-    std::deque<std::vector<Answer>> together;
+    together_.clear();
     for (const Rows& batch : batches) {
       ABSL_ASSIGN_OR_RETURN(const Rows rows, Runnable(batch));
       if (rows.empty()) continue;
-      absl::StatusOr<std::vector<Answer>> answers = RunBatch(subject_.signature, runner, rows);
-      if (absl::IsResourceExhausted(answers.status())) continue;
-      ABSL_RETURN_IF_ERROR(answers.status());
-      together.push_back(*std::move(answers));
-      for (size_t i = 0; i < rows.size(); ++i) {
-        comparison.Add(alone_[rows[i]]->front(), together.back()[i], Where(*rows[i], rows));
+      ABSL_ASSIGN_OR_RETURN(const std::vector<Answer>* answers, RunTogether(rows, runner));
+      for (size_t i = 0; answers != nullptr && i < rows.size(); ++i) {
+        const Answer& alone = alone_[rows[i]]->front();
+        if (MayBeNearTies(subject_.signature, subject_.tolerance, alone, (*answers)[i])) {
+          ABSL_ASSIGN_OR_RETURN(const bool tie, WasNearTie(rows, i, runner));
+          if (tie) continue;
+          // Judged alone, or the rows that agree would average it away.
+          Comparison lone(subject_.signature, subject_.tolerance);
+          lone.Add(alone, (*answers)[i], Where(*rows[i], rows));
+          report_.worst = lone.Worst();
+          return false;
+        }
+        comparison.Add(alone, (*answers)[i], Where(*rows[i], rows));
       }
     }
-    compared_all_ &= !together.empty();
+    compared_all_ &= !together_.empty();
     const Difference worst = comparison.Worst();
     if (report_.worst.output.empty() ||
         worst.error / worst.allowed > report_.worst.error / report_.worst.allowed) {
@@ -175,6 +211,7 @@ class Checker {
   double reach_ = 1;
   uint64_t seed_ = 0;
   std::map<const Row*, absl::StatusOr<std::vector<Answer>>> alone_;
+  std::deque<std::vector<Answer>> together_;
   bool skipped_any_ = false;
   bool compared_all_ = true;
   CheckReport report_;

@@ -18,11 +18,24 @@ constexpr int64_t kFewElements = 16;
 constexpr double kLeastTieShare = 0.01;
 constexpr double kTieSharePerTolerance = 5;
 
+// In a ranking, one tie swaps two.
+constexpr int64_t kElementsPerTie = 2;
+
 struct Gap {
   double worst = 0;
   double magnitude = 0;
+  int64_t differing = 0;
   double differing_share = 0;
 };
+
+double TieShare(double tolerance) {
+  return std::max(kLeastTieShare, kTieSharePerTolerance * tolerance);
+}
+
+bool IsTieSized(const Gap& gap, double tolerance) {
+  return gap.differing_share <= TieShare(tolerance) ||
+         (gap.differing <= kElementsPerTie && std::isfinite(gap.differing_share));
+}
 
 Gap Measure(const HostTensor& expected, const HostTensor& actual) {
   if (expected.dims != actual.dims) return {.worst = kInfinity, .differing_share = kInfinity};
@@ -38,7 +51,7 @@ Gap Measure(const HostTensor& expected, const HostTensor& actual) {
     if (wanted == got || (std::isnan(wanted) && std::isnan(got))) continue;
     gap.worst =
         std::isnan(wanted - got) ? kInfinity : std::max<double>(gap.worst, std::abs(wanted - got));
-    gap.differing_share += 1.0 / static_cast<double>(count);
+    gap.differing_share = static_cast<double>(++gap.differing) / static_cast<double>(count);
   }
   return gap;
 }
@@ -96,22 +109,35 @@ Difference Comparison::OfFloats(size_t output) const {
 }
 
 Difference Comparison::OfIntegers(size_t output) const {
-  Difference mean{.allowed = std::max(kLeastTieShare, kTieSharePerTolerance * tolerance_),
-                  .where = pairs_.front().where};
+  Difference mean{.allowed = TieShare(tolerance_), .where = pairs_.front().where};
   double largest = 0;
-  int differing_rows = 0;
   for (const Pair& pair : pairs_) {
-    const double share = Measure((*pair.expected)[output], (*pair.actual)[output]).differing_share;
-    mean.error += share / static_cast<double>(pairs_.size());
-    differing_rows += share > 0 ? 1 : 0;
-    if (share > std::exchange(largest, std::max(largest, share))) mean.where = pair.where;
-  }
-  // One row of many is a near-tie, even where the output is a single class.
-  constexpr size_t kManyRows = 8;
-  if (differing_rows == 1 && pairs_.size() >= kManyRows && std::isfinite(mean.error)) {
-    mean.allowed = std::max(mean.allowed, mean.error);
+    const Gap gap = Measure((*pair.expected)[output], (*pair.actual)[output]);
+    // The other rows' agreement does not make up for this one.
+    if (!IsTieSized(gap, tolerance_)) {
+      return {.error = gap.differing_share, .allowed = mean.allowed, .where = pair.where};
+    }
+    mean.error += gap.differing_share / static_cast<double>(pairs_.size());
+    if (gap.differing_share > largest) mean.where = pair.where;
+    largest = std::max(largest, gap.differing_share);
   }
   return mean;
+}
+
+bool MayBeNearTies(const Signature& signature, double tolerance, const Answer& expected,
+                   const Answer& actual) {
+  bool differs = false;
+  for (size_t output = 0; output < expected.size(); ++output) {
+    const Gap gap = Measure(expected[output], actual[output]);
+    if (IsFloating(signature.outputs[output].spec.dtype)) {
+      if (gap.worst > tolerance * gap.magnitude) return false;
+    } else if (IsTieSized(gap, tolerance)) {
+      differs |= gap.differing_share > TieShare(tolerance);
+    } else {
+      return false;
+    }
+  }
+  return differs;
 }
 
 }  // namespace lengthwise

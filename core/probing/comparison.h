@@ -28,7 +28,8 @@ struct Difference {
 
 // A floating output's error is its worst element's, over the expected output's largest magnitude.
 // A new NaN or another shape is an infinite error. An integer output's error is the mean share of
-// its elements that differ, since rounding can tip a near-tie.
+// its elements that differ, since rounding can tip a near-tie; but a row with more wrong than ties
+// explain counts alone.
 class Comparison {
  public:
   Comparison(const Signature& signature, double tolerance);
@@ -53,6 +54,11 @@ class Comparison {
   double tolerance_;
   std::vector<Pair> pairs_;
 };
+
+// Whether one row's integer outputs differ by more than Comparison allows on average, but in so few
+// elements that one near-tie could be the cause, and all else agrees.
+bool MayBeNearTies(const Signature& signature, double tolerance, const Answer& expected,
+                   const Answer& actual);
 
 }  // namespace lengthwise
 

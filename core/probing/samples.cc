@@ -106,17 +106,17 @@ absl::StatusOr<Samples> Samples::Find(const Signature& signature, const Pricing&
     }
   }
 
-  const bool guessing = HasUnstatedSizes(signature);
-  const absl::Status random =
-      guessing && !examples.empty()
-          ? absl::FailedPreconditionError("the annotation leaves sizes open")
-          : samples.TryRandom(runner);
-  if (random.ok()) {
+  if (HasUnstatedSizes(signature) && !examples.empty()) {
+    samples.unsuited_ = "the annotation leaves sizes open";
+  } else {
+    ABSL_RETURN_IF_ERROR(samples.TryRandom(runner));
+  }
+  if (samples.unsuited_.empty()) {
     samples.KeepExamples(examples, samples.made_.back().first_row().key);
     return samples;
   }
-  if (examples.empty() || absl::IsOutOfRange(random)) return random;
-  samples.unsuited_ = random.message();
+  samples.source_ = examples.empty() ? Source::kNone : Source::kExamples;
+  if (examples.empty()) return samples;
   samples.KeepExamples(examples, examples.front().first_row().key);
   Tally tally;
   for (const Row* row : samples.examples_) {
@@ -137,8 +137,9 @@ absl::Status Samples::LimitReach(BatchRunner& runner) {
   for (int step = 0; step < steps && !cut_short_; ++step) {
     const Lengths lengths = Between(static_cast<double>(step) / steps);
     if (cells(lengths) < kCellsAlwaysTried) continue;
-    ABSL_ASSIGN_OR_RETURN(const Row* row, Make(lengths, /*seed=*/0));
-    const absl::StatusOr<double> seconds = TimeBatch(*signature_, runner, {row});
+    const absl::StatusOr<const Row*> row = Make(lengths, /*seed=*/0);
+    if (!row.ok()) break;
+    const absl::StatusOr<double> seconds = TimeBatch(*signature_, runner, {*row});
     if (FaultOf(seconds.status()) == BatchFault::kDeviceLost) return seconds.status();
     cut_short_ = seconds.value_or(0) > kSlowRowSeconds || made_.back().bytes() > kLargeRowBytes;
     if (cut_short_) longest_ = lengths;
@@ -146,39 +147,45 @@ absl::Status Samples::LimitReach(BatchRunner& runner) {
   return absl::OkStatus();
 }
 
-// OutOfRange if values that suit the model at one length fail at an end of the legal range.
+// Sets `unsuited_` if no random values suit the model. An error if values that suit it at one
+// length fail at an end of the legal range.
 absl::Status Samples::TryRandom(BatchRunner& runner) {
   ABSL_RETURN_IF_ERROR(LimitReach(runner));
-  absl::Status first_failure;
-  absl::Status bad_end;
-  int gives_nan = -1;
+  std::string first_failure;
+  std::string bad_end;
   for (narrowing_ = 0; narrowing_ < std::ssize(kNarrowings); ++narrowing_) {
-    absl::Status tried = TryAt(Between(0.6), runner);
-    const bool middle_works = tried.ok();
-    if (tried.ok()) tried = TryAt(shortest_, runner);
+    ABSL_ASSIGN_OR_RETURN(Trial trial, TryAt(Between(0.6), runner));
+    const bool middle_suits = trial.outcome == Trial::kSuits;
+    if (middle_suits) {
+      ABSL_ASSIGN_OR_RETURN(trial, TryAt(shortest_, runner));
+    }
     // One short row may well give NaN, as a variance does; that is its right answer.
-    if (middle_works && (tried.ok() || absl::IsAborted(tried))) tried = TryAt(longest_, runner);
-    if (tried.ok()) return tried;
-    if (FaultOf(tried) == BatchFault::kDeviceLost) return tried;
-    if (absl::IsAborted(tried) && gives_nan < 0) gives_nan = narrowing_;
-    (middle_works && !absl::IsAborted(tried) ? bad_end : first_failure).Update(tried);
+    if (middle_suits && trial.outcome != Trial::kFails) {
+      ABSL_ASSIGN_OR_RETURN(trial, TryAt(longest_, runner));
+    }
+    if (trial.outcome == Trial::kSuits) return absl::OkStatus();
+    std::string& finding = middle_suits && trial.outcome == Trial::kFails ? bad_end : first_failure;
+    if (finding.empty()) finding = std::move(trial.finding);
   }
-  if (!bad_end.ok()) {
-    return absl::OutOfRangeError(absl::StrCat(
-        "the model fails ", bad_end.message(),
-        "; set min and max under lengths to what it takes, or export it with dynamic lengths"));
-  }
+  unsuited_ = first_failure;
+  if (bad_end.empty()) return absl::OkStatus();
   return absl::FailedPreconditionError(
-      absl::StrCat(gives_nan >= 0 ? "random inputs make the model answer NaN " : "the model fails ",
-                   first_failure.message()));
+      bad_end +
+      "; set min and max under lengths to what it takes, or export it with dynamic lengths");
 }
 
-// Aborted if the answer holds NaN.
-absl::Status Samples::TryAt(const Lengths& lengths, BatchRunner& runner) {
-  ABSL_ASSIGN_OR_RETURN(const Row* row, Make(lengths, /*seed=*/0));
-  ABSL_ASSIGN_OR_RETURN(const std::vector<Answer> answers, RunBatch(*signature_, runner, {row}));
-  if (std::ranges::all_of(answers.front(), HasNoNan)) return absl::OkStatus();
-  return absl::AbortedError(absl::StrCat("on ", DescribeBatch(*signature_, {row})));
+// An error only if the device is lost.
+auto Samples::TryAt(const Lengths& lengths, BatchRunner& runner) -> absl::StatusOr<Trial> {
+  const absl::StatusOr<const Row*> row = Make(lengths, /*seed=*/0);
+  const absl::StatusOr<std::vector<Answer>> answers =
+      row.ok() ? RunBatch(*signature_, runner, {*row}) : row.status();
+  if (FaultOf(answers.status()) == BatchFault::kDeviceLost) return answers.status();
+  if (!answers.ok()) {
+    return Trial{Trial::kFails, absl::StrCat("the model fails ", answers.status().message())};
+  }
+  if (std::ranges::all_of(answers->front(), HasNoNan)) return Trial{Trial::kSuits};
+  return Trial{Trial::kGivesNan,
+               "random inputs make the model answer NaN on " + DescribeBatch(*signature_, {*row})};
 }
 
 void Samples::KeepExamples(std::span<const OwnedItem> examples, BatchKey key) {
@@ -198,7 +205,7 @@ Lengths Samples::Between(double share) const {
 }
 
 absl::StatusOr<const Row*> Samples::Make(const Lengths& lengths, uint64_t seed) {
-  if (!unsuited_.empty()) {
+  if (source_ == Source::kExamples) {
     Rows long_enough = examples_;
     std::erase_if(long_enough, [&](const Row* row) {
       return !std::ranges::equal(row->lengths, lengths, std::greater_equal());

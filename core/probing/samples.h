@@ -13,7 +13,7 @@
 #include "core/engine/batch_runner.h"
 #include "core/grouping/pricing.h"
 #include "core/probing/probe.h"
-#include "core/rows/item.h"
+#include "core/rows/owned_item.h"
 
 namespace lengthwise {
 
@@ -21,10 +21,15 @@ namespace lengthwise {
 // in its folder, cut to length. All its rows can share a batch, and live as long as it does.
 class Samples {
  public:
-  // Tries inputs on `runner` until some suit the model; an error if none do, or if the model fails
-  // at the shortest or the longest lengths. Borrows `signature` and `examples`.
+  enum class Source : uint8_t { kRandom, kExamples, kNone };
+
+  // Tries inputs on `runner` until some suit the model. An error if it fails on an example, or at
+  // the shortest or the longest lengths. Borrows `signature` and `examples`.
   static absl::StatusOr<Samples> Find(const Signature& signature, const Pricing& pricing,
                                       std::span<const OwnedItem> examples, BatchRunner& runner);
+
+  // With kNone, nothing but `unsuited` may be called.
+  Source source() const { return source_; }
 
   // A row of `lengths`, or as near as an example allows. Other seeds give other values.
   absl::StatusOr<const Row*> Make(const Lengths& lengths, uint64_t seed);
@@ -43,15 +48,23 @@ class Samples {
   const std::string& unsuited() const { return unsuited_; }
 
  private:
+  struct Trial {
+    enum Outcome : uint8_t { kSuits, kGivesNan, kFails };
+
+    Outcome outcome = kSuits;
+    std::string finding;
+  };
+
   explicit Samples(const Signature& signature) : signature_(&signature) {}
 
   absl::Status LimitReach(BatchRunner& runner);
   absl::Status TryRandom(BatchRunner& runner);
-  absl::Status TryAt(const Lengths& lengths, BatchRunner& runner);
+  absl::StatusOr<Trial> TryAt(const Lengths& lengths, BatchRunner& runner);
   void KeepExamples(std::span<const OwnedItem> examples, BatchKey key);
   const Row* Crop(const Row& row, const Lengths& lengths);
 
   const Signature* signature_;
+  Source source_ = Source::kRandom;
   Lengths shortest_;
   Lengths longest_;
   bool cut_short_ = false;

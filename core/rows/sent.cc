@@ -127,12 +127,16 @@ absl::StatusOr<SentInput> MatchInput(const Leaf& leaf, const SentTensor& tensor,
   return input;
 }
 
-SentInput DefaultInput(const Leaf& leaf, const Sent& sent) {
-  Form form = sent.bindings.Expand(leaf.item_axes);
-  Dims dims = DimsOf(form);
-  if (leaf.batched()) dims.insert(dims.begin(), sent.items);
-  return {.view = View::Broadcast(leaf.default_bytes.data(), leaf.spec.dtype, dims),
-          .form = std::move(form)};
+void AddDefaults(const Signature& signature, Sent& sent) {
+  for (size_t i = 0; i < sent.inputs.size(); ++i) {
+    const Leaf& leaf = signature.inputs[i];
+    if (sent.inputs[i] || !leaf.spec.default_value) continue;
+    Form form = sent.bindings.Expand(leaf.item_axes);
+    Dims dims = DimsOf(form);
+    if (leaf.batched()) dims.insert(dims.begin(), sent.items);
+    sent.inputs[i] = {.view = View::Broadcast(leaf.default_bytes.data(), leaf.spec.dtype, dims),
+                      .form = std::move(form)};
+  }
 }
 
 }  // namespace
@@ -168,10 +172,23 @@ absl::StatusOr<Sent> Sent::Match(const Signature& signature, std::span<const Sen
     ABSL_ASSIGN_OR_RETURN(sent.inputs[i],
                           MatchInput(signature.inputs[i], *given[i], batch_axis, sent));
   }
-  for (size_t i = 0; i < given.size(); ++i) {
+  AddDefaults(signature, sent);
+  return sent;
+}
+
+absl::StatusOr<Sent> Sent::OfCells(const Signature& signature,
+                                   std::span<const std::optional<View>> cells) {
+  Sent sent{.bindings = Bindings(signature)};
+  sent.inputs.resize(cells.size());
+  for (size_t i = 0; i < cells.size(); ++i) {
+    if (!cells[i]) continue;
     const Leaf& leaf = signature.inputs[i];
-    if (given[i] == nullptr && leaf.spec.default_value) sent.inputs[i] = DefaultInput(leaf, sent);
+    SentInput& input = sent.inputs[i].emplace(*cells[i]);
+    ABSL_ASSIGN_OR_RETURN(input.form, sent.bindings.Match(leaf, leaf.item_axes, input.view.dims));
+    ABSL_RETURN_IF_ERROR(sent.bindings.BindLengths(leaf, input.form));
+    if (leaf.batched()) input.view.PrependAxis();
   }
+  AddDefaults(signature, sent);
   return sent;
 }
 

@@ -27,7 +27,7 @@ struct SentTensor {
 // One input of a request that fits.
 struct SentInput {
   View view;  // With a leading batch axis if the input has `b`, even where the caller left it out.
-  Form form;  // Of one row.
+  Form form;  // Of one item.
 };
 
 // Whether tensors may have a leading batch axis, as on the wire, or are known to be one item.
@@ -37,6 +37,11 @@ struct Sent {
   // InvalidArgument, naming the tensor, what is allowed and what came.
   static absl::StatusOr<Sent> Match(const Signature& signature, std::span<const SentTensor> tensors,
                                     BatchAxis batch_axis);
+
+  // One item whose types are right, and whose cells may lie anywhere. `cells` has an entry for each
+  // input, which is unset if that is derived or takes its default.
+  static absl::StatusOr<Sent> OfCells(const Signature& signature,
+                                      std::span<const std::optional<View>> cells);
 
   // One for each of the signature's inputs. Defaults are filled in; derived inputs are unset,
   // except for masks that the caller sent.

@@ -45,6 +45,12 @@ struct BasicView {
     strides.erase(strides.begin() + axis);
   }
 
+  // Of size 1.
+  void PrependAxis() {
+    dims.insert(dims.begin(), 1);
+    strides.insert(strides.begin(), 0);
+  }
+
   int64_t Bytes() const {
     int64_t bytes = DTypeBytes(dtype);
     for (const int64_t size : dims) bytes *= size;

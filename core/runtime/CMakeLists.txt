@@ -1,8 +1,3 @@
-# What settings and model folders refer to, which needs no LibTorch.
-lengthwise_library(lengthwise_model_spec
-  SOURCES advice.cc device_choice.cc
-  LINKS lengthwise_engine lengthwise_probing)
-
 if(TARGET torch_cuda)
   set(gpu_source gpu_cuda.cc)
 else()
@@ -10,10 +5,10 @@ else()
 endif()
 
 lengthwise_library(lengthwise_runtime TORCH
-  SOURCES aoti_backend.cc backend.cc capture.cc cpu_executor.cc cpu_workers.cc embedded_weights.cc
-          gpu_executor.cc ${gpu_source} model.cc module.cc package.cc placement.cc staged_runner.cc
-          torchscript_backend.cc
-  LINKS lengthwise_model_spec lengthwise_ops lengthwise_padding absl::cleanup absl::crc32c
+  SOURCES advice.cc aoti_backend.cc archive.cc backend.cc capture.cc cpu_executor.cc cpu_workers.cc embedded_weights.cc
+          gpu_executor.cc ${gpu_source} loader.cc module.cc package.cc placement.cc staged_runner.cc
+          torchscript_arguments.cc torchscript_backend.cc
+  LINKS lengthwise_model lengthwise_ops lengthwise_padding absl::cleanup absl::crc32c libzip::zip
         nlohmann_json::nlohmann_json ${OpenMP_CXX_LIBRARIES})
 
 # With a toolkit but a CPU LibTorch, the CUDA source is still compiled, to catch mistakes early.

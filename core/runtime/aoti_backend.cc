@@ -1,13 +1,17 @@
 // Modules compiled by AOTInductor.
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
+#include <torch/version.h>
 
 #include <cstdlib>
 #include <memory>
 #include <mutex>
+#include <optional>
 
+#include "absl/status/status_macros.h"
 #include "nlohmann/json.hpp"
 
 #include "core/base/status.h"
+#include "core/runtime/archive.h"
 #include "core/runtime/backend.h"
 #include "core/runtime/embedded_weights.h"
 
@@ -40,8 +44,25 @@ std::vector<std::string> KeysOf(const std::string& call_spec) {
   return keys;
 }
 
-std::shared_ptr<AOTIModelPackageLoader> Open(const Package& package,
-                                             const BackendOptions& options) {
+// An older LibTorch loads only archives, and unpacks them in /tmp itself.
+constexpr bool kLoadsFolders = TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 14;
+
+// Members are destroyed from the last to the first, which is the order that they need.
+struct OpenPackage {
+  std::optional<EmbeddedWeights> weights;
+  std::optional<ScratchFolder> unpacked;
+  std::optional<AOTIModelPackageLoader> loader;
+};
+
+absl::StatusOr<std::shared_ptr<AOTIModelPackageLoader>> Open(const Package& package,
+                                                             const BackendOptions& options) {
+  const auto open = std::make_shared<OpenPackage>();
+  std::filesystem::path source = package.file;
+  if (kLoadsFolders) {
+    ABSL_ASSIGN_OR_RETURN(ScratchFolder folder, ScratchFolder::Create());
+    ABSL_RETURN_IF_ERROR(UnpackArchive(package.file, folder));
+    source = open->unpacked.emplace(std::move(folder)).path();
+  }
   // Loaders share static state while they are built.
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
@@ -50,15 +71,13 @@ std::shared_ptr<AOTIModelPackageLoader> Open(const Package& package,
   const std::set<std::string> libraries = LoadedLibraries();
   // Single-threaded mode has no locks or CUDA events, which graph capture needs. Runners share
   // their weights.
-  auto loader = std::make_unique<AOTIModelPackageLoader>(
-      package.file.string(), "model",
-      /*run_single_threaded=*/options.callers == 1, /*num_runners=*/options.callers,
-      options.device.is_cpu() ? -1 : options.device.index());
-  auto weights = std::make_shared<EmbeddedWeights>(libraries);
-  return {loader.release(), [weights](AOTIModelPackageLoader* done) mutable {
-            delete done;
-            weights.reset();
-          }};
+  AOTIModelPackageLoader& loader = open->loader.emplace(
+      source.string(), "model", /*run_single_threaded=*/options.callers == 1,
+      /*num_runners=*/options.callers, options.device.is_cpu() ? -1 : options.device.index());
+  open->weights.emplace(libraries);
+  // Then not even a process that is killed leaves it behind. A GPU reads its kernels later.
+  if (options.device.is_cpu()) open->unpacked.reset();
+  return std::shared_ptr<AOTIModelPackageLoader>(open, &loader);
 }
 
 }  // namespace
@@ -69,7 +88,7 @@ absl::StatusOr<Backend> LoadAoti(const Package& package, const Signature& signat
   if (package.device != c10::DeviceTypeName(device.type(), /*lower_case=*/true)) {
     return Invalid("was compiled for %s, not for %s", Quote(package.device), device.str());
   }
-  std::shared_ptr<AOTIModelPackageLoader> loader = Open(package, options);
+  ABSL_ASSIGN_OR_RETURN(std::shared_ptr<AOTIModelPackageLoader> loader, Open(package, options));
   const std::vector<std::string> call_spec = loader->get_call_spec();
   const std::vector<std::string> input_keys = KeysOf(call_spec.at(0));
   const std::vector<std::string> output_keys = KeysOf(call_spec.at(1));

@@ -1,7 +1,6 @@
 #include "core/runtime/backend.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "absl/strings/match.h"
 
@@ -25,11 +24,26 @@ DType Coarser(DType precision, c10::ScalarType type) {
   return type == c10::kHalf ? DType::kFloat16 : precision;
 }
 
+std::vector<size_t> PairInOrder(std::span<const std::optional<size_t>> by_name, size_t places) {
+  std::vector<bool> taken(std::max(places, by_name.size()));
+  std::vector<std::optional<size_t>> chosen;
+  for (const std::optional<size_t> place : by_name) {
+    chosen.push_back(place && !taken[*place] ? place : std::nullopt);
+    if (place) taken[*place] = true;
+  }
+  std::vector<size_t> paired;
+  paired.reserve(chosen.size());
+  size_t next = 0;
+  for (const std::optional<size_t> place : chosen) {
+    while (!place && taken[next]) ++next;
+    paired.push_back(place ? *place : next++);
+  }
+  return paired;
+}
+
 std::vector<size_t> PairWithLeaves(std::span<const std::string> keys,
                                    std::span<const Leaf> leaves) {
-  std::vector<size_t> by_position(keys.size());
-  std::iota(by_position.begin(), by_position.end(), 0);
-  std::vector<size_t> by_name = by_position;
+  std::vector<std::optional<size_t>> by_name(keys.size());
   // A dict argument's own name is not among its keys, so the leaf at the same position lends it.
   for (size_t i = 0; i < keys.size() && keys.size() == leaves.size(); ++i) {
     if (keys[i].empty()) continue;
@@ -38,9 +52,9 @@ std::vector<size_t> PairWithLeaves(std::span<const std::string> keys,
     const auto leaf = std::ranges::find_if(leaves, [&](const Leaf& candidate) {
       return candidate.spec.name == keys[i] || candidate.spec.name == in_argument;
     });
-    by_name[i] = leaf - leaves.begin();
+    if (leaf != leaves.end()) by_name[i] = leaf - leaves.begin();
   }
-  return std::ranges::is_permutation(by_name, by_position) ? by_name : by_position;
+  return PairInOrder(by_name, keys.size());
 }
 
 }  // namespace lengthwise

@@ -5,6 +5,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -56,9 +57,13 @@ absl::StatusOr<Backend> LoadTorchScript(const Package& package, const Signature&
 // Whichever of the two has the coarser floating type; others count as float32.
 DType Coarser(DType precision, c10::ScalarType type);
 
+// Gives each thing one of `places`: the one that its name has found, or else the first that is
+// left.
+//   {none, 0, none}  ->  {1, 0, 2}
+std::vector<size_t> PairInOrder(std::span<const std::optional<size_t>> by_name, size_t places);
+
 // For each of a module's flat tensors, the leaf that it stands for. `keys` has each one's dotted
-// path through dicts, or nothing. Tensors in a dict go by name if they all can; others go by
-// position.
+// path through dicts and named tuples, or nothing.
 std::vector<size_t> PairWithLeaves(std::span<const std::string> keys, std::span<const Leaf> leaves);
 
 }  // namespace lengthwise

@@ -6,7 +6,7 @@
 #include "absl/crc/crc32c.h"
 #include "absl/status/status_macros.h"
 
-#include "core/base/cpu_quota.h"
+#include "core/base/resources.h"
 
 namespace lengthwise {
 namespace {

@@ -8,9 +8,9 @@
 
 #include "absl/status/statusor.h"
 
+#include "core/model/options.h"
 #include "core/runtime/backend.h"
 #include "core/runtime/executor.h"
-#include "core/runtime/model.h"
 
 namespace lengthwise {
 

@@ -20,8 +20,8 @@ class EmbeddedWeights {
   // copied them by now, so this takes the library's own copy out of resident memory.
   explicit EmbeddedWeights(const std::set<std::string>& before);
 
-  // Cuts the weights out of each such library whose file has been deleted, as the package's loader
-  // does last. Nothing may read them afterwards.
+  // Cuts the weights out of each such library whose file has been deleted. Nothing may read them
+  // afterwards.
   ~EmbeddedWeights();
 
   EmbeddedWeights(const EmbeddedWeights&) = delete;
@@ -32,6 +32,7 @@ class EmbeddedWeights {
     int file = -1;
     int64_t offset = 0;
     int64_t size = 0;
+    void* mapping = nullptr;  // If it is apart from the library's segments.
   };
 
   std::vector<Stretch> stretches_;

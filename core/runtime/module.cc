@@ -12,14 +12,15 @@
 #include "core/grouping/partition.h"
 #include "core/padding/padders.h"
 #include "core/padding/tensors.h"
-#include "core/rows/item.h"
+#include "core/rows/owned_item.h"
+#include "core/rows/stack.h"
 #include "core/runtime/module_state.h"
 #include "core/runtime/staged_runner.h"
 
 namespace lengthwise {
 namespace {
 
-absl::StatusOr<OwnedItem> ToItem(const Signature& signature, const TensorTree& tree) {
+absl::StatusOr<NamedTensors> ToNamedTensors(const Signature& signature, const TensorTree& tree) {
   NamedTensors tensors;
   for (const auto& [name, tensor] : tree) {
     ABSL_RETURN_IF_ERROR(About("input " + Quote(name), ViewOf(tensor).status()));
@@ -29,53 +30,68 @@ absl::StatusOr<OwnedItem> ToItem(const Signature& signature, const TensorTree& t
     tensors.push_back({.name = leaf == signature.inputs.end() ? name : leaf->spec.wire_name,
                        .tensor = ToHostTensor(*ViewOf(tensor.cpu()))});
   }
-  return OwnedItem::Create(signature, std::move(tensors));
+  return tensors;
 }
 
-// `first` is where the request's rows start in `batch`.
-absl::StatusOr<TensorTree> ToTree(const Signature& signature, const Request& request,
-                                  const RowOutputs& batch, size_t first) {
-  RowOutputs own(request.rows().size(), batch.outputs());
-  for (size_t row = 0; row < own.rows(); ++row)
-    std::ranges::copy(batch[first + row], own[row].begin());
-  TensorTree tree;
-  for (size_t output = 0; output < own.outputs(); ++output) {
-    ABSL_ASSIGN_OR_RETURN(const HostTensor reply, request.Reply(output, own));
-    tree[signature.outputs[output].spec.name] = ToTensor(ViewOf(reply));
-  }
-  return tree;
-}
+// Runs items on the caller's thread, in one batch for each key.
+class DirectRun {
+ public:
+  explicit DirectRun(const AnnotatedModule::State& module)
+      : signature_(module.annotation().signature()),
+        items_(signature_),
+        runner_(
+            signature_, ShapeGrid::Exact(signature_),
+            MakeCpuExecutor(
+                {.forward = [&module](const Tensors& inputs) { return module.Forward(inputs); }},
+                std::nullopt),
+            module.fillers()) {}
 
-absl::StatusOr<std::vector<TensorTree>> RunItems(const AnnotatedModule::State& module,
-                                                 std::span<const TensorTree> trees) {
-  const Signature& signature = module.annotation().signature();
-  std::vector<OwnedItem> items;
-  for (const TensorTree& tree : trees) {
-    absl::StatusOr<OwnedItem> item = ToItem(signature, tree);
-    if (!item.ok()) return About(absl::StrCat("item ", items.size()), item.status());
-    items.push_back(*std::move(item));
-  }
-  const Backend backend{.forward = [&](const Tensors& inputs) { return module.Forward(inputs); }};
-  StagedRunner runner(signature, ShapeGrid::Exact(signature),
-                      MakeCpuExecutor(backend, std::nullopt), module.fillers());
-  std::vector<TensorTree> results(items.size());
-  const auto key_of = [&](int64_t item) { return items[item].first_row().key; };
-  for (const std::vector<int64_t>& group : GroupByKey(std::ssize(items), key_of)) {
-    std::vector<const Row*> rows;
-    for (const int64_t item : group) {
-      for (const Row& row : items[item].request().rows()) rows.push_back(&row);
+  absl::StatusOr<std::vector<TensorTree>> Run(std::span<const TensorTree> trees) && {
+    for (size_t item = 0; item < trees.size(); ++item) {
+      ABSL_RETURN_IF_ERROR(About(absl::StrCat("item ", item), Add(trees[item])));
     }
-    ABSL_RETURN_IF_ERROR(runner.Start(rows));
-    ABSL_ASSIGN_OR_RETURN(const RowOutputs outputs, runner.Finish());
-    size_t first = 0;
-    for (const int64_t item : group) {
-      ABSL_ASSIGN_OR_RETURN(results[item],
-                            ToTree(signature, items[item].request(), outputs, first));
-      first += items[item].request().rows().size();
+    std::vector<TensorTree> results(trees.size());
+    const auto key_of = [&](int64_t item) { return items_.RowsOf(item).front().key; };
+    for (const std::vector<int64_t>& group : GroupByKey(std::ssize(trees), key_of)) {
+      std::vector<const Row*> rows;
+      for (const int64_t item : group) {
+        for (const Row& row : items_.RowsOf(item)) rows.push_back(&row);
+      }
+      ABSL_RETURN_IF_ERROR(runner_.Start(rows));
+      ABSL_ASSIGN_OR_RETURN(const RowOutputs outputs, runner_.Finish());
+      size_t first = 0;
+      for (const int64_t item : group) {
+        ABSL_ASSIGN_OR_RETURN(results[item], ToTree(item, outputs, first));
+        first += items_.RowsOf(item).size();
+      }
     }
+    return results;
   }
-  return results;
-}
+
+ private:
+  absl::Status Add(const TensorTree& tree) {
+    ABSL_ASSIGN_OR_RETURN(tensors_.emplace_back(), ToNamedTensors(signature_, tree));
+    ABSL_ASSIGN_OR_RETURN(Stack stack, Stack::OfOne(AsSent(tensors_.back()), items_));
+    stacks_.push_back(std::move(stack));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<TensorTree> ToTree(size_t item, const RowOutputs& outputs, size_t first) const {
+    TensorTree tree;
+    for (size_t output = 0; output < outputs.outputs(); ++output) {
+      ABSL_ASSIGN_OR_RETURN(HostTensor tensor, items_.Output(item, output, outputs, first));
+      ABSL_ASSIGN_OR_RETURN(tensor, stacks_[item].Restack(output, {&tensor, 1}));
+      tree[signature_.outputs[output].spec.name] = ToTensor(ViewOf(tensor));
+    }
+    return tree;
+  }
+
+  const Signature& signature_;
+  std::vector<NamedTensors> tensors_;
+  std::vector<Stack> stacks_;
+  Items items_;
+  StagedRunner runner_;
+};
 
 absl::StatusOr<Backend> LoadFile(const std::filesystem::path& file, const Signature& signature,
                                  c10::Device device) {
@@ -129,7 +145,7 @@ const Annotation& AnnotatedModule::annotation() const { return state_->annotatio
 
 absl::StatusOr<std::vector<TensorTree>> AnnotatedModule::Run(
     std::span<const TensorTree> items) const {
-  return Catching([&] { return RunItems(*state_, items); });
+  return Catching([&] { return DirectRun(*state_).Run(items); });
 }
 
 }  // namespace lengthwise

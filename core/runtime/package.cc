@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <fstream>
-#include <set>
 #include <vector>
 
 #include "absl/status/status_macros.h"
@@ -18,6 +17,7 @@
 
 #include "core/base/catching.h"
 #include "core/base/status.h"
+#include "core/runtime/archive.h"
 
 namespace lengthwise {
 namespace {
@@ -83,22 +83,21 @@ absl::Status ReadArchive(Package& package) {
       "torch._inductor.aoti_compile_and_package, or use lengthwise.export");
 }
 
-std::set<std::string> ProcessorFlags() {
-  std::ifstream cpuinfo("/proc/cpuinfo");
-  for (std::string line; std::getline(cpuinfo, line);) {
-    if (line.starts_with("flags") || line.starts_with("Features")) {
-      return absl::StrSplit(line, absl::ByAnyChar(" \t"));
-    }
+// Whether this processor has what one word of Inductor's name for an instruction set stands for.
+bool ProcessorHas([[maybe_unused]] std::string_view word) {
+#ifdef __x86_64__
+  if (word == "AVX2") return __builtin_cpu_supports("avx2");
+  if (word == "AVX512") {
+    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+           __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");
   }
-  return {};
-}
-
-// The processor flags behind one word of Inductor's name for an instruction set.
-std::vector<std::string> FlagsFor(std::string_view word) {
-  if (word == "AVX512") return {"avx512f", "avx512dq", "avx512vl", "avx512bw"};
-  if (word.starts_with("AVX") || word.starts_with("AMX")) return {absl::AsciiStrToLower(word)};
-  if (word.starts_with("SVE")) return {"sve"};
-  return {};
+  if (word == "AVX512_VNNI") return __builtin_cpu_supports("avx512vnni");
+  if (word == "AVX512_BF16") return __builtin_cpu_supports("avx512bf16");
+  if (word == "AMX_TILE") return __builtin_cpu_supports("amx-tile");
+  return !word.starts_with("AVX") && !word.starts_with("AMX") && !word.starts_with("SVE");
+#else
+  return true;
+#endif
 }
 
 std::string_view Release(std::string_view version) {
@@ -115,6 +114,7 @@ absl::StatusOr<Package> Package::Inspect(const std::filesystem::path& file) {
     return Invalid("is truncated or damaged; copy it again (%s)", read.message().substr(0, 100));
   }
   ABSL_RETURN_IF_ERROR(read);
+  ABSL_RETURN_IF_ERROR(VerifyArchive(file));
   return package;
 }
 
@@ -124,13 +124,10 @@ absl::Status Package::CheckProcessor() const {
     return Unfit(
         absl::StrCat("was compiled for ", Quote(machine), ", but this machine is ", host.machine));
   }
-  const std::set<std::string> flags = ProcessorFlags();
   for (const std::string_view word : absl::StrSplit(cpu_isa, ' ')) {
-    for (const std::string& flag : FlagsFor(word)) {
-      if (flags.empty() || flags.contains(flag)) continue;
-      return Unfit(absl::StrCat("was compiled for a processor with ", Quote(cpu_isa),
-                                ", but this one lacks ", flag));
-    }
+    if (ProcessorHas(word)) continue;
+    return Unfit(absl::StrCat("was compiled for a processor with ", Quote(cpu_isa),
+                              ", but this one lacks ", absl::AsciiStrToLower(word)));
   }
   return absl::OkStatus();
 }

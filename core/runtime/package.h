@@ -11,7 +11,8 @@
 namespace lengthwise {
 
 struct Package {
-  // Tells a missing, truncated or uncompiled file from a module, each with its own message.
+  // Tells a missing, truncated, damaged or uncompiled file from a module, each with its own
+  // message.
   static absl::StatusOr<Package> Inspect(const std::filesystem::path& file);
 
   // Whether this processor has the instructions that the compiled code uses.

@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 
-#include "core/runtime/model.h"
+#include "core/model/options.h"
 #include "core/runtime/package.h"
 
 namespace lengthwise {

@@ -4,47 +4,21 @@
 #include <torch/csrc/jit/python/update_graph_executor_opt.h>
 #include <torch/csrc/jit/serialization/import.h>
 
-#include <algorithm>
 #include <string>
-#include <string_view>
 #include <utility>
 
-#include "absl/strings/str_join.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
 
 #include "core/base/status.h"
 #include "core/runtime/backend.h"
+#include "core/runtime/torchscript_arguments.h"
 
 namespace lengthwise {
 namespace {
 
-// An argument of forward(): one input, or a dict of them.
-struct Argument {
-  std::string key;
-  size_t input = 0;
-  std::vector<Argument> entries;  // Empty unless it is a dict.
-};
-
-void Insert(std::vector<Argument>& arguments, std::string_view name, size_t input) {
-  const size_t dot = name.find('.');
-  auto argument = std::ranges::find(arguments, name.substr(0, dot), &Argument::key);
-  if (argument == arguments.end()) {
-    argument =
-        arguments.insert(argument, {.key = std::string(name.substr(0, dot)), .input = input});
-  }
-  if (dot != std::string_view::npos) Insert(argument->entries, name.substr(dot + 1), input);
-}
-
-// `type` is what forward() declares for it.
-c10::IValue Build(const Argument& argument, const c10::TypePtr& type, const Tensors& inputs) {
-  if (argument.entries.empty()) return inputs[argument.input];
-  const auto* const dict_type = type->castRaw<c10::DictType>();
-  TORCH_CHECK(dict_type != nullptr, "the dots in the inputs' names make '", argument.key,
-              "' a dict, but forward() takes ", type->repr_str());
-  c10::impl::GenericDict dict(c10::StringType::get(), dict_type->getValueType());
-  for (const Argument& entry : argument.entries) {
-    dict.insert(entry.key, Build(entry, dict_type->getValueType(), inputs));
-  }
-  return dict;
+std::string Below(const std::string& path, const std::string& key) {
+  return path.empty() ? key : absl::StrCat(path, ".", key);
 }
 
 void Flatten(const c10::IValue& value, const std::string& path, Tensors& tensors,
@@ -52,6 +26,11 @@ void Flatten(const c10::IValue& value, const std::string& path, Tensors& tensors
   if (value.isTensor()) {
     tensors.push_back(value.toTensor());
     keys.push_back(path);
+  } else if (value.isTuple() && value.toTupleRef().type()->schema() != nullptr) {
+    const auto& fields = value.toTupleRef().type()->schema()->arguments();
+    for (size_t i = 0; i < fields.size(); ++i) {
+      Flatten(value.toTupleRef().elements()[i], Below(path, fields[i].name()), tensors, keys);
+    }
   } else if (value.isTuple() || value.isList()) {
     const c10::ArrayRef<c10::IValue> elements =
         value.isList() ? value.toListRef() : value.toTupleRef().elements().asArrayRef();
@@ -59,7 +38,7 @@ void Flatten(const c10::IValue& value, const std::string& path, Tensors& tensors
   } else if (value.isGenericDict()) {
     for (const auto& entry : value.toGenericDict()) {
       const std::string key = entry.key().isString() ? entry.key().toStringRef() : "";
-      Flatten(entry.value(), path.empty() ? key : absl::StrCat(path, ".", key), tensors, keys);
+      Flatten(entry.value(), Below(path, key), tensors, keys);
     }
   } else {
     TORCH_CHECK(value.isNone(), "forward() must return tensors, but returned a ", value.tagKind());
@@ -77,17 +56,6 @@ Tensors Unwrap(const c10::IValue& returned, const Signature& signature) {
   return outputs;
 }
 
-absl::Status CheckArity(const std::vector<c10::Argument>& declared, size_t given) {
-  const auto required = std::ranges::count_if(
-      declared, [](const c10::Argument& argument) { return !argument.default_value(); });
-  if (std::cmp_greater_equal(given, required) && given <= declared.size()) return absl::OkStatus();
-  const auto name = [](std::string* out, const c10::Argument& argument) {
-    out->append(argument.name());
-  };
-  return Invalid("forward(%s) takes %d arguments, but the annotation's inputs make %d",
-                 absl::StrJoin(declared, ", ", name), declared.size(), given);
-}
-
 bool SetsAttributes(const torch::jit::Method& method) {
   const std::shared_ptr<torch::jit::Graph> graph = method.graph()->copy();
   torch::jit::Inline(*graph);
@@ -103,14 +71,8 @@ absl::StatusOr<Backend> LoadTorchScript(const Package& package, const Signature&
   if (module.hasattr("training")) module.eval();  // A frozen module has no such attribute.
   const std::optional<torch::jit::Method> method = module.find_method("forward");
   if (!method) return Invalid("has no forward method");
-  std::vector<c10::Argument> declared = method->function().getSchema().arguments();
-  declared.erase(declared.begin());  // self
-
-  std::vector<Argument> arguments;
-  for (size_t input = 0; input < signature.inputs.size(); ++input) {
-    Insert(arguments, signature.inputs[input].spec.name, input);
-  }
-  if (absl::Status arity = CheckArity(declared, arguments.size()); !arity.ok()) return arity;
+  ABSL_ASSIGN_OR_RETURN(MakeArguments make_arguments,
+                        BindArguments(method->function().getSchema(), signature));
 
   Backend backend{.sets_attributes = SetsAttributes(*method), .device = options.device};
   backend.tensors = [module] {
@@ -127,15 +89,10 @@ absl::StatusOr<Backend> LoadTorchScript(const Package& package, const Signature&
   for (const at::Tensor& weight : module.parameters()) {
     backend.precision = Coarser(backend.precision, weight.scalar_type());
   }
-  backend.forward = [method = *method, module, arguments, declared, optimize = options.optimize,
-                     &signature](const Tensors& inputs) {
+  backend.forward = [method = *method, module, make_arguments = std::move(make_arguments),
+                     optimize = options.optimize, &signature](const Tensors& inputs) {
     const torch::jit::GraphOptimizerEnabledGuard optimizer(optimize);
-    std::vector<c10::IValue> stack;
-    stack.reserve(arguments.size() + 1);
-    for (size_t i = 0; i < arguments.size(); ++i) {
-      stack.push_back(Build(arguments[i], declared[i].type(), inputs));
-    }
-    return Unwrap(method(std::move(stack)), signature);
+    return Unwrap(method(make_arguments(inputs)), signature);
   };
   return backend;
 }

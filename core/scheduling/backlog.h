@@ -58,6 +58,8 @@ class Backlog {
   std::optional<RequestId> Expired(TimePoint now) const;
   TimePoint NextDeadline() const { return deadlines_.empty() ? kNever : deadlines_.begin()->first; }
 
+  bool empty() const { return entries_.empty(); }
+
   // Of the requests with `priority` or a more urgent one.
   Totals UpTo(int priority) const;
   Totals All() const { return UpTo(kLowestPriority); }

@@ -17,6 +17,7 @@ bool DeviceSchedule::Defers(int worker) const {
 }
 
 TimePoint DeviceSchedule::NextChance(int worker, bool contended) const {
+  if (AwaitsRetry(worker)) return !claimed_ && cores().free > 0 ? TimePoint() : kNever;
   if (claimed_ || Defers(worker) || std::ranges::any_of(workers_, &Worker::retrying)) return kNever;
   if (running() == 0) return {};
   // Models take turns with the whole CPU, so a second batch would only lengthen this one's turn.

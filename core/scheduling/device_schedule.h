@@ -40,12 +40,12 @@ class DeviceSchedule {
   void SetIdle(int worker) { workers_[worker].idle = true; }
   bool Defers(int worker) const;
 
-  // When the worker may claim the device for a new batch, unless something changes first.
+  // When the worker may claim the device, unless something changes first.
   TimePoint NextChance(int worker, bool contended) const;
 
-  // Parts of a failed batch go before new batches. AwaitRetry, then Claim once CanRetry.
+  // Parts of a failed batch go before new batches. After this, NextChance is for the retry.
   void AwaitRetry(int worker) { workers_[worker].retrying = true; }
-  bool CanRetry() const { return !claimed_ && cores().free > 0; }
+  bool AwaitsRetry(int worker) const { return workers_[worker].retrying; }
 
   void Claim(int worker, TimePoint now);
   void Unclaim() { claimed_ = false; }

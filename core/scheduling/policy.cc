@@ -69,7 +69,7 @@ absl::Status Policy::CheckDeadline(const Demand& demand, double cost, double dev
 
   // Refusing teaches the cost model nothing, so an idle device puts its predictions to the test.
   const auto idle = [](const Device& device) { return device.schedule.running() == 0; };
-  if (backlog_.All().rows == 0 && std::ranges::any_of(devices_, idle)) return absl::OkStatus();
+  if (backlog_.empty() && std::ranges::any_of(devices_, idle)) return absl::OkStatus();
 
   const CostModel& costs = *spec_.pricing.costs;
   double own = cost * costs.slowdown() / devices;
@@ -122,7 +122,7 @@ Refusal Policy::Withdraw(RequestId request, absl::Status why) {
 
 Refusals Policy::WithdrawAll(const absl::Status& why) {
   Refusals all;
-  while (backlog_.All().rows > 0) all.push_back(Withdraw(backlog_.Last(), why));
+  while (!backlog_.empty()) all.push_back(Withdraw(backlog_.Last(), why));
   return all;
 }
 
@@ -142,14 +142,15 @@ void Policy::StopHolding() {
 }
 
 TimePoint Policy::NextChance(WorkerId worker, bool contended) const {
-  if (backlog_.All().rows == 0) return kNever;
-  return std::max(held_until_,
-                  devices_[worker.device].schedule.NextChance(worker.number, contended));
+  const DeviceSchedule& schedule = devices_[worker.device].schedule;
+  const TimePoint chance = schedule.NextChance(worker.number, contended);
+  if (chance == kNever || schedule.AwaitsRetry(worker.number)) return chance;
+  return backlog_.empty() ? kNever : std::max(held_until_, chance);
 }
 
 size_t Policy::Horizon() const {
   return std::max(kBatchesInSight * spec_.pricing.max_rows,
-                  holds_batches() ? kLeastRowsInSightWhileHolding : kLeastRowsInSight);
+                  max_wait_ > Duration::zero() ? kLeastRowsInSightWhileHolding : kLeastRowsInSight);
 }
 
 std::optional<Situation> Policy::Observe(WorkerId worker, bool contended, TimePoint now) {

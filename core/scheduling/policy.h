@@ -83,9 +83,8 @@ class Policy {
 
   // From now on, holds no batch back for more rows.
   void StopHolding();
-  bool holds_batches() const { return max_wait_ > Duration::zero(); }
 
-  // When the worker may claim its device for a new batch, unless something changes first.
+  // When the worker may claim its device, unless something changes first.
   TimePoint NextChance(WorkerId worker, bool contended) const;
 
   // Takes a time that does not grow with the backlog. Nothing if that is empty.

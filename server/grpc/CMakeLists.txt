@@ -1,9 +1,7 @@
 # Apart from the rest, so that little has to be built to fuzz it.
-lengthwise_library(lengthwise_wire
-  SOURCES wire.cc
-  LINKS lengthwise_grouping lengthwise_proto lengthwise_rows)
+lengthwise_library(lengthwise_wire SOURCES wire.cc LINKS lengthwise_model lengthwise_proto)
 
 lengthwise_library(lengthwise_grpc
-  SOURCES calls.cc describe.cc inference.cc security.cc service.cc
-  LINKS lengthwise_serving lengthwise_wire)
-set_source_files_properties(describe.cc PROPERTIES COMPILE_OPTIONS -O0)
+  SOURCES calls.cc credentials.cc describe.cc listener.cc message_codec.cc service.cc
+  LINKS lengthwise_serving lengthwise_wire gRPC::grpc++_reflection)
+lengthwise_seldom_run(describe.cc listener.cc)

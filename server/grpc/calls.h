@@ -1,33 +1,23 @@
-// The gRPC reactors that carry inferences. Each deletes itself when its call is over.
+// ModelInfer and ModelStreamInfer.
 #ifndef LENGTHWISE_SERVER_GRPC_CALLS_H_
 #define LENGTHWISE_SERVER_GRPC_CALLS_H_
 
-#include "absl/status/status.h"
-#include "grpcpp/server_context.h"
-#include "grpcpp/support/server_callback.h"
-#include "serving/in_flight.h"
-#include "serving/repository.h"
+#include <memory>
 
-#include "proto/inference.pb.h"
+#include "absl/status/status.h"
+#include "grpcpp/generic/callback_generic_service.h"
+
+#include "server/grpc/parts.h"
 
 namespace lengthwise {
-
-using StreamReactor =
-    grpc::ServerBidiReactor<inference::ModelInferRequest, inference::ModelStreamInferResponse>;
 
 // The one place where our statuses become gRPC's.
 grpc::Status ToGrpc(const absl::Status& status);
 
-grpc::ServerUnaryReactor* StartUnaryCall(Repository& repository, InFlight& in_flight,
-                                         const grpc::CallbackServerContext& context,
-                                         const inference::ModelInferRequest& request,
-                                         inference::ModelInferResponse& response);
-
-// A stream's requests batch with everyone's, and are answered in order. If `refusal` is an error,
-// the stream ends with it at once.
-StreamReactor* StartStreamCall(Repository& repository, InFlight& in_flight,
-                               const grpc::CallbackServerContext& context,
-                               const absl::Status& refusal);
+// gRPC would read all of a generated unary method's request before we heard of the call. A generic
+// service is told first, and reads when there is room. It answers unknown methods too, with
+// UNIMPLEMENTED. It must outlive its server.
+std::unique_ptr<grpc::CallbackGenericService> MakeInferenceCalls(const ServiceParts& parts);
 
 }  // namespace lengthwise
 

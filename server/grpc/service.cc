@@ -1,49 +1,22 @@
 #include "server/grpc/service.h"
 
-#include <array>
 #include <string>
 #include <utility>
 
 #include "absl/status/status_macros.h"
-#include "google/protobuf/arena.h"
-#include "grpcpp/support/message_allocator.h"
 
 #include "core/base/catching.h"
 #include "core/base/status.h"
 #include "proto/inference.grpc.pb.h"
 #include "server/grpc/calls.h"
+#include "server/grpc/credentials.h"
 #include "server/grpc/describe.h"
 
 namespace lengthwise {
 namespace {
 
-using inference::ModelInferRequest;
-using inference::ModelInferResponse;
 using Context = grpc::CallbackServerContext;
 using Reactor = grpc::ServerUnaryReactor;
-
-// Gives each call one allocation for the many small parts of its two messages.
-class ArenaAllocator final : public grpc::MessageAllocator<ModelInferRequest, ModelInferResponse> {
- public:
-  grpc::MessageHolder<ModelInferRequest, ModelInferResponse>* AllocateMessages() override {
-    return new Holder();
-  }
-
- private:
-  class Holder final : public grpc::MessageHolder<ModelInferRequest, ModelInferResponse> {
-   public:
-    Holder() : arena_(block_.data(), block_.size()) {
-      set_request(google::protobuf::Arena::Create<ModelInferRequest>(&arena_));
-      set_response(google::protobuf::Arena::Create<ModelInferResponse>(&arena_));
-    }
-
-    void Release() override { delete this; }
-
-   private:
-    alignas(std::max_align_t) std::array<char, 2048> block_;
-    google::protobuf::Arena arena_;
-  };
-};
 
 Reactor* Reply(Context* context, const absl::Status& status) {
   Reactor* const reactor = context->DefaultReactor();
@@ -63,17 +36,20 @@ std::string ModelNamedIn(const Request& request) {
   return request.model_name().empty() ? request.repository_name() : request.model_name();
 }
 
-class InferenceService final : public inference::GRPCInferenceService::CallbackService {
+using Generated = inference::GRPCInferenceService;
+
+// The calls that carry inferences are left to calls.h.
+using OtherCalls = Generated::WithGenericMethod_ModelInfer<
+    Generated::WithGenericMethod_ModelStreamInfer<Generated::CallbackService>>;
+
+class InferenceService final : public OtherCalls {
  public:
-  InferenceService(const ServiceParts& parts, BearerToken token)
+  explicit InferenceService(const ServiceParts& parts)
       : repository_(parts.repository),
-        in_flight_(parts.in_flight),
         health_(parts.health),
         manager_(parts.manager),
         manager_thread_(parts.manager_thread),
-        token_(std::move(token)) {
-    SetMessageAllocatorFor_ModelInfer(&allocator_);
-  }
+        token_(parts.token) {}
 
   Reactor* ServerLive(Context* context, const inference::ServerLiveRequest* /*request*/,
                       inference::ServerLiveResponse* response) override {
@@ -190,32 +166,16 @@ class InferenceService final : public inference::GRPCInferenceService::CallbackS
                   [this, name = response->model_name()] { return manager_->Unload(name); });
   }
 
-  Reactor* ModelInfer(Context* context, const ModelInferRequest* request,
-                      ModelInferResponse* response) override {
-    if (const absl::Status allowed = Admit(*context); !allowed.ok()) return Reply(context, allowed);
-    return StartUnaryCall(repository_, in_flight_, *context, *request, *response);
-  }
-
-  StreamReactor* ModelStreamInfer(Context* context) override {
-    return StartStreamCall(repository_, in_flight_, *context, Admit(*context));
-  }
-
  private:
   // Checks the token, and answers with what `handle` returns or throws.
   template <typename Handler>
   Reactor* Guarded(Context* context, const Handler& handle) {
-    const absl::Status allowed = token_.Check(*context);
+    const absl::Status allowed = Authorize(token_, *context);
     return Reply(context, allowed.ok() ? Catching(handle) : allowed);
   }
 
-  absl::Status Admit(const Context& context) {
-    absl::Status allowed = token_.Check(context);
-    if (!allowed.ok()) repository_.unmatched().RequestFinished(allowed.code(), Duration::zero());
-    return allowed;
-  }
-
   absl::Status MayManage(const Context& context) const {
-    ABSL_RETURN_IF_ERROR(token_.Check(context));
+    ABSL_RETURN_IF_ERROR(Authorize(token_, context));
     if (manager_ != nullptr) return absl::OkStatus();
     return absl::UnimplementedError(
         "loading and unloading are off; start the server with --repository-calls on, or send it "
@@ -232,18 +192,16 @@ class InferenceService final : public inference::GRPCInferenceService::CallbackS
   }
 
   Repository& repository_;
-  InFlight& in_flight_;
   const Health& health_;
   ModelManager* const manager_;
   TaskThread& manager_thread_;
-  const BearerToken token_;
-  ArenaAllocator allocator_;
+  const BearerToken& token_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeInferenceService(const ServiceParts& parts, BearerToken token) {
-  return std::make_unique<InferenceService>(parts, std::move(token));
+std::unique_ptr<grpc::Service> MakeInferenceService(const ServiceParts& parts) {
+  return std::make_unique<InferenceService>(parts);
 }
 
 }  // namespace lengthwise

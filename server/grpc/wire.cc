@@ -29,7 +29,7 @@ std::string_view BytesOf(const google::protobuf::RepeatedField<T>& values) {
 
 template <typename T>
 absl::StatusOr<std::string_view> Narrow(const google::protobuf::RepeatedField<T>& values,
-                                        DType dtype, Decoded& decoded) {
+                                        DType dtype, WireRequest& decoded) {
   if (DTypeBytes(dtype) == sizeof(T)) return BytesOf(values);
   std::string& bytes = decoded.narrowed.emplace_front(values.size() * DTypeBytes(dtype), '\0');
   auto* element = reinterpret_cast<std::byte*>(bytes.data());
@@ -48,7 +48,7 @@ int64_t CountValues(const InferTensorContents& contents) {
 }
 
 absl::StatusOr<std::string_view> TypedBytes(const InferTensorContents& contents, DType dtype,
-                                            Decoded& decoded) {
+                                            WireRequest& decoded) {
   switch (dtype) {
     case DType::kBool:
       return BytesOf(contents.bool_contents());
@@ -83,7 +83,7 @@ absl::Status RefuseExtensions(const Parameters& parameters) {
 }
 
 absl::StatusOr<SentTensor> DecodeTensor(const ModelInferRequest& message, int index,
-                                        Decoded& decoded) {
+                                        WireRequest& decoded) {
   const ModelInferRequest::InferInputTensor& input = message.inputs(index);
   if (std::cmp_greater(input.shape_size(), kMostAxes)) {
     return Invalid("has %d axes; the limit is %d", input.shape_size(), kMostAxes);
@@ -105,7 +105,7 @@ absl::StatusOr<SentTensor> DecodeTensor(const ModelInferRequest& message, int in
 }
 
 absl::Status DecodeInputs(const ModelInferRequest& message, const Signature& signature,
-                          Decoded& decoded) {
+                          WireRequest& decoded) {
   for (const ModelInferRequest::InferInputTensor& input : message.inputs()) {
     ABSL_RETURN_IF_ERROR(RefuseExtensions(input.parameters()));
   }
@@ -118,14 +118,13 @@ absl::Status DecodeInputs(const ModelInferRequest& message, const Signature& sig
   for (int index = 0; index < count; ++index) {
     absl::StatusOr<SentTensor> tensor = DecodeTensor(message, index, decoded);
     if (!tensor.ok()) return About("input " + Quote(message.inputs(index).name()), tensor.status());
-    decoded.bytes += std::ssize(tensor->bytes);
     decoded.tensors.push_back(*std::move(tensor));
   }
   return absl::OkStatus();
 }
 
 absl::Status ChooseOutputs(const ModelInferRequest& message, const Signature& signature,
-                           Decoded& decoded) {
+                           WireRequest& decoded) {
   for (const ModelInferRequest::InferRequestedOutputTensor& asked : message.outputs()) {
     ABSL_RETURN_IF_ERROR(RefuseExtensions(asked.parameters()));
     ABSL_ASSIGN_OR_RETURN(const Leaf* leaf, FindByWireName(signature.outputs, asked.name()));
@@ -135,10 +134,7 @@ absl::Status ChooseOutputs(const ModelInferRequest& message, const Signature& si
     }
     decoded.outputs.push_back(output);
   }
-  for (size_t output = 0; message.outputs().empty() && output < signature.outputs.size();
-       ++output) {
-    decoded.outputs.push_back(output);
-  }
+  if (message.outputs().empty()) decoded.outputs = AllOutputs(signature);
   return absl::OkStatus();
 }
 
@@ -152,7 +148,7 @@ absl::StatusOr<uint64_t> Count(const Parameters& parameters, const char* key) {
   return Invalid("the parameter %s must be an integer of 0 or more", key);
 }
 
-absl::Status DecodeParameters(const Parameters& parameters, Decoded& decoded) {
+absl::Status DecodeParameters(const Parameters& parameters, WireRequest& decoded) {
   if (parameters.empty()) return absl::OkStatus();
   constexpr uint64_t kMicrosecondsPerYear = uint64_t{365} * 24 * 3600 * 1'000'000;
   ABSL_ASSIGN_OR_RETURN(const uint64_t timeout, Count(parameters, "timeout"));
@@ -164,71 +160,36 @@ absl::Status DecodeParameters(const Parameters& parameters, Decoded& decoded) {
   return absl::OkStatus();
 }
 
-bool HasMask(const Signature& signature, int label) {
-  return std::ranges::any_of(signature.inputs, [&](const Leaf& leaf) {
-    return leaf.spec.derive == Derive::kMask && leaf.Count(label) > 0;
-  });
-}
-
 }  // namespace
 
-absl::StatusOr<Decoded> Decoded::From(const ModelInferRequest& message,
-                                      const Signature& signature) {
-  Decoded decoded;
+absl::StatusOr<WireRequest> WireRequest::Read(const ModelInferRequest& message,
+                                              const Signature& signature) {
+  WireRequest decoded;
   ABSL_RETURN_IF_ERROR(DecodeInputs(message, signature, decoded));
   ABSL_RETURN_IF_ERROR(ChooseOutputs(message, signature, decoded));
   ABSL_RETURN_IF_ERROR(DecodeParameters(message.parameters(), decoded));
-  // Whatever else the message carries waits with it.
-  decoded.bytes = std::max(decoded.bytes, static_cast<int64_t>(message.ByteSizeLong()));
   return decoded;
 }
 
-absl::Status EncodeOutputs(const Signature& signature, const Decoded& decoded,
-                           const Request& request, const RowOutputs& outputs,
+absl::Status EncodeOutputs(const Signature& signature, const OutputChoice& outputs,
+                           const Stack& stack, InferenceReply reply,
                            inference::ModelInferResponse& response) {
   constexpr int64_t kRoomForHeaders = int64_t{1} << 20;
   int64_t bytes = kRoomForHeaders + std::ssize(response.id());
-  for (const size_t index : decoded.outputs) {
-    ABSL_ASSIGN_OR_RETURN(HostTensor tensor, request.Reply(index, outputs));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    ABSL_ASSIGN_OR_RETURN(HostTensor tensor, stack.Restack(outputs[i], reply.outputs[i]));
     bytes += std::ssize(tensor.bytes);
     if (bytes > kMostMessageBytes) {
       return absl::ResourceExhaustedError("the reply is over 2 GiB; ask for fewer rows or outputs");
     }
     inference::ModelInferResponse::InferOutputTensor& output = *response.add_outputs();
-    output.set_name(signature.outputs[index].spec.wire_name);
+    output.set_name(signature.outputs[outputs[i]].spec.wire_name);
     output.set_datatype(DTypeWireName(tensor.dtype));
     output.mutable_shape()->Add(tensor.dims.begin(), tensor.dims.end());
     response.add_raw_output_contents(std::move(tensor.bytes));
   }
-  if (request.truncated()) (*response.mutable_parameters())["truncated"].set_bool_param(true);
+  if (reply.truncated) (*response.mutable_parameters())["truncated"].set_bool_param(true);
   return absl::OkStatus();
-}
-
-int64_t LargestRequestBytes(const Signature& signature, const BatchingSpec& batching) {
-  constexpr double kLeast = 0x1p22;
-  constexpr double kWhenOpen = 0x1p28;
-  constexpr double kLongestVarint = 10;
-  double bytes = 0x1p16;
-  bool open = false;
-  for (const Leaf& leaf : signature.inputs) {
-    if (!leaf.sendable()) continue;
-    const DType dtype = leaf.spec.dtype;
-    double size = IsInteger(dtype) ? kLongestVarint : static_cast<double>(DTypeBytes(dtype));
-    if (leaf.batched()) size *= static_cast<double>(batching.max_request_rows);
-    for (const LeafAxis& axis : leaf.item_axes) {
-      const std::optional<int64_t> most =
-          axis.is_length()                  ? signature.lengths[axis.id].LongestAccepted()
-          : axis.kind == Axis::Kind::kFixed ? std::optional(axis.size)
-                                            : std::nullopt;
-      open |= !most;
-      size *= static_cast<double>(
-          most.value_or(axis.is_length() ? *signature.lengths[axis.id].spec.max : 1));
-      if (axis.is_length() && HasMask(signature, axis.id)) size *= kMostPaddedOverMax;
-    }
-    bytes += size;
-  }
-  return static_cast<int64_t>(
-      std::clamp<double>(bytes, open ? kWhenOpen : kLeast, kMostMessageBytes));
 }
 
 }  // namespace lengthwise

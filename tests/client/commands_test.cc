@@ -73,7 +73,7 @@ TEST_F(CommandsTest, InferReadsAFileOfSeveralLinesAndWarnsOfACut) {
 TEST_F(CommandsTest, InferExplainsBadInput) {
   const EchoServer server;
   EXPECT_THAT(Infer(server, {.data = R"({"input_id":[5]})"}), IsInvalid("mean 'input_ids'?"));
-  EXPECT_THAT(Infer(server, {.data = "[5]"}), IsInvalid("inputs (input_ids, mask) as keys"));
+  EXPECT_THAT(Infer(server, {.data = "[5]"}), IsInvalid(R"(an object such as {"input_ids":)"));
   EXPECT_THAT(Infer(server, {.data = R"({"input_ids":[5.5]})"}),
               IsInvalid("input 'input_ids': element [0]"));
   EXPECT_THAT(Infer(server, {.file = ScratchFile("\n").path()}), IsInvalid("is empty"));

@@ -105,9 +105,9 @@ TEST(ReportTest, CountsOnlySuccessesInThroughput) {
       .latencies = {milliseconds(1), milliseconds(3)},
       .failures = {{absl::StatusCode::kUnavailable, {.count = 3, .first_message = "full"}}}};
   EXPECT_EQ(FormatJsonReport(result),
-            R"({"requests":5,"errors":3,"errors_by_code":{"UNAVAILABLE":3},"seconds":0.500000,)"
-            R"("requests_per_second":4.000,"p50_ms":1.000,"p90_ms":3.000,"p99_ms":3.000,)"
-            "\"max_ms\":3.000}\n");
+            R"({"requests":5,"errors":3,"errors_by_code":{"UNAVAILABLE":3},"seconds":0.5,)"
+            R"("requests_per_second":4.0,"p50_ms":1.0,"p90_ms":3.0,"p99_ms":3.0,)"
+            "\"max_ms\":3.0}\n");
   EXPECT_EQ(FormatSummary(result),
             "requests    5 in 0.50 s\n"
             "throughput  4.0 requests/s\n"

@@ -1,8 +1,13 @@
 lengthwise_test(core_test
-  SOURCES annotation/annotation_test.cc base/cpu_quota_test.cc grouping/grouping_test.cc
-          padding/collation_test.cc rows/request_test.cc scheduling/devices_test.cc
-          scheduling/planner_test.cc scheduling/policy_test.cc
-  LINKS lengthwise_collation lengthwise_model_spec)
+  SOURCES annotation/annotation_test.cc
+          base/line_reader_test.cc base/resources_test.cc base/scratch_folder_test.cc
+          grouping/grouping_test.cc
+          json/json_test.cc json/tensor_json_test.cc
+          padding/collation_test.cc
+          probing/check_test.cc probing/references_test.cc
+          rows/items_test.cc
+          scheduling/devices_test.cc scheduling/planner_test.cc scheduling/policy_test.cc
+  LINKS lengthwise_collation lengthwise_json lengthwise_model)
 
 # On its own, so that little has to be built to run it under ThreadSanitizer.
 lengthwise_test(engine_test

@@ -12,7 +12,7 @@ function(lengthwise_fuzzer name)
 endfunction()
 
 lengthwise_fuzzer(annotation lengthwise_round_trip)
-lengthwise_fuzzer(config lengthwise_config lengthwise_round_trip)
+lengthwise_fuzzer(config lengthwise_serving lengthwise_round_trip)
 lengthwise_fuzzer(formula lengthwise_annotation absl::int128)
 lengthwise_fuzzer(request lengthwise_config lengthwise_round_trip absl::log_globals)
 target_compile_definitions(fuzz_request PRIVATE

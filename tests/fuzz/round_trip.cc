@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/log/absl_check.h"
+#include "absl/status/status_macros.h"
 
 #include "core/padding/collation.h"
 #include "server/grpc/wire.h"
@@ -25,11 +26,12 @@ constexpr int64_t kMostItems = 8;
 constexpr int64_t kMostRows = 64;
 constexpr int64_t kMostElements = 1 << 14;
 
-enum class Model : uint8_t { kZeros, kEcho };
+enum class Module : uint8_t { kZeros, kEcho };
 
 struct Caller {
-  Decoded decoded;
-  std::unique_ptr<Request> request;
+  WireRequest decoded;
+  Items items;
+  Stack stack;
 };
 
 bool IsEchoed(const Leaf& input) { return input.batched() && input.spec.derive == Derive::kNone; }
@@ -112,60 +114,74 @@ void CheckEcho(const Signature& signature, const Caller& caller,
     if (!expected) continue;
     ABSL_CHECK_EQ(FormatDims(output.shape()), FormatDims(expected->dims)) << output.name();
     ABSL_CHECK(response.raw_output_contents(i) == expected->bytes) << output.name();
+    if (signature.inputs[input].Has(Axis::Kind::kAny)) continue;
+    ABSL_CHECK_GE(caller.stack.ExpectedBytes(caller.decoded.outputs[i]), expected->bytes.size());
   }
 }
 
-void Reply(const Signature& signature, Model model, const std::list<Caller>& callers,
+// The caller's rows begin at `first` in `batch`.
+absl::Status Encode(const Signature& signature, const Caller& caller, const RowOutputs& batch,
+                    size_t first, inference::ModelInferResponse& response) {
+  InferenceReply reply;
+  for (const size_t output : caller.decoded.outputs) {
+    auto& tensors = reply.outputs.emplace_back();
+    for (size_t item = 0, row = first; item < caller.items.size();
+         row += caller.items.RowsOf(item++).size()) {
+      ABSL_ASSIGN_OR_RETURN(tensors.emplace_back(), caller.items.Output(item, output, batch, row));
+    }
+  }
+  return EncodeOutputs(signature, caller.decoded.outputs, caller.stack, std::move(reply), response);
+}
+
+void Reply(const Signature& signature, Module model, const std::list<Caller>& callers,
            const RowOutputs& batch) {
   size_t next = 0;
   for (const Caller& caller : callers) {
-    RowOutputs own(caller.request->rows().size(), batch.outputs());
-    for (size_t row = 0; row < own.rows(); ++row)
-      std::ranges::copy(batch[next++], own[row].begin());
     inference::ModelInferResponse response;
-    const absl::Status encoded =
-        EncodeOutputs(signature, caller.decoded, *caller.request, own, response);
-    if (model == Model::kZeros) continue;
+    const absl::Status encoded = Encode(signature, caller, batch, next, response);
+    next += caller.items.rows().size();
+    if (model == Module::kZeros) continue;
     ABSL_CHECK_OK(encoded);
     CheckEcho(signature, caller, response);
   }
 }
 
-void RunBatch(const Signature& signature, Model model, const std::list<Caller>& callers,
+void RunBatch(const Signature& signature, Module model, const std::list<Caller>& callers,
               uint64_t seed) {
   std::vector<const Row*> rows;
   for (const Caller& caller : callers) {
-    for (const Row& row : caller.request->rows()) rows.push_back(&row);
+    for (const Row& row : caller.items.rows()) rows.push_back(&row);
   }
   if (std::ssize(rows) > kMostRows) return;
   Collation collation(signature, ChooseGrid(signature, seed), rows);
   std::optional<Tensors> tensors = Collate(signature, collation);
-  if (tensors && model == Model::kZeros) tensors = Zeros(signature, collation);
+  if (tensors && model == Module::kZeros) tensors = Zeros(signature, collation);
   if (!tensors) return;
   std::vector<View> outputs;
   for (size_t i = 0; i < tensors->size(); ++i) {
-    if (model == Model::kZeros || IsEchoed(signature.inputs[i])) {
+    if (model == Module::kZeros || IsEchoed(signature.inputs[i])) {
       outputs.push_back(ViewOf((*tensors)[i]));
     }
   }
   const absl::StatusOr<RowOutputs> split = collation.Split(outputs);
-  ABSL_CHECK(split.ok() || model == Model::kZeros) << split.status();
+  ABSL_CHECK(split.ok() || model == Module::kZeros) << split.status();
   if (split.ok()) Reply(signature, model, callers, *split);
 }
 
-void Serve(const Signature& signature, Model model, std::span<const ModelInferRequest> messages,
+void Serve(const Signature& signature, Module model, std::span<const ModelInferRequest> messages,
            uint64_t seed) {
   std::map<BatchKey, std::list<Caller>> batches;
   for (const ModelInferRequest& message : messages) {
-    absl::StatusOr<Decoded> decoded = Decoded::From(message, signature);
-    auto request =
-        decoded.ok() ? Request::Create(signature, decoded->tensors, kMostItems) : decoded.status();
-    if (!request.ok()) {
-      CheckRefusal(request.status());
-      ABSL_CHECK(IsOneLine(request.status().message())) << "it could forge a log line";
+    absl::StatusOr<WireRequest> decoded = WireRequest::Read(message, signature);
+    Items items(signature);
+    absl::StatusOr<Stack> stack =
+        decoded.ok() ? Stack::Unstack(decoded->tensors, kMostItems, items) : decoded.status();
+    if (!stack.ok()) {
+      CheckRefusal(stack.status());
+      ABSL_CHECK(IsOneLine(stack.status().message())) << "it could forge a log line";
     } else if (std::ranges::all_of(decoded->tensors, IsSmall, &SentTensor::dims)) {
-      std::list<Caller>& batch = batches[(*request)->rows().front().key];
-      batch.push_back({.decoded = *std::move(decoded), .request = *std::move(request)});
+      std::list<Caller>& batch = batches[items.rows().front().key];
+      batch.push_back({*std::move(decoded), std::move(items), *std::move(stack)});
     }
   }
   for (const auto& [key, callers] : batches) RunBatch(signature, model, callers, seed);
@@ -175,11 +191,11 @@ void Serve(const Signature& signature, Model model, std::span<const ModelInferRe
 
 void ServeZeros(const Signature& signature, std::span<const ModelInferRequest> messages,
                 uint64_t seed) {
-  Serve(signature, Model::kZeros, messages, seed);
+  Serve(signature, Module::kZeros, messages, seed);
 }
 
 void ServeEcho(const Signature& echo, std::span<const ModelInferRequest> messages, uint64_t seed) {
-  Serve(echo, Model::kEcho, messages, seed);
+  Serve(echo, Module::kEcho, messages, seed);
 }
 
 absl::StatusOr<Signature> EchoOf(const Signature& signature) {

@@ -19,7 +19,7 @@ TEST(DTypeTest, HalfPrecisionValuesSurviveARoundTrip) {
       ASSERT_TRUE(stored == original || value != value) << DTypeName(dtype) << " " << bits;
     }
   }
-  EXPECT_EQ(Float16(1).bits, 0x3C00);
+  EXPECT_EQ(std::bit_cast<uint16_t>(static_cast<_Float16>(1)), 0x3C00);
   EXPECT_EQ(Bfloat16(-2).bits, 0xC000);
   EXPECT_FALSE(Holds(DType::kFloat16, 65520));
 }

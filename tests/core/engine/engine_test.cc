@@ -49,9 +49,9 @@ class EngineTest : public testing::Test, private EngineObserver {
   void TearDown() override { engine_.reset(); }
 
   // Holds a batch on the device, so that later requests queue.
-  std::unique_ptr<Caller> Occupy(Engine& engine) {
+  std::unique_ptr<Requester> Occupy(Engine& engine) {
     model.gate.Close();
-    auto caller = std::make_unique<Caller>(engine, Ids{0});
+    auto caller = std::make_unique<Requester>(engine, Ids{0});
     model.gate.AwaitArrivals(1);
     return caller;
   }
@@ -73,39 +73,39 @@ class EngineTest : public testing::Test, private EngineObserver {
 TEST_F(EngineTest, RunsALoneRequestAtOnceAndBatchesWhatArrivesMeanwhile) {
   Engine& engine = Start();
   const auto first = Occupy(engine);
-  const Caller second(engine, {1});
-  const Caller third(engine, {2, 3});
+  const Requester second(engine, {1});
+  const Requester third(engine, {2, 3});
   model.gate.Open();
   EXPECT_THAT(third.Await(), IsOkAndHolds(Ids{2, 3}));
   EXPECT_THAT(model.Batches(), ElementsAre(Ids{0}, Ids{1, 2, 3}));
 }
 
 TEST_F(EngineTest, ARequestsRowsMaySpanBatches) {
-  const Caller caller(Start({.max_rows = 2}), {1, 2, 3, 4, 5});
+  const Requester caller(Start({.max_rows = 2}), {1, 2, 3, 4, 5});
   EXPECT_THAT(caller.Await(), IsOkAndHolds(Ids{1, 2, 3, 4, 5}));
   EXPECT_THAT(model.Batches(), SizeIs(3));
 }
 
 TEST_F(EngineTest, WaitsOutMaxWaitUnlessItIsDraining) {
   Engine& engine = Start({.max_wait = 5ms});
-  const Caller first(engine, {1});
+  const Requester first(engine, {1});
   clock.Advance(5ms - 1ns);
-  const Caller second(engine, {2});
+  const Requester second(engine, {2});
   clock.Advance(1ns);
   EXPECT_THAT(first.Await(), IsOk());
-  const Caller last(engine, {3});
+  const Requester last(engine, {3});
   engine.Drain();
   EXPECT_TRUE(last.answered());
   EXPECT_THAT(model.Batches(), ElementsAre(Ids{1, 2}, Ids{3}));
-  EXPECT_THAT(Caller(engine, {4}).Await(), Fails(StatusCode::kUnavailable, "stopping"));
+  EXPECT_THAT(Requester(engine, {4}).Await(), Fails(StatusCode::kUnavailable, "stopping"));
 }
 
 TEST_F(EngineTest, StagesTheNextBatchJustBeforeTheDeviceIsFree) {
   Engine& engine = Start({.runners = 3});
   const auto first = Occupy(engine);
-  const Caller second(engine, {1});
+  const Requester second(engine, {1});
   clock.Advance(9ms);
-  const Caller third(engine, {2});
+  const Requester third(engine, {2});
   clock.Advance(1ms);
   model.gate.AwaitArrivals(2);
   EXPECT_FALSE(first->answered());
@@ -116,11 +116,11 @@ TEST_F(EngineTest, StagesTheNextBatchJustBeforeTheDeviceIsFree) {
 TEST_F(EngineTest, RefusesAtOnceWhenTheQueueIsFullOfRowsOrBytes) {
   Engine& engine = Start({.max_queue = 3, .max_queue_bytes = 100});
   const auto running = Occupy(engine);
-  const Caller queued(engine, {1, 2}, {.bytes = 60});
-  EXPECT_THAT(Caller(engine, {3, 4}).Await(), Fails(StatusCode::kUnavailable, "queue is full"));
-  EXPECT_THAT(Caller(engine, {5}, {.bytes = 41}).Await(),
+  const Requester queued(engine, {1, 2}, {.bytes = 60});
+  EXPECT_THAT(Requester(engine, {3, 4}).Await(), Fails(StatusCode::kUnavailable, "queue is full"));
+  EXPECT_THAT(Requester(engine, {5}, {.bytes = 41}).Await(),
               Fails(StatusCode::kUnavailable, "queue is full"));
-  const Caller fits(engine, {6}, {.bytes = 40});
+  const Requester fits(engine, {6}, {.bytes = 40});
   model.gate.Open();
   EXPECT_THAT(fits.Await(), IsOk());
 }
@@ -128,8 +128,8 @@ TEST_F(EngineTest, RefusesAtOnceWhenTheQueueIsFullOfRowsOrBytes) {
 TEST_F(EngineTest, ExpiredAndCancelledRequestsLeaveWhileTheModelIsBusy) {
   Engine& engine = Start();
   const auto running = Occupy(engine);
-  const Caller expiring(engine, {1}, {.deadline = clock.Now() + 100ms});
-  const Caller cancelled(engine, {2, 3});
+  const Requester expiring(engine, {1}, {.deadline = clock.Now() + 100ms});
+  const Requester cancelled(engine, {2, 3});
   engine.Cancel(cancelled.id());
   EXPECT_THAT(cancelled.Await(), Fails(StatusCode::kCancelled));
   clock.Advance(100ms - 1ns);
@@ -150,12 +150,12 @@ TEST_F(EngineTest, RefusesADeadlineThatIsOutOfReach) {
   Engine& engine = Start();
   const auto running = Occupy(engine);
   const auto within = [&](Duration budget) { return Demand{.deadline = clock.Now() + budget}; };
-  EXPECT_THAT(Caller(engine, {9}, within(9ms)).Await(),
+  EXPECT_THAT(Requester(engine, {9}, within(9ms)).Await(),
               Fails(StatusCode::kDeadlineExceeded, "out of reach"));
-  const Caller ahead(engine, {1, 2, 3});
-  EXPECT_THAT(Caller(engine, {9}, within(49ms)).Await(),
+  const Requester ahead(engine, {1, 2, 3});
+  EXPECT_THAT(Requester(engine, {9}, within(49ms)).Await(),
               Fails(StatusCode::kDeadlineExceeded, "40.0 ms of work"));
-  const Caller in_time(engine, {4}, within(51ms));
+  const Requester in_time(engine, {4}, within(51ms));
   model.gate.Open();
   EXPECT_THAT(in_time.Await(), IsOk());
 }
@@ -169,9 +169,9 @@ TEST_F(EngineTest, OnlyTheCulpritFailsAndTheSearchIsBounded) {
       return absl::OkStatus();
     };
     Engine& engine = Start({.max_wait = 1s});
-    std::deque<Caller> callers;
+    std::deque<Requester> callers;
     for (const double id : Counting(8)) callers.emplace_back(engine, Ids{id});
-    for (const Caller& caller : callers) {
+    for (const Requester& caller : callers) {
       if (std::ranges::count(culprits, caller.ids()[0]) > 0) {
         EXPECT_THAT(caller.Await(), Fails(StatusCode::kInternal, "bad row"));
       } else {
@@ -190,13 +190,13 @@ TEST_F(EngineTest, RunningOutOfMemorySplitsTheBatchAndLowersTheBudget) {
                                         : absl::OkStatus();
   };
   Engine& engine = Start();
-  EXPECT_THAT(Caller(engine, Counting(8)).Await(), IsOkAndHolds(Counting(8)));
-  EXPECT_THAT(Caller(engine, Counting(8)).Await(), IsOkAndHolds(Counting(8)));
+  EXPECT_THAT(Requester(engine, Counting(8)).Await(), IsOkAndHolds(Counting(8)));
+  EXPECT_THAT(Requester(engine, Counting(8)).Await(), IsOkAndHolds(Counting(8)));
   EXPECT_THAT(model.Batches(), ElementsAre(SizeIs(8), SizeIs(4), SizeIs(4), SizeIs(6), SizeIs(2)));
   EXPECT_EQ(engine.BatchElements(), 60);
-  EXPECT_THAT(Caller(engine, {-1}).Await(), Fails(StatusCode::kResourceExhausted));
-  EXPECT_THAT(Caller(engine, {1}, {}, /*length=*/1000).Await(), IsOk());
-  EXPECT_THAT(Caller(engine, {1}, {}, /*length=*/1001).Await(),
+  EXPECT_THAT(Requester(engine, {-1}).Await(), Fails(StatusCode::kResourceExhausted));
+  EXPECT_THAT(Requester(engine, {1}, {}, /*length=*/1000).Await(), IsOk());
+  EXPECT_THAT(Requester(engine, {1}, {}, /*length=*/1001).Await(),
               Fails(StatusCode::kResourceExhausted, "never fit"));
 }
 
@@ -204,11 +204,11 @@ TEST_F(EngineTest, ALostDeviceAnswersTheQueueAndRetriesNothing) {
   model.fault = [](const Ids&) { return DeviceLostError("device lost"); };
   Engine& engine = Start();
   const auto running = Occupy(engine);
-  const Caller queued(engine, {1, 2});
+  const Requester queued(engine, {1, 2});
   model.gate.Open();
   EXPECT_THAT(running->Await(), Fails(StatusCode::kUnavailable, "device lost"));
   EXPECT_THAT(queued.Await(), Fails(StatusCode::kUnavailable, "device lost"));
-  EXPECT_THAT(Caller(engine, {3}).Await(), Fails(StatusCode::kUnavailable, "device lost"));
+  EXPECT_THAT(Requester(engine, {3}).Await(), Fails(StatusCode::kUnavailable, "device lost"));
   EXPECT_EQ(breakdowns, 1);
   EXPECT_THAT(model.Batches(), SizeIs(1));
 }
@@ -216,7 +216,7 @@ TEST_F(EngineTest, ALostDeviceAnswersTheQueueAndRetriesNothing) {
 TEST_F(EngineTest, AStuckBatchBreaksTheEngine) {
   Engine& engine = Start({.options = {.stuck_after = 30s}});
   const auto running = Occupy(engine);
-  const Caller queued(engine, {1});
+  const Requester queued(engine, {1});
   clock.Pass(30s);
   EXPECT_THAT(queued.Await(), Fails(StatusCode::kUnavailable, "over 30 s"));
   EXPECT_EQ(breakdowns, 1);
@@ -237,9 +237,9 @@ TEST_F(EngineTest, APauseOfTheWholeProcessIsNotAStuckBatch) {
 TEST_F(EngineTest, ABatchIsCutForANearDeadlineAndOnlyAHopelessRowIsRefused) {
   Engine& engine = Start();
   const auto running = Occupy(engine);
-  const Caller hopeless(engine, {1}, {.deadline = clock.Now() + 110ms - 1ns});
-  const Caller hurried(engine, {2}, {.deadline = clock.Now() + 120ms});
-  const Caller patient(engine, {3, 4, 5});
+  const Requester hopeless(engine, {1}, {.deadline = clock.Now() + 110ms - 1ns});
+  const Requester hurried(engine, {2}, {.deadline = clock.Now() + 120ms});
+  const Requester patient(engine, {3, 4, 5});
   clock.Advance(100ms);
   model.gate.Open();
   EXPECT_THAT(hopeless.Await(), Fails(StatusCode::kDeadlineExceeded));
@@ -251,8 +251,8 @@ TEST_F(EngineTest, ABatchIsCutForANearDeadlineAndOnlyAHopelessRowIsRefused) {
 TEST_F(EngineTest, AnUrgentRequestTakesThePlaceOfALessUrgentOne) {
   Engine& engine = Start({.max_queue = 1});
   const auto running = Occupy(engine);
-  const Caller bulk(engine, {1}, {.priority = 7});
-  const Caller urgent(engine, {2}, {.priority = 1});
+  const Requester bulk(engine, {1}, {.priority = 7});
+  const Requester urgent(engine, {2}, {.priority = 1});
   EXPECT_THAT(bulk.Await(), Fails(StatusCode::kUnavailable, "more urgent"));
   model.gate.Open();
   EXPECT_THAT(urgent.Await(), IsOkAndHolds(Ids{2}));
@@ -269,13 +269,13 @@ TEST_F(EngineTest, CallersComeAndGoWhileAPlanIsBeingMade) {
   const auto costs = std::make_shared<StopsAtThreeRows>();
   Engine& engine = Start({.costs = costs});
   const auto running = Occupy(engine);
-  const Caller stays(engine, {1});
-  auto leaves = std::make_unique<Caller>(engine, Ids{2, 3});
+  const Requester stays(engine, {1});
+  auto leaves = std::make_unique<Requester>(engine, Ids{2, 3});
   costs->gate.Close();
   model.gate.Open();
   costs->gate.AwaitArrivals(1);
 
-  const Caller arrives(engine, {4});
+  const Requester arrives(engine, {4});
   engine.Cancel(leaves->id());
   EXPECT_THAT(leaves->Await(), Fails(StatusCode::kCancelled));
   leaves.reset();
@@ -287,8 +287,8 @@ TEST_F(EngineTest, CallersComeAndGoWhileAPlanIsBeingMade) {
 TEST_F(EngineTest, ACancelJustBeforeTheDeadlineIsTheCallersOwnTimer) {
   Engine& engine = Start();
   const auto running = Occupy(engine);
-  const Caller early(engine, {1}, {.deadline = clock.Now() + 1s});
-  const Caller late(engine, {2}, {.deadline = clock.Now() + 1s});
+  const Requester early(engine, {1}, {.deadline = clock.Now() + 1s});
+  const Requester late(engine, {2}, {.deadline = clock.Now() + 1s});
   clock.Advance(940ms - 1ns);
   engine.Cancel(early.id());
   clock.Advance(1ns);
@@ -307,7 +307,7 @@ TEST_F(EngineTest, EveryRequestGetsOneRightAnswerAmidCancelsExpiriesAndFaults) {
   const auto client = [&](uint32_t seed) {
     std::mt19937 random(seed);
     for (int round = 0; round < 60; ++round) {
-      std::deque<Caller> callers;
+      std::deque<Requester> callers;
       for (int i = 0; i < 8; ++i) {
         Ids ids = Counting(1 + static_cast<int64_t>(random() % 4),
                            static_cast<double>(random() % 100'000));
@@ -318,7 +318,7 @@ TEST_F(EngineTest, EveryRequestGetsOneRightAnswerAmidCancelsExpiriesAndFaults) {
         if (random() % 5 == 0) engine.Cancel(callers[random() % callers.size()].id());
         if (random() % 5 == 0) clock.Advance(100ms);
       }
-      for (const Caller& caller : callers) {
+      for (const Requester& caller : callers) {
         const bool poisoned = caller.ids().back() < 0;
         EXPECT_TRUE(caller.Await().ok() ? *caller.Await() == caller.ids() && !poisoned
                                         : poisoned || !absl::IsInternal(caller.Await().status()))

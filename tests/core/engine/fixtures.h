@@ -138,9 +138,9 @@ class FakeRunner final : public BatchRunner {
 };
 
 // A request and its answer. A second answer would throw, and end the test.
-class Caller {
+class Requester {
  public:
-  Caller(Engine& engine, std::vector<double> ids, Demand demand = {}, int64_t length = 10)
+  Requester(Engine& engine, std::vector<double> ids, Demand demand = {}, int64_t length = 10)
       : ids_(std::move(ids)) {
     for (const double& id : ids_) {
       rows_.push_back(
@@ -162,7 +162,7 @@ class Caller {
     id_ = engine.Submit(demand, std::move(answer));
   }
 
-  ~Caller() { answer_.wait(); }
+  ~Requester() { answer_.wait(); }
 
   RequestId id() const { return id_; }
   const std::vector<double>& ids() const { return ids_; }

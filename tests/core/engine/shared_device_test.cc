@@ -44,10 +44,10 @@ TEST_F(SharingEnginesTest, ABatchFormsOnlyOnceItsTurnHasCome) {
   Engine& engine = Start(models[0], /*runners=*/1, /*max_wait=*/1ms);  // So turns are not cut.
   SharedDevice::Tenant other(*device);
   SharedDevice::Turn turn = other.AwaitTurn();
-  const Caller first(engine, {1});
+  const Requester first(engine, {1});
   AwaitRivals(other, 1);
-  const Caller second(engine, {2});
-  const Caller cancelled(engine, {3});
+  const Requester second(engine, {2});
+  const Requester cancelled(engine, {3});
   engine.Cancel(cancelled.id());
   EXPECT_THAT(cancelled.Await(), Fails(absl::StatusCode::kCancelled));
   clock.Advance(1ms);
@@ -58,16 +58,16 @@ TEST_F(SharingEnginesTest, ABatchFormsOnlyOnceItsTurnHasCome) {
 
 TEST_F(SharingEnginesTest, TurnsAreShortWhileAnotherModelHasLatelyRun) {
   Engine& engine = Start(models[0]);
-  EXPECT_THAT(Caller(Start(models[1]), {9}).Await(), IsOk());
+  EXPECT_THAT(Requester(Start(models[1]), {9}).Await(), IsOk());
   clock.Advance(5s - 1ms);
-  EXPECT_THAT(Caller(engine, {1, 2}).Await(), IsOkAndHolds(Ids{1, 2}));
+  EXPECT_THAT(Requester(engine, {1, 2}).Await(), IsOkAndHolds(Ids{1, 2}));
   EXPECT_THAT(models[0].Batches(), ElementsAre(Ids{1}, Ids{2}));
 }
 
 TEST_F(SharingEnginesTest, ABatchThatWasHeldUntilFullIsNotCut) {
   Engine& engine = Start(models[0], /*runners=*/1, /*max_wait=*/1s);
-  EXPECT_THAT(Caller(Start(models[1]), {9}).Await(), IsOk());
-  EXPECT_THAT(Caller(engine, {1, 2, 3, 4}).Await(), IsOk());
+  EXPECT_THAT(Requester(Start(models[1]), {9}).Await(), IsOk());
+  EXPECT_THAT(Requester(engine, {1, 2, 3, 4}).Await(), IsOk());
   EXPECT_THAT(models[0].Batches(), ElementsAre(Ids{1, 2, 3, 4}));
 }
 
@@ -75,9 +75,9 @@ TEST_F(SharingEnginesTest, ARivalHalvesWhatADeadlineCanCountOn) {
   Engine& engine = Start(models[0]);
   SharedDevice::Tenant other(*device);
   SharedDevice::Turn turn = other.AwaitTurn();
-  const Caller ahead(engine, {1, 2, 3});  // With one more, 40 ms, or 80 on half a device.
-  const Caller refused(engine, {4}, {.deadline = clock.Now() + 79ms});
-  const Caller admitted(engine, {5}, {.deadline = clock.Now() + 81ms});
+  const Requester ahead(engine, {1, 2, 3});  // With one more, 40 ms, or 80 on half a device.
+  const Requester refused(engine, {4}, {.deadline = clock.Now() + 79ms});
+  const Requester admitted(engine, {5}, {.deadline = clock.Now() + 81ms});
   turn.End(/*more=*/false);
   EXPECT_THAT(refused.Await(), Fails(absl::StatusCode::kDeadlineExceeded));
   EXPECT_THAT(admitted.Await(), IsOkAndHolds(Ids{5}));
@@ -87,7 +87,7 @@ TEST_F(SharingEnginesTest, ADeviceThatIsNeverGivenUpBreaksTheEngine) {
   Engine& engine = Start(models[0], /*runners=*/1, /*max_wait=*/{}, {.stuck_after = 30s});
   SharedDevice::Tenant other(*device);
   SharedDevice::Turn turn = other.AwaitTurn();
-  const Caller waiting(engine, {1});
+  const Requester waiting(engine, {1});
   AwaitRivals(other, 1);
   clock.Pass(32s);
   EXPECT_THAT(waiting.Await(), Fails(absl::StatusCode::kUnavailable));
@@ -98,10 +98,10 @@ TEST_F(SharingEnginesTest, WithNoLimitNoWaitBreaksTheEngine) {
   Engine& engine = Start(models[0], /*runners=*/1, /*max_wait=*/{}, {.stuck_after = std::nullopt});
   SharedDevice::Tenant other(*device);
   SharedDevice::Turn turn = other.AwaitTurn();
-  const Caller waiting(engine, {1});
+  const Requester waiting(engine, {1});
   AwaitRivals(other, 1);
   // Only the watchdog can answer this one, which shows that it has looked at the other.
-  const Caller expiring(engine, {2}, {.deadline = clock.Now() + std::chrono::days(1)});
+  const Requester expiring(engine, {2}, {.deadline = clock.Now() + std::chrono::days(1)});
   clock.Advance(std::chrono::days(2));
   EXPECT_THAT(expiring.Await(), Fails(absl::StatusCode::kDeadlineExceeded));
   turn.End(/*more=*/false);
@@ -110,8 +110,8 @@ TEST_F(SharingEnginesTest, WithNoLimitNoWaitBreaksTheEngine) {
 
 TEST_F(SharingEnginesTest, AnEngineThatHoldsRowsBackLeavesTheDeviceToOthers) {
   Engine& holding = Start(models[0], /*runners=*/3, /*max_wait=*/1s);
-  const Caller held(holding, {1});
-  EXPECT_THAT(Caller(Start(models[1]), {2}).Await(), IsOkAndHolds(Ids{2}));
+  const Requester held(holding, {1});
+  EXPECT_THAT(Requester(Start(models[1]), {2}).Await(), IsOkAndHolds(Ids{2}));
   EXPECT_FALSE(held.answered());
   holding.StopHolding();
   EXPECT_THAT(held.Await(), IsOkAndHolds(Ids{1}));
@@ -131,13 +131,13 @@ TEST_F(SharingEnginesTest, ModelsNeverRunAtOnceThroughFailuresAndCancellations) 
       return std::ranges::any_of(ids, is_poison) ? absl::InternalError("poison") : absl::OkStatus();
     };
     senders.emplace_back([&, &engine = Start(models[m], /*runners=*/static_cast<int>(m) + 1)] {
-      std::deque<Caller> callers;
+      std::deque<Requester> callers;
       for (int id = 1; id <= 300; ++id) {
         callers.emplace_back(engine, Ids{static_cast<double>(id)});
         if (id % 7 == 0) engine.Cancel(callers.back().id());
         if (id % 13 == 0) (void)callers.back().Await();
       }
-      for (const Caller& caller : callers) {
+      for (const Requester& caller : callers) {
         if (absl::IsCancelled(caller.Await().status())) continue;
         EXPECT_EQ(caller.Await().value_or(Ids{}),
                   is_poison(caller.ids()[0]) ? Ids{} : caller.ids());

@@ -83,7 +83,7 @@ class SideBySideTest : public testing::Test {
                    EngineOptions{.stuck_after = 10s, .clock = &clock});
   }
 
-  const Caller& Send(double id, Demand demand = {}) {
+  const Requester& Send(double id, Demand demand = {}) {
     return callers.emplace_back(*engine, Ids{id}, demand);
   }
 
@@ -107,7 +107,7 @@ class SideBySideTest : public testing::Test {
   Holds holds;
   std::shared_ptr<SharedDevice> device = std::make_shared<SharedDevice>(Sharing::kTurns, clock);
   std::optional<Engine> engine;
-  std::deque<Caller> callers;
+  std::deque<Requester> callers;
   // NOLINTEND(readability-identifier-naming)
 };
 
@@ -123,7 +123,7 @@ TEST_F(SideBySideTest, ALoneRequestGetsEveryCoreBeforeAndAfterLoad) {
   EXPECT_THAT(holds.Await(3), ElementsAre(Pair(1, 2), Pair(3, 2)));
   holds.Release(1);
   holds.Release(3);
-  for (const Caller& caller : callers) EXPECT_THAT(caller.Await(), IsOkAndHolds(caller.ids()));
+  for (const Requester& caller : callers) EXPECT_THAT(caller.Await(), IsOkAndHolds(caller.ids()));
   Send(4);
   EXPECT_THAT(holds.Await(4), ElementsAre(Pair(4, 4)));
 }
@@ -180,7 +180,7 @@ TEST_F(SideBySideTest, ARowThatFailsItsBatchFailsAlone) {
   Start(/*max_rows=*/4);
   Queue(std::vector<Demand>(100));
   holds.Open();
-  for (const Caller& caller : callers)
+  for (const Requester& caller : callers)
     EXPECT_EQ(caller.Await().ok(), std::fmod(caller.ids()[0], 7) != 3) << caller.ids()[0];
 }
 

@@ -4,7 +4,7 @@
 #include <deque>
 #include <random>
 
-#include "core/rows/item.h"
+#include "core/rows/owned_item.h"
 #include "tests/core/fixtures.h"
 
 namespace lengthwise {

@@ -89,7 +89,8 @@ TEST(PlannerTest, AnUrgentRowOvertakesOlderOnesButNotForEver) {
 }
 
 // A row of 100 takes 10 ms, and a batch 1 ms more.
-size_t RowsOnACpu(int waiting, int workers, int64_t length = 100, BatchingSpec batching = {}) {
+size_t RowsOnACpu(int waiting, int workers, int64_t length = 100,
+                  const BatchingSpec& batching = {}) {
   PolicySpec spec = SpecFor(batching, {.each_batch = 1e-3, .each_cell = 1e-4}, workers);
   spec.pricing.packed = true;
   PolicyDriver driver(std::move(spec));

@@ -1,0 +1,35 @@
+// What an engine is made from, besides its policy.
+#ifndef LENGTHWISE_CORE_ENGINE_LANE_H_
+#define LENGTHWISE_CORE_ENGINE_LANE_H_
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "core/base/clock.h"
+#include "core/engine/batch_runner.h"
+#include "core/engine/observer.h"
+#include "core/engine/shared_device.h"
+
+namespace lengthwise {
+
+// One model's runners on one device.
+struct Lane {
+  std::vector<std::unique_ptr<BatchRunner>> runners;
+  std::shared_ptr<SharedDevice> device = std::make_shared<SharedDevice>();
+  std::optional<int> cores;  // As in DeviceSpec. If unset, calls to Start never overlap.
+};
+
+struct EngineOptions {
+  // A batch that runs for longer breaks the engine. Unset: none does.
+  std::optional<Duration> stuck_after = std::chrono::minutes(10);
+
+  // These outlive the engine.
+  Clock* clock = &Clock::Real();
+  EngineObserver* observer = nullptr;
+};
+
+}  // namespace lengthwise
+
+#endif  // LENGTHWISE_CORE_ENGINE_LANE_H_

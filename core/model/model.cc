@@ -1,0 +1,70 @@
+#include "core/model/model.h"
+
+#include <numeric>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+
+#include "core/base/catching.h"
+#include "core/engine/engine.h"
+
+namespace lengthwise {
+namespace {
+
+absl::StatusOr<InferenceReply> MakeReply(const InferenceRequest& request,
+                                         const absl::StatusOr<RowOutputs>& outputs,
+                                         Timings timings) {
+  ABSL_RETURN_IF_ERROR(outputs.status());
+  const Items& items = request.items;
+  InferenceReply reply{.truncated = items.truncated(), .timings = timings};
+  for (const size_t output : request.outputs) {
+    auto& tensors = reply.outputs.emplace_back();
+    tensors.reserve(items.size());
+    for (size_t item = 0, row = 0; item < items.size(); row += items.RowsOf(item++).size()) {
+      ABSL_ASSIGN_OR_RETURN(tensors.emplace_back(), items.Output(item, output, *outputs, row));
+    }
+  }
+  return reply;
+}
+
+}  // namespace
+
+OutputChoice AllOutputs(const Signature& signature) {
+  OutputChoice outputs(signature.outputs.size());
+  std::iota(outputs.begin(), outputs.end(), 0);
+  return outputs;
+}
+
+Model::Model(ModelSpec spec, Parts parts, const RuntimeOptions& options)
+    : spec_(std::move(spec)), facts_(std::move(parts.facts)) {
+  const std::span<const std::string> labels = signature().input_length_names();
+  PolicySpec policy{.rules = {.labels = {labels.begin(), labels.end()},
+                              .batching = spec_.batching,
+                              .mixing = facts_.mixing,
+                              .cpu_workers = facts_.device == "cpu" ? facts_.workers : 0},
+                    .pricing = std::move(parts.pricing),
+                    .learned_costs = std::move(parts.learned_costs),
+                    .max_queue_bytes = options.max_queue_bytes};
+  engine_ = std::make_unique<Engine>(std::move(policy), std::move(parts.lanes), options.engine);
+}
+
+Model::~Model() = default;
+
+RequestId Model::Submit(InferenceRequest request, Done done) const {
+  auto held = std::make_unique<const InferenceRequest>(std::move(request));
+  const Demand demand{.rows = held->items.rows(),
+                      .bytes = held->bytes,
+                      .deadline = held->deadline,
+                      .priority = held->priority};
+  auto reply = [held = std::move(held), done = std::move(done)](
+                   const absl::StatusOr<RowOutputs>& outputs, Timings timings) mutable {
+    std::move(done)(Catching([&] { return MakeReply(*held, outputs, timings); }));
+  };
+  return engine_->Submit(demand, std::move(reply));
+}
+
+void Model::Cancel(RequestId request) const { engine_->Cancel(request); }
+void Model::StopHolding() const { engine_->StopHolding(); }
+int64_t Model::BatchElements() const { return engine_->BatchElements(); }
+
+}  // namespace lengthwise

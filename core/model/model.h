@@ -1,0 +1,102 @@
+// A model that is loaded, checked and warm: the one way to run a request.
+#ifndef LENGTHWISE_CORE_MODEL_MODEL_H_
+#define LENGTHWISE_CORE_MODEL_MODEL_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/functional/any_invocable.h"
+#include "absl/status/statusor.h"
+
+#include "core/model/options.h"
+#include "core/model/spec.h"
+#include "core/rows/items.h"
+
+namespace lengthwise {
+
+class Engine;
+
+// Indices into a signature's outputs.
+using OutputChoice = absl::InlinedVector<size_t, 2>;
+
+OutputChoice AllOutputs(const Signature& signature);
+
+struct InferenceRequest {
+  Items items;  // At least one. They succeed or fail together.
+  OutputChoice outputs;
+  TimePoint deadline = kNever;
+  int priority = kDefaultPriority;
+  int64_t bytes = 0;  // The memory that it holds while it waits.
+};
+
+// It owns its tensors, so any thread may encode it.
+struct InferenceReply {
+  // For each chosen output, a tensor for each item, at that item's own lengths.
+  absl::InlinedVector<absl::InlinedVector<HostTensor, 1>, 1> outputs;
+  bool truncated = false;
+  Timings timings;
+};
+
+// What loading found out.
+struct ModelFacts {
+  std::filesystem::path module;
+  std::string platform;  // "pytorch_aoti" or "pytorch_libtorch".
+  std::string device;    // "cpu" or "cuda:0,1".
+  int workers = 1;
+  int threads = 0;               // The most that a worker on the CPU gets.
+  bool divides_threads = false;  // Whether the workers have that many between them.
+  int64_t graphs = 0;
+  CheckReport check;
+  Mixing mixing = Mixing::kPadded;
+  std::vector<std::string> warnings;
+};
+
+// Thread-safe. Its destructor waits for every answer and joins its workers, so none may run it.
+class Model {
+ public:
+  // What a loader makes of a ModelSpec. The runners may borrow its signature.
+  struct Parts {
+    ModelFacts facts;
+    Pricing pricing;
+    std::optional<LearnedCostModel> learned_costs;
+    std::vector<Lane> lanes;
+  };
+
+  using Done = absl::AnyInvocable<void(absl::StatusOr<InferenceReply>) &&>;
+
+  Model(ModelSpec spec, Parts parts, const RuntimeOptions& options);
+  ~Model();
+
+  // Does not wait. Calls `done` exactly once, on any thread and possibly before it returns, with
+  // the reply or an error of Engine::Submit. The tensors that the items borrow must last until
+  // then. `done` may hold up a worker, so it should only hand the reply on.
+  RequestId Submit(InferenceRequest request, Done done) const;
+
+  // These are the engine's.
+  void Cancel(RequestId request) const;
+  void StopHolding() const;
+  int64_t BatchElements() const;
+
+  const Signature& signature() const { return spec_.annotation.signature(); }
+  const BatchingSpec& batching() const { return spec_.batching; }
+  const ModelFacts& facts() const { return facts_; }
+
+ private:
+  ModelSpec spec_;
+  ModelFacts facts_;
+  std::unique_ptr<Engine> engine_;  // Last, so that it drains while the rest is whole.
+};
+
+// LoadModel (core/runtime/loader.h), or in a test, something that needs no LibTorch.
+using ModelLoader =
+    std::function<absl::StatusOr<std::unique_ptr<Model>>(ModelSpec, const RuntimeOptions&)>;
+
+}  // namespace lengthwise
+
+#endif  // LENGTHWISE_CORE_MODEL_MODEL_H_

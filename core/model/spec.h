@@ -1,0 +1,29 @@
+// What a model folder says.
+#ifndef LENGTHWISE_CORE_MODEL_SPEC_H_
+#define LENGTHWISE_CORE_MODEL_SPEC_H_
+
+#include <filesystem>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+#include "core/grouping/batching.h"
+#include "core/probing/check.h"
+#include "core/probing/references.h"
+#include "core/rows/owned_item.h"
+#include "lengthwise/annotation.h"
+
+namespace lengthwise {
+
+struct ModelSpec {
+  Annotation annotation;
+  std::vector<std::filesystem::path> modules;  // The first that fits this machine is used.
+  BatchingSpec batching;
+  CheckSpec check;
+  std::vector<NamedTensors> examples;
+  absl::StatusOr<std::vector<Reference>> references = std::vector<Reference>();
+};
+
+}  // namespace lengthwise
+
+#endif  // LENGTHWISE_CORE_MODEL_SPEC_H_

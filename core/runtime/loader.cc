@@ -1,0 +1,287 @@
+#include "core/runtime/loader.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_join.h"
+
+#include "core/annotation/checks.h"
+#include "core/base/catching.h"
+#include "core/base/status.h"
+#include "core/padding/tensors.h"
+#include "core/probing/calibration.h"
+#include "core/probing/references.h"
+#include "core/runtime/advice.h"
+#include "core/runtime/capture.h"
+#include "core/runtime/cpu_workers.h"
+#include "core/runtime/gpu_executor.h"
+#include "core/runtime/placement.h"
+#include "core/runtime/staged_runner.h"
+
+namespace lengthwise {
+namespace {
+
+// One batch running, one staged behind it, and one being answered.
+constexpr int kRunnersPerGpu = 3;
+
+// The steps from a ModelSpec to runners that are warm, timed and checked.
+class Loader {
+ public:
+  Loader(const ModelSpec& spec, const RuntimeOptions& options)
+      : spec_(spec),
+        signature_(spec.annotation.signature()),
+        options_(options),
+        exact_(WithMinRows(ShapeGrid::Exact(signature_))),
+        pricing_(MakePricing(spec_.batching, signature_, exact_, costs_)) {}
+
+  absl::StatusOr<Model::Parts> Load() && {
+    ABSL_ASSIGN_OR_RETURN(const Placement placement, Place(spec_.modules, options_.device));
+    facts_.module = placement.package.file;
+    facts_.platform = placement.package.compiled ? "pytorch_aoti" : "pytorch_libtorch";
+    absl::Status loaded =
+        placement.gpus.empty() ? LoadOnCpu(placement.package) : LoadOnGpus(placement);
+    if (placement.package.FromOtherTorch()) {
+      loaded = VerifyUnderOtherTorch(placement.package, loaded);
+    } else if (loaded.ok() && !placement.package.torch_version.empty()) {
+      loaded = VerifyReferences();
+    }
+    ABSL_RETURN_IF_ERROR(About(placement.package.file.string(), loaded));
+    ABSL_RETURN_IF_ERROR(Probe());
+    ABSL_RETURN_IF_ERROR(ApplyVerdict());
+
+    facts_.workers = static_cast<int>(executors_.size());
+    std::vector<Lane> lanes = MakeLanes();
+    return Model::Parts{.facts = std::move(facts_),
+                        .pricing = pricing_,
+                        .learned_costs = *costs_,
+                        .lanes = std::move(lanes)};
+  }
+
+ private:
+  ShapeGrid WithMinRows(ShapeGrid grid) const {
+    grid.least_slots = spec_.batching.min_rows;
+    return grid;
+  }
+
+  // Makes only the first worker: AddCpuWorkers makes the others.
+  absl::Status LoadOnCpu(const Package& package) {
+    ABSL_ASSIGN_OR_RETURN(CpuWorkers workers, CpuWorkers::Load(package, signature_, options_));
+    cpu_.emplace(std::move(workers));
+    facts_.device = "cpu";
+    facts_.threads = cpu_->threads();
+    facts_.divides_threads = cpu_->divide_threads();
+    precision_ = cpu_->precision();
+    executors_.push_back(cpu_->MakeFirst());
+    for (int worker = 0; worker < options_.workers.value_or(1); ++worker)
+      devices_.push_back(options_.devices->Get(absl::StrCat("cpu:", worker)));
+    return absl::OkStatus();
+  }
+
+  absl::Status LoadOnGpus(const Placement& placement) {
+    facts_.device = "cuda:" + absl::StrJoin(placement.gpus, ",");
+    for (const int index : placement.gpus) {
+      const c10::Device device(c10::kCUDA, static_cast<c10::DeviceIndex>(index));
+      ABSL_ASSIGN_OR_RETURN(
+          Backend backend,
+          LoadBackend(placement.package, signature_,
+                      {.device = device, .optimize = options_.optimize_torchscript}));
+      precision_ = backend.precision;
+      devices_.push_back(options_.devices->Get(device.str()));
+      gpus_.push_back(
+          std::make_shared<GpuExecutor>(std::move(backend), signature_, OpenGpuStream(index)));
+      executors_.push_back(gpus_.back());
+    }
+    return absl::OkStatus();
+  }
+
+  // Returns whether they share the first one's module, which is then warm for all.
+  absl::StatusOr<bool> AddCpuWorkers() {
+    const bool shared = !cpu_->KeepsState();
+    if (!shared) {
+      facts_.warnings.emplace_back(
+          "the module changes its own state as it runs, so workers cannot share it; each of "
+          "--workers needs a copy, and by default there is one");
+    }
+    ABSL_ASSIGN_OR_RETURN(const auto others, cpu_->MakeOthers(shared));
+    executors_.insert(executors_.end(), others.begin(), others.end());
+    return shared;
+  }
+
+  std::vector<Lane> MakeLanes() const {
+    std::vector<Lane> lanes;
+    lanes.reserve(devices_.size());
+    for (const std::shared_ptr<SharedDevice>& device : devices_)
+      lanes.push_back({.device = device});
+    if (facts_.divides_threads) lanes.front().cores = facts_.threads;
+    for (size_t i = 0; i < executors_.size(); ++i) {
+      for (int runner = 0; runner < (cpu_ ? 1 : kRunnersPerGpu); ++runner) {
+        lanes[facts_.divides_threads ? 0 : i].runners.push_back(
+            std::make_unique<StagedRunner>(signature_, pricing_.grid, executors_[i]));
+      }
+    }
+    return lanes;
+  }
+
+  // For a package that our exporter made. Its kernels are chosen as it loads, and so may be ones
+  // that the export never ran.
+  absl::Status VerifyReferences() {
+    // References that no longer fit model.yaml say nothing about the module.
+    if (!spec_.references.ok()) return absl::OkStatus();
+    StagedRunner runner(signature_, exact_, executors_.front());
+    ABSL_ASSIGN_OR_RETURN(
+        const std::optional<Difference> wrong,
+        FindGrossError(signature_, exact_, *spec_.references, runner, Tolerance()));
+    if (!wrong) return absl::OkStatus();
+    return absl::FailedPreconditionError(
+        absl::StrCat("does not give the answers in reference.jsonl: ", wrong->Describe(),
+                     "; export the model again, or if you have replaced the module on purpose, "
+                     "delete that file"));
+  }
+
+  // Compiled code may or may not work with another release of LibTorch; only trying it tells.
+  absl::Status VerifyUnderOtherTorch(const Package& package, absl::Status loaded) {
+    loaded.Update(spec_.references.status());
+    if (loaded.ok()) {
+      StagedRunner runner(signature_, exact_, executors_.front());
+      loaded = CheckReferences(signature_, *spec_.references, runner, Tolerance());
+    }
+    const std::string skew = absl::StrCat("was compiled by PyTorch ", Quote(package.torch_version),
+                                          ", and this is ", TorchVersion());
+    if (loaded.ok())
+      facts_.warnings.push_back("the module " + skew + ", but it reproduces its references");
+    if (loaded.ok()) return loaded;
+    return absl::FailedPreconditionError(absl::StrCat(
+        skew, ": ", loaded.message(), "; run lengthwise-export --recompile on the folder"));
+  }
+
+  double Tolerance() const {
+    DType precision = precision_;
+    for (const std::vector<Leaf>* leaves : {&signature_.inputs, &signature_.outputs}) {
+      for (const Leaf& leaf : *leaves)
+        precision = Coarser(precision, ToScalarType(leaf.spec.dtype));
+    }
+    return spec_.check.tolerance.value_or(DefaultTolerance(precision));
+  }
+
+  // Finds inputs that suit the module, and with them captures, times and checks it.
+  absl::Status Probe() {
+    std::vector<OwnedItem> examples;
+    for (const NamedTensors& example : spec_.examples) {
+      ABSL_ASSIGN_OR_RETURN(OwnedItem item, OwnedItem::Create(signature_, example));
+      examples.push_back(std::move(item));
+    }
+    StagedRunner exact(signature_, exact_, executors_.front());
+    ABSL_ASSIGN_OR_RETURN(Samples samples, Samples::Find(signature_, pricing_, examples, exact));
+    const bool found = samples.source() != Samples::Source::kNone;
+    ABSL_RETURN_IF_ERROR(found ? Measure(samples, exact) : WithoutSamples(samples.unsuited()));
+    ABSL_ASSIGN_OR_RETURN(const bool warm, cpu_ ? AddCpuWorkers() : false);
+    for (size_t i = 1; i < executors_.size() && found && !warm; ++i) {
+      StagedRunner runner(signature_, pricing_.grid, executors_[i]);
+      ABSL_ASSIGN_OR_RETURN(const Row* row, samples.Make(samples.Between(0.5), /*seed=*/0));
+      for (int run = 0; run < 3; ++run) TimeBatch(signature_, runner, {row}).IgnoreError();
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Measure(Samples& samples, BatchRunner& exact) {
+    ABSL_RETURN_IF_ERROR(Capture(samples));
+    StagedRunner serving(signature_, pricing_.grid, executors_.front());
+    absl::Status tried =
+        Calibrate(signature_, pricing_, samples, serving, *devices_.front(), *costs_);
+    if (tried.ok() && options_.check) {
+      absl::StatusOr<CheckReport> report = Check({.signature = signature_,
+                                                  .pricing = pricing_,
+                                                  .exact = exact,
+                                                  .serving = serving,
+                                                  .tolerance = Tolerance()},
+                                                 samples);
+      tried = report.status();
+      if (report.ok()) facts_.check = *std::move(report);
+    }
+    if (tried.ok()) return tried;
+    return absl::FailedPreconditionError(WithAdvice(
+        absl::StrCat("the model runs some shapes, but fails ", tried.message()),
+        "export it with dynamic sizes, or set batching: {max_rows: 1} if it takes only one row"));
+  }
+
+  // A guessed size may be what the model rejects, so that is no reason to refuse it. But nothing
+  // then shows that its rows can be mixed.
+  absl::Status WithoutSamples(const std::string& why) {
+    const std::string advice =
+        WithAdvice(why, "if random inputs do not suit it, put a few real ones in examples.jsonl");
+    if (!HasUnstatedSizes(signature_) && spec_.check.on_mismatch != OnMismatch::kAllow) {
+      return absl::FailedPreconditionError(advice);
+    }
+    facts_.check.notes.push_back(advice);
+    if (options_.check) facts_.check.verdict = Verdict::kInconclusive;
+    return absl::OkStatus();
+  }
+
+  // Switches to a coarse grid if every GPU can run it through graphs.
+  absl::Status Capture(Samples& samples) {
+    const bool has_grid = !pricing_.packed || spec_.batching.spare_rows;
+    if (gpus_.empty() || options_.capture_budget == Duration::zero() ||
+        !gpus_.front()->CanCapture()) {
+      return absl::OkStatus();
+    }
+    absl::Status captured =
+        has_grid ? absl::OkStatus() : Invalid("its packed layout does not declare spare_rows");
+    Pricing coarse = pricing_;
+    coarse.grid = pricing_.packed
+                      ? ShapeGrid::CoarsePacked(signature_, coarse.max_rows, coarse.max_elements)
+                      : WithMinRows(ShapeGrid::Coarse(signature_, coarse.max_rows));
+    for (size_t i = 0; i < gpus_.size() && captured.ok(); ++i) {
+      captured =
+          CaptureGrid(signature_, coarse, samples, gpus_[i], *devices_[i], options_.capture_budget);
+      facts_.graphs += gpus_[i]->graphs();
+    }
+    if (FaultOf(captured) == BatchFault::kDeviceLost) return captured;
+    if (captured.ok()) {
+      pricing_ = std::move(coarse);
+    } else {
+      facts_.warnings.push_back(
+          absl::StrCat("the module runs by ordinary launches, since it cannot be captured: ",
+                       captured.message()));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ApplyVerdict() {
+    const OnMismatch policy = spec_.check.on_mismatch;
+    if (policy == OnMismatch::kAllow || facts_.check.SafeMixing() == Mixing::kPadded)
+      return absl::OkStatus();
+    if (policy == OnMismatch::kRefuse) {
+      std::string why = facts_.check.Describe();
+      for (const std::string& note : facts_.check.notes) absl::StrAppend(&why, "; ", note);
+      return absl::FailedPreconditionError(why);
+    }
+    facts_.mixing = facts_.check.SafeMixing();
+    pricing_.grid = exact_;
+    return absl::OkStatus();
+  }
+
+  const ModelSpec& spec_;
+  const Signature& signature_;
+  const RuntimeOptions& options_;
+  ModelFacts facts_;
+  const ShapeGrid exact_;
+  const std::shared_ptr<LearnedCostModel> costs_ = std::make_shared<LearnedCostModel>();
+  Pricing pricing_;
+  DType precision_ = DType::kFloat32;
+  std::optional<CpuWorkers> cpu_;
+  std::vector<std::shared_ptr<Executor>> executors_;
+  std::vector<std::shared_ptr<GpuExecutor>> gpus_;      // The same, if they are on GPUs.
+  std::vector<std::shared_ptr<SharedDevice>> devices_;  // Where they run.
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Model>> LoadModel(ModelSpec spec, const RuntimeOptions& options) {
+  ABSL_RETURN_IF_ERROR(CheckServable(spec.annotation.signature()));
+  ABSL_RETURN_IF_ERROR(CheckBatching(spec.batching, spec.annotation.signature()));
+  ABSL_ASSIGN_OR_RETURN(Model::Parts parts, Catching([&] { return Loader(spec, options).Load(); }));
+  return std::make_unique<Model>(std::move(spec), std::move(parts), options);
+}
+
+}  // namespace lengthwise

@@ -1,0 +1,84 @@
+#include "server/grpc/message_codec.h"
+
+#include <utility>
+
+#include "absl/log/absl_check.h"
+#include "absl/status/status_macros.h"
+#include "grpcpp/impl/proto_utils.h"
+
+#include "core/base/status.h"
+
+namespace lengthwise {
+
+using google::protobuf::Arena;
+using inference::ModelInferRequest;
+using inference::ModelStreamInferResponse;
+
+absl::StatusOr<Codec::Envelope> MessageCodec::Open() {
+  const auto bytes = static_cast<int64_t>(buffer_.Length());
+  auto* const message = Arena::Create<ModelInferRequest>(&arena_);
+  if (!grpc::SerializationTraits<ModelInferRequest>::Deserialize(&buffer_, message).ok()) {
+    return Invalid("the message is not a ModelInferRequest, or has text that is not UTF-8");
+  }
+  message_ = message;
+  // Raw contents take their size on the wire. Typed ones grow, in the arena.
+  const auto grown = static_cast<int64_t>(arena_.SpaceAllocated() - block_.size());
+  return Envelope{
+      .model = message->model_name(), .version = message->model_version(), .bytes = bytes + grown};
+}
+
+absl::StatusOr<Codec::Decoded> MessageCodec::Decode(const Model& model) {
+  ABSL_ASSIGN_OR_RETURN(request_, WireRequest::Read(*message_, model.signature()));
+  Decoded decoded{.request = {.items = Items(model.signature()),
+                              .outputs = request_.outputs,
+                              .priority = request_.priority},
+                  .timeout = request_.timeout,
+                  .reply_bytes = static_cast<double>(message_->id().size())};
+  ABSL_ASSIGN_OR_RETURN(
+      Stack stack,
+      Stack::Unstack(request_.tensors, model.batching().max_request_rows, decoded.request.items));
+  for (const size_t output : request_.outputs) decoded.reply_bytes += stack.ExpectedBytes(output);
+  stack_ = std::move(stack);
+  return decoded;
+}
+
+absl::StatusOr<int64_t> MessageCodec::Encode(const Listing& listing, InferenceReply reply) {
+  ABSL_CHECK(stack_.has_value());
+  ModelStreamInferResponse& response = NewResponse();
+  response.mutable_infer_response()->set_model_name(listing.name);
+  response.mutable_infer_response()->set_model_version(listing.version);
+  ABSL_RETURN_IF_ERROR(EncodeOutputs(listing.served->model().signature(), request_.outputs, *stack_,
+                                     std::move(reply), *response.mutable_infer_response()));
+  ABSL_RETURN_IF_ERROR(Serialize(response));
+  return static_cast<int64_t>(buffer_.Length());
+}
+
+void MessageCodec::EncodeError(const absl::Status& error) {
+  ModelStreamInferResponse& response = NewResponse();
+  response.set_error_message(error.ToString(absl::StatusToStringMode::kWithNoExtraData));
+  Serialize(response).IgnoreError();
+}
+
+ModelStreamInferResponse& MessageCodec::NewResponse() {
+  auto& response = *Arena::Create<ModelStreamInferResponse>(&arena_);
+  inference::ModelInferResponse& reply = *response.mutable_infer_response();
+  if (message_ != nullptr) reply.set_id(message_->id());
+  if (on_stream_) (*reply.mutable_parameters())["triton_final_response"].set_bool_param(true);
+  return response;
+}
+
+// Only the bytes are kept, since they may wait long for a slow reader.
+absl::Status MessageCodec::Serialize(ModelStreamInferResponse& response) {
+  using Message = google::protobuf::MessageLite;
+  buffer_.Clear();
+  bool owns = false;
+  const grpc::Status written = grpc::SerializationTraits<Message>::Serialize(
+      on_stream_ ? static_cast<const Message&>(response) : response.infer_response(), &buffer_,
+      &owns);
+  message_ = nullptr;
+  request_.narrowed.clear();
+  arena_.Reset();
+  return written.ok() ? absl::OkStatus() : absl::InternalError(written.error_message());
+}
+
+}  // namespace lengthwise

@@ -1,0 +1,20 @@
+// What a server does now and then, whatever its calls do.
+#ifndef LENGTHWISE_SERVER_HOUSEKEEPING_H_
+#define LENGTHWISE_SERVER_HOUSEKEEPING_H_
+
+#include <thread>
+
+#include "serving/intake.h"
+
+namespace lengthwise {
+
+// Lets the process open as many files and connections as the system allows it.
+void RaiseDescriptorLimit();
+
+// For as long as the result lives: passes stalled reads, warns when descriptors have run out, and
+// gives freed memory back to the system. `intake` must outlive it.
+std::jthread StartHousekeeping(Intake& intake);
+
+}  // namespace lengthwise
+
+#endif  // LENGTHWISE_SERVER_HOUSEKEEPING_H_

@@ -1,0 +1,52 @@
+// What a transport does to have a request run.
+#ifndef LENGTHWISE_SERVING_CODEC_H_
+#define LENGTHWISE_SERVING_CODEC_H_
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "serving/memory_pool.h"
+#include "serving/repository.h"
+
+#include "core/model/model.h"
+
+namespace lengthwise {
+
+// What is known of a request before its message has been read.
+struct Caller {
+  PeerId peer = 0;
+  TimePoint deadline = kNever;
+};
+
+// One message in a transport's own format, and then its reply. The dispatcher calls these in order,
+// never two at once, and stops at the first error. They may throw.
+class Codec {
+ public:
+  struct Envelope {
+    std::string_view model;  // These two last until Encode.
+    std::string_view version;
+    int64_t bytes = 0;  // The memory that the message holds.
+  };
+
+  struct Decoded {
+    InferenceRequest request;  // The dispatcher fills in its deadline and its bytes.
+    std::optional<Duration> timeout;
+    double reply_bytes = 0;  // About what the reply's tensors will take, once encoded.
+  };
+
+  virtual ~Codec() = default;
+
+  virtual absl::StatusOr<Envelope> Open() = 0;
+
+  // After a wait for memory this is called again, possibly with a newer model.
+  virtual absl::StatusOr<Decoded> Decode(const Model& model) = 0;
+
+  // Frees the message, and returns the size of the reply.
+  virtual absl::StatusOr<int64_t> Encode(const Listing& listing, InferenceReply reply) = 0;
+};
+
+}  // namespace lengthwise
+
+#endif  // LENGTHWISE_SERVING_CODEC_H_

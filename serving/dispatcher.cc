@@ -1,0 +1,221 @@
+#include "serving/dispatcher.h"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <limits>
+#include <optional>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+
+#include "core/base/catching.h"
+
+namespace lengthwise {
+namespace {
+
+using Reservation = MemoryPool::Reservation;
+
+// What the server and a transport keep for each request, each row and each reply, besides tensors.
+constexpr int64_t kRequestBytes = int64_t{16} << 10;
+constexpr int64_t kRowBytes = int64_t{1} << 10;
+constexpr double kReplyBytes = 256;
+
+constexpr double kLargestReply = std::numeric_limits<int32_t>::max();
+
+absl::Status CallerWentAway() { return absl::CancelledError("the caller went away"); }
+
+}  // namespace
+
+// One request, from its message to the end of its reply. One thread at a time moves it on; only
+// Cancel and bytes may come from others.
+class Dispatcher::Exchange : public std::enable_shared_from_this<Exchange> {
+ public:
+  Exchange(Dispatcher& dispatcher, const Caller& caller, Codec& codec, Done done)
+      : dispatcher_(dispatcher), caller_(caller), codec_(codec), done_(std::move(done)) {}
+
+  void Start() {
+    const absl::Status accepted = Catching([&] { return Accept(); });
+    accepted.ok() ? Submit() : Finish(accepted);
+  }
+
+  void Cancel() ABSL_LOCKS_EXCLUDED(mutex_) {
+    std::optional<MemoryPool::WaitId> wait;
+    std::shared_ptr<ServedModel> served;
+    RequestId id = 0;
+    {
+      const MutexLock lock(mutex_);
+      cancelled_ = true;
+      wait = wait_;
+      served = submitted_to_.lock();
+      id = id_;
+    }
+    if (served) served->model().Cancel(id);
+    if (wait && dispatcher_.reply_memory_.Abandon(caller_.peer, *wait)) Finish(CallerWentAway());
+  }
+
+  int64_t bytes() const { return bytes_; }
+
+ private:
+  absl::Status Accept() {
+    ABSL_ASSIGN_OR_RETURN(envelope_, codec_.Open());
+    ABSL_RETURN_IF_ERROR(FindModel());
+    pass_ = dispatcher_.in_flight_.Enter();
+    if (!pass_) return absl::UnavailableError("the server is stopping; retry elsewhere");
+    bytes_ = envelope_.bytes;
+    std::optional<Reservation> memory =
+        dispatcher_.request_memory_.TryReserve(caller_.peer, envelope_.bytes + kRequestBytes);
+    if (!memory) {
+      return absl::UnavailableError(
+          "waiting requests have filled their part of memory_budget; retry later or elsewhere");
+    }
+    request_memory_.emplace(*std::move(memory));
+    return absl::OkStatus();
+  }
+
+  absl::Status FindModel() {
+    ABSL_ASSIGN_OR_RETURN(listing_,
+                          dispatcher_.repository_.Find(envelope_.model, envelope_.version));
+    metrics_ = listing_->metrics;
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<InferenceRequest> Decode() {
+    if (listing_ == nullptr) ABSL_RETURN_IF_ERROR(FindModel());
+    ABSL_ASSIGN_OR_RETURN(const Model* model, listing_->model());
+    ABSL_ASSIGN_OR_RETURN(Codec::Decoded decoded, codec_.Decode(*model));
+    decoded.request.bytes = envelope_.bytes;
+    decoded.request.deadline = decoded.timeout
+                                   ? std::min(caller_.deadline, arrived_ + *decoded.timeout)
+                                   : caller_.deadline;
+    expected_reply_bytes_ = decoded.reply_bytes + kReplyBytes;
+    return std::move(decoded.request);
+  }
+
+  void Submit() ABSL_LOCKS_EXCLUDED(mutex_) {
+    absl::StatusOr<InferenceRequest> request = Catching([&] { return Decode(); });
+    if (!request.ok()) return Finish(request.status());
+    // The reply may let go of the model before Submit returns.
+    const std::shared_ptr<ServedModel> served = listing_->served;
+    const int64_t reply_bytes =
+        kRowBytes * std::ssize(request->items.rows()) +
+        static_cast<int64_t>(
+            std::min(served->CorrectReplyBytes(expected_reply_bytes_), kLargestReply));
+    bytes_ = envelope_.bytes + reply_bytes;
+    if (reply_memory_) {
+      reply_memory_->Resize(reply_bytes);
+    } else if (auto memory = dispatcher_.reply_memory_.TryReserve(caller_.peer, reply_bytes)) {
+      reply_memory_.emplace(*std::move(memory));
+    } else {
+      return AwaitMemory(reply_bytes);
+    }
+    auto hand_on = [self = shared_from_this()](absl::StatusOr<InferenceReply> reply) mutable {
+      ThreadPool& threads = self->dispatcher_.reply_threads_;
+      threads.Post([self = std::move(self), reply = std::move(reply)]() mutable {
+        self->Finish(Catching([&] { return self->Encode(std::move(reply)); }));
+      });
+    };
+    const RequestId id = served->model().Submit(*std::move(request), std::move(hand_on));
+    {
+      const MutexLock lock(mutex_);
+      submitted_to_ = served;
+      id_ = id;
+      if (!cancelled_) return;
+    }
+    served->model().Cancel(id);
+  }
+
+  void AwaitMemory(int64_t bytes) ABSL_LOCKS_EXCLUDED(mutex_) {
+    // The wait has no limit, and must not keep an old version loaded.
+    listing_.reset();
+    auto resume = [self = shared_from_this()](Reservation memory) mutable {
+      ThreadPool& threads = self->dispatcher_.reply_threads_;
+      threads.Post([self = std::move(self), memory = std::move(memory)]() mutable {
+        self->reply_memory_.emplace(std::move(memory));
+        self->Submit();
+      });
+    };
+    const MemoryPool::WaitId wait =
+        dispatcher_.reply_memory_.Await(caller_.peer, bytes, std::move(resume));
+    {
+      const MutexLock lock(mutex_);
+      wait_ = wait;
+      if (!cancelled_) return;
+    }
+    Cancel();
+  }
+
+  absl::Status Encode(absl::StatusOr<InferenceReply> reply) {
+    ABSL_RETURN_IF_ERROR(reply.status());
+    ABSL_ASSIGN_OR_RETURN(const int64_t bytes, codec_.Encode(*listing_, *std::move(reply)));
+    listing_->served->NoteReplyBytes(expected_reply_bytes_, bytes);
+    request_memory_.reset();
+    if (reply_memory_) reply_memory_->Resize(bytes + kRequestBytes);
+    bytes_ = bytes;
+    return absl::OkStatus();
+  }
+
+  void Finish(const absl::Status& status) {
+    ModelMetrics& metrics = metrics_ != nullptr ? *metrics_ : dispatcher_.repository_.unmatched();
+    metrics.RequestFinished(status.code(), std::chrono::steady_clock::now() - arrived_);
+    listing_.reset();
+    if (!status.ok()) reply_memory_.reset();
+    std::exchange(done_, nullptr)(status);
+  }
+
+  InFlight::Pass pass_;  // First, so that it is given up last.
+  Dispatcher& dispatcher_;
+  const Caller caller_;
+  Codec& codec_;
+  Done done_;
+  const TimePoint arrived_ = std::chrono::steady_clock::now();
+
+  Codec::Envelope envelope_;
+  // Keeps the model loaded until the reply is encoded, and no longer: that may wait on its reader.
+  ListingPtr listing_;
+  std::shared_ptr<ModelMetrics> metrics_;
+  double expected_reply_bytes_ = 0;
+  std::optional<Reservation> request_memory_;
+  std::optional<Reservation> reply_memory_;
+  std::atomic<int64_t> bytes_ = 0;
+
+  Mutex mutex_;
+  bool cancelled_ ABSL_GUARDED_BY(mutex_) = false;
+  std::optional<MemoryPool::WaitId> wait_ ABSL_GUARDED_BY(mutex_);
+  std::weak_ptr<ServedModel> submitted_to_ ABSL_GUARDED_BY(mutex_);
+  RequestId id_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+void Dispatcher::Pending::Cancel() const {
+  // The answer may destroy this object.
+  if (const std::shared_ptr<Exchange> exchange = exchange_) exchange->Cancel();
+}
+
+int64_t Dispatcher::Pending::bytes() const { return exchange_ ? exchange_->bytes() : 0; }
+
+Dispatcher::Dispatcher(Repository& repository, const MemoryBudget& budget, int reply_threads)
+    : repository_(repository),
+      budget_(budget),
+      request_memory_(budget.part),
+      reply_memory_(budget.part),
+      reply_threads_(reply_threads) {}
+
+Dispatcher::Pending Dispatcher::Infer(const Caller& caller, Codec& codec, Done done) {
+  Pending pending;
+  pending.exchange_ = std::make_shared<Exchange>(*this, caller, codec, std::move(done));
+  pending.exchange_->Start();
+  return pending;
+}
+
+void Dispatcher::CountRefusal(const absl::Status& why) {
+  repository_.unmatched().RequestFinished(why.code(), Duration::zero());
+}
+
+Dispatcher::Memory Dispatcher::memory() const {
+  return {.budget = budget_.total(),
+          .requests = request_memory_.used(),
+          .replies = reply_memory_.used(),
+          .waiting = reply_memory_.waiting()};
+}
+
+}  // namespace lengthwise

@@ -1,0 +1,1 @@
+lengthwise_test(config_test SOURCES find_models_test.cc LINKS lengthwise_config)
