@@ -3,32 +3,45 @@
 import argparse
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from harness.table import format_table
+from soaking.backlog import drain, run_long_file
 from soaking.findings import Finding
+from soaking.memory import crowd
 from soaking.mixed import soak
 from soaking.overload import overload
 from soaking.sharing import share
 
+_EXPERIMENTS: dict[str, Callable[[Path, argparse.Namespace], list[Finding]]] = {
+    "mixed": lambda scratch, arguments: soak(scratch, arguments.requests),
+    "overload": lambda scratch, arguments: overload(scratch, arguments.seconds),
+    "sharing": lambda scratch, arguments: share(scratch, arguments.seconds),
+    "memory": lambda scratch, arguments: crowd(scratch, arguments.burst),
+    "backlog": lambda scratch, _: drain(scratch),
+    "file": lambda scratch, arguments: run_long_file(scratch, arguments.lines),
+}
+
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="./run soak", description=__doc__)
-    parser.add_argument(
-        "--only", choices=["mixed", "overload", "sharing"], help="run one experiment"
-    )
+    parser.add_argument("--only", choices=_EXPERIMENTS, help="run one experiment")
     parser.add_argument("--requests", type=int, default=1_000_000, help="how many to mix")
     parser.add_argument("--seconds", type=float, default=5, help="the length of each burst")
+    parser.add_argument(
+        "--burst",
+        type=int,
+        default=300,
+        help="requests of 8 MiB sent at once; four times as many follow, and the sender holds all",
+    )
+    parser.add_argument("--lines", type=int, default=5_000_000, help="for lengthwise run")
     arguments = parser.parse_args()
 
     findings: list[Finding] = []
-    with tempfile.TemporaryDirectory() as scratch:
-        if arguments.only in (None, "mixed"):
-            findings += soak(Path(scratch), arguments.requests)
-        if arguments.only in (None, "overload"):
-            findings += overload(Path(scratch), arguments.seconds)
-        if arguments.only in (None, "sharing"):
-            findings += share(Path(scratch), arguments.seconds)
+    for name in [arguments.only] if arguments.only else _EXPERIMENTS:
+        with tempfile.TemporaryDirectory() as scratch:
+            findings += _EXPERIMENTS[name](Path(scratch), arguments)
     rows = [[f.condition, f.measured, "yes" if f.holds else "NO"] for f in findings]
     print(format_table([["Condition", "Measured", "Holds"], *rows]))
     return 0 if all(finding.holds for finding in findings) else 1

@@ -3,6 +3,8 @@
 Parsed here rather than by prometheus-client, because a GPU host with no network may lack it.
 """
 
+import contextlib
+import http.client
 import re
 from dataclasses import dataclass
 
@@ -35,6 +37,16 @@ class Metrics:
         For example `sum("lengthwise_elements_total", model="minilm", kind="padding")`.
         """
         return sum((sample.value for sample in self.find(name, **labels)), 0.0)
+
+
+def scrape(address: str) -> Metrics:
+    # Unlike urllib, http.client ignores proxy settings, which would divert a loopback call.
+    with contextlib.closing(http.client.HTTPConnection(address, timeout=30)) as connection:
+        connection.request("GET", "/metrics")
+        response = connection.getresponse()
+        if response.status != http.client.OK:
+            raise ConnectionError(f"{address} answered {response.status} for /metrics")
+        return Metrics(response.read().decode())
 
 
 def _parse_sample(line: str) -> Sample:

@@ -1,6 +1,5 @@
 """Runs the real `lengthwise` server on free loopback ports."""
 
-import http.client
 import os
 import re
 import subprocess
@@ -9,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
-from harness.metrics import Metrics
+from harness.metrics import Metrics, scrape
 from harness.paths import program
 
 _STOP_SECONDS = 60
@@ -96,16 +95,17 @@ class Server:
 
     def metrics(self) -> Metrics:
         """A fresh scrape."""
-        # Unlike urllib, http.client ignores proxy settings, which would divert a loopback call.
-        connection = http.client.HTTPConnection(self.metrics_address, timeout=30)
-        try:
-            connection.request("GET", "/metrics")
-            response = connection.getresponse()
-            if response.status != http.client.OK:
-                raise self._error(f"answered {response.status} for /metrics")
-            return Metrics(response.read().decode())
-        finally:
-            connection.close()
+        return scrape(self.metrics_address)
+
+    def memory_bytes(self, field: str = "VmRSS") -> int:
+        """Resident memory, or another field of /proc/PID/status, such as VmHWM for its peak."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return 1024 * int(re.findall(rf"^{field}:\s+(\d+) kB", status, re.MULTILINE)[0])
+
+    def cpu_seconds(self) -> float:
+        """The processor time that all of its threads have used."""
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
     def _read_log(self) -> None:
         assert self.process.stderr is not None

@@ -1,7 +1,6 @@
 """Good, malformed, poisoned, cancelled and expiring requests, all at once."""
 
 import json
-import resource
 import subprocess
 import sys
 import time
@@ -67,12 +66,11 @@ def soak(scratch: Path, requests: int) -> list[Finding]:
 def _send(server: Server, requests: int) -> tuple[dict[str, int], list[float]]:
     """The count of each outcome, and the server's resident memory over time."""
     command = [str(program("lengthwise-soak-traffic")), server.address, str(requests)]
-    statm = Path(f"/proc/{server.process.pid}/statm")
     resident_mib = []
     with subprocess.Popen(command, stdout=subprocess.PIPE) as traffic:
         while traffic.poll() is None:
             time.sleep(_SAMPLE_SECONDS)
-            resident_mib.append(int(statm.read_text().split()[1]) * resource.getpagesize() / 2**20)
+            resident_mib.append(server.memory_bytes() / 2**20)
         report, _ = traffic.communicate()
     if traffic.returncode != 0:
         raise RuntimeError(f"the traffic stopped early. The server's log:\n{server.log()}")

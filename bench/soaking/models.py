@@ -8,11 +8,12 @@ from torch import Tensor
 
 LONGEST = 256
 
-_ANNOTATION = f"""\
+_ANNOTATION = """\
 format: 1
 inputs: [{{name: x, dtype: float32, shape: [b, l_t]}}]
-outputs: [{{name: y, dtype: float32, shape: [b, l_t]}}]
-lengths: {{l_t: {{max: {LONGEST}}}}}
+outputs: [{{name: y, dtype: float32, shape: [{output}]}}]
+lengths: {{l_t: {{max: {longest}}}}}
+batching: {{{batching}}}
 """
 
 
@@ -41,9 +42,31 @@ class Heavy(torch.nn.Module):
         return cells.mean(2)
 
 
-def write_model(folder: Path, module: torch.nn.Module) -> Path:
+class First(torch.nn.Module):
+    """Answers a request of any size with its first value."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x[:, 0].clone()
+
+
+class Wide(torch.nn.Module):
+    """Answers with 1,024 times what it is sent."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x[:, :, None].expand(-1, -1, 1024)
+
+
+def write_model(
+    folder: Path,
+    module: torch.nn.Module,
+    *,
+    output: str = "b, l_t",
+    longest: int = LONGEST,
+    batching: str = "",
+) -> Path:
     folder.mkdir()
     with warnings.catch_warnings(action="ignore"):  # TorchScript is deprecated.
         torch.jit.save(torch.jit.script(module), folder / "model.pt")
-    (folder / "model.yaml").write_text(_ANNOTATION)
+    annotation = _ANNOTATION.format(output=output, longest=longest, batching=batching)
+    (folder / "model.yaml").write_text(annotation)
     return folder

@@ -1,7 +1,6 @@
 """One model on the real server: its answers in mixed batches, and its throughput."""
 
 import math
-import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -91,9 +90,9 @@ def measure_throughput(model: Model) -> Throughput:
         client.infer(items[0])
         rates = []
         for callers in (1, _CALLERS):
-            start = _processor_seconds(server)
+            start = server.cpu_seconds()
             client.map(items, concurrency=callers, progress=False)
-            rates.append(len(items) / (_processor_seconds(server) - start))
+            rates.append(len(items) / (server.cpu_seconds() - start))
     return Throughput(*rates)
 
 
@@ -107,12 +106,6 @@ def worst_error(actual: Sequence[Mapping[str, Any]], expected: Sequence[Item]) -
         for name, wanted in outputs.items()
     ]
     return float(np.nan_to_num(errors, nan=math.inf, posinf=math.inf).max())
-
-
-def _processor_seconds(server: Server) -> float:
-    fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
-    user, system = fields[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 @contextmanager

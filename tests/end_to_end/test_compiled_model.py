@@ -1,11 +1,10 @@
 """MiniLM, compiled by AOTInductor, against eager PyTorch on each sequence alone."""
 
 import json
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
+
 from serving import Served, assert_close, fails_with, run_program
 
 CLS, SEP, VOCABULARY = 101, 102, 30522
@@ -68,11 +67,6 @@ def test_a_length_past_the_position_table_is_refused(server):
         server.infer("minilm", {"input_ids": sentence(513)})
 
 
-def resident_bytes(server) -> int:
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return 1024 * int(re.search(r"VmRSS:\s+(\d+)", status)[1])
-
-
 @pytest.mark.parametrize("workers", ["auto", "8"])
 def test_a_compiled_model_holds_one_copy_of_its_weights_and_gives_it_back(
     minilm_folder, minilm_reference, workers
@@ -81,9 +75,9 @@ def test_a_compiled_model_holds_one_copy_of_its_weights_and_gives_it_back(
     flags = ("--repository-calls", "on", "--check", "off", "--threads", "8", "--workers", workers)
     with Served(minilm_folder, *flags) as server:
         for _ in range(2):
-            loaded = resident_bytes(server)
+            loaded = server.memory_bytes()
             server.client.unload_model("minilm")
-            assert 0.9 * weights < loaded - resident_bytes(server) < 1.5 * weights
+            assert 0.9 * weights < loaded - server.memory_bytes() < 1.5 * weights
             server.client.load_model("minilm")
             embedding = server.infer("minilm", {"input_ids": sentence(9)})["embedding"]
             assert_close(embedding, minilm_reference(sentence(9).tolist()))

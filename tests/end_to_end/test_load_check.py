@@ -6,6 +6,9 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from torch import Tensor, nn
+from toy_models import floats, noise
+
 from serving import (
     Served,
     assert_close,
@@ -14,8 +17,6 @@ from serving import (
     run_program,
     write_model,
 )
-from torch import Tensor, nn
-from toy_models import floats, noise
 
 torch.manual_seed(0)
 
@@ -88,6 +89,10 @@ def leaks_by_one_step(x: Tensor, mask: Tensor) -> Tensor:
     return x + ((1 - mask).sum(1, keepdim=True) == 1)
 
 
+def mislabels_the_most_padded(x: Tensor, mask: Tensor) -> Tensor:
+    return ((x > 0) ^ ((1 - mask).sum(1, keepdim=True) == 23)).long()
+
+
 def leaks_a_little(x: Tensor) -> Tensor:
     return x * (1 + 1e-4 * x.size(1))
 
@@ -155,6 +160,10 @@ LEAKY = {
     "new_nan": (nan_from_padding, annotation("", mask=True)),
     "many_steps": (leaks_when_much_is_padding, annotation(mask=True)),
     "one_step": (leaks_by_one_step, annotation(mask=True)),
+    "one_row_of_labels": (
+        mislabels_the_most_padded,
+        annotation(mask=True).replace("y, dtype: float32", "y, dtype: int64"),
+    ),
     "slight": (leaks_a_little, annotation()),
 }
 

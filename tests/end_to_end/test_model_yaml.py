@@ -4,8 +4,9 @@ import re
 import shutil
 
 import pytest
-from serving import check_folders, run_program, write_model
 from toy_models import sums
+
+from serving import check_folders, run_program, write_model
 
 CLEAN = """\
 format: 1
@@ -44,6 +45,7 @@ MISTAKES = {
     "no_space": (with_length("max:32"), 10, "space after the colon"),
     "repeated_key": (CLEAN + "module: other.pt", 11, "comes twice"),
     "tabs": (changed("  l_t:", "\tl_t:"), 10, "not tabs"),
+    "no_break_space": (changed("l_t: {", "l_t:\u00a0{"), None, "line 10 has a no-break space"),
     "unclosed": (with_length("max: [32"), 10, "not valid YAML"),
     "newer_format": (changed("format: 1", "format: 2"), 1, "upgrade"),
     "empty": ("", 1, "needs a list of inputs"),

@@ -5,12 +5,14 @@ import shutil
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import grpc
 import numpy as np
 import pytest
 import torch
+from toy_models import SUMS, Gate, NeverLoads, assert_sums, floats, noise, sums
+from tritonclient.grpc import service_pb2
+
 from serving import (
     PATIENCE,
     Served,
@@ -20,8 +22,6 @@ from serving import (
     wait_until,
     write_model,
 )
-from toy_models import SUMS, Gate, NeverLoads, assert_sums, floats, noise, sums
-from tritonclient.grpc import service_pb2
 
 SCALED = """
 inputs: [{name: x, dtype: float32, shape: [b, l_t]}]
@@ -178,6 +178,63 @@ def test_a_bad_model_leaves_the_old_one_serving(tmp_path, spoil, reason):
         assert server.metrics().sum("lengthwise_model_load_failed") == 0
 
 
+@pytest.mark.parametrize(
+    ("misplace", "named"),
+    [
+        (lambda root: put(root / "2", Scale(2.0)), "named by digits"),
+        (lambda root: put(root / "scale" / "v2", Scale(2.0)), "skipping 'v2'"),
+        (lambda root: (root / "scale" / "2").mkdir(), "has no model.yaml"),
+        (lambda root: (root / "dangling").symlink_to("nowhere"), "skipping 'dangling'"),
+        (lambda root: (root / "scale" / "2").symlink_to("2"), "skipping '2'"),
+        (lambda root: put(root / "new", Scale(2.0)).rename(root / "\udcff"), "not UTF-8"),
+    ],
+    ids=["digits", "v2", "empty_version", "dangling", "looping", "not_utf8"],
+)
+def test_a_misplaced_folder_is_named_and_the_models_serve_on(tmp_path, misplace, named):
+    put(tmp_path / "scale" / "1", Scale(1.0))
+    put(tmp_path / "other", Scale(7.0))
+    with Served(tmp_path) as server:
+        misplace(tmp_path)
+        assert named in reload(server)
+        assert [factor(server), factor(server, "other")] == [1, 7]
+    with Served(tmp_path) as server:
+        assert named in server.log()
+        assert [factor(server), factor(server, "other")] == [1, 7]
+
+
+class SlowToLoad(torch.nn.Module):
+    """Each worker needs its own copy, since it keeps state. Each run says so on a named pipe."""
+
+    def __init__(self, factor: float, pipe: str) -> None:
+        super().__init__()
+        self.factor, self.pipe, self.runs = factor, pipe, 0
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        self.runs += 1
+        if self.runs == 1 and self.pipe != "":
+            torch.save(x, self.pipe + ".in")
+            torch.save(x, self.pipe + ".out")
+            self.pipe = ""
+        return self.factor * x
+
+
+def test_a_file_replaced_during_a_load_is_not_served_half_and_half(tmp_path):
+    put(tmp_path / "scale", Scale(1.0))
+    pipes = [tmp_path / ".pipe.in", tmp_path / ".pipe.out"]
+    for pipe in pipes:
+        os.mkfifo(pipe)
+    with Served(tmp_path, "--threads", "2", "--workers", "2") as server:
+        put(tmp_path / "scale", SlowToLoad(2.0, str(tmp_path / ".pipe")))
+        server.process.send_signal(signal.SIGHUP)
+        pipes[0].read_bytes()
+        newer = put(tmp_path / ".newer", SlowToLoad(3.0, ""))
+        (newer / "model.pt").replace(tmp_path / "scale" / "model.pt")
+        pipes[1].read_bytes()
+        server.wait_for_log("reloaded$")
+        answers = server.infer_all("scale", [{"x": floats(1)}] * 200)
+    assert {outputs["y"].item() for outputs in answers} == {3}
+
+
 def test_a_folder_that_vanishes_or_empties_changes_nothing(tmp_path):
     put(tmp_path / "models" / "scale", Scale(1.0))
     with Served(tmp_path / "models") as server:
@@ -276,20 +333,16 @@ def test_an_unload_waits_for_held_calls_but_not_for_an_open_stream(tmp_path):
 
 
 def test_an_unloaded_model_gives_its_memory_back(tmp_path):
-    def resident_bytes(server):
-        pages = Path(f"/proc/{server.process.pid}/statm").read_text().split()[1]
-        return int(pages) * os.sysconf("SC_PAGE_SIZE")
-
     weights = 128 * 2**20
     put(tmp_path / "scale", Scale(1.0, ballast=weights))
     with Served(tmp_path, *MANAGED) as server:
-        loaded = resident_bytes(server)
+        loaded = server.memory_bytes()
         for _ in range(2):
             (tmp_path / "scale" / "model.pt").touch()
             server.client.load_model("scale")
         assert server.log().count("loaded model") == 3
         server.client.unload_model("scale")
-        assert resident_bytes(server) < loaded - 0.9 * weights
+        assert server.memory_bytes() < loaded - 0.9 * weights
 
 
 def test_a_load_that_hangs_holds_up_neither_calls_nor_a_shutdown(tmp_path):

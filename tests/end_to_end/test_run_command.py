@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from serving import PATIENCE, run_program, write_model
 from torch import Tensor
 from toy_models import POISON, SUMS, assert_sums, noise, sums
 
 from harness.paths import program
+from serving import PATIENCE, run_program, write_model
 
 
 def widen(x: Tensor) -> Tensor:
@@ -50,6 +50,7 @@ def test_each_bad_line_gets_an_error_record_and_the_others_run(folder, tmp_path)
     bad = {
         '{"x": [1, 2': "not valid JSON",
         '{"x": [1, "two"]}': "the text 'two'",
+        '{"x": [NaN]}': 'write "NaN"',
         '{"x": []}': "at least 1",
         '{"x": [[1, 2]]}': "with no batch axis",
         '{"x": [1], "label": 3}': "no input 'label'",
@@ -69,7 +70,7 @@ def test_each_bad_line_gets_an_error_record_and_the_others_run(folder, tmp_path)
         assert record["line"] == 3 * i + 3
         assert words in record["error"]
     assert finished.returncode == 1
-    assert "10 of 20 lines failed" in finished.stderr
+    assert "11 of 22 lines failed" in finished.stderr
 
 
 def test_a_file_as_editors_save_it_gives_the_same_results(folder, tmp_path):
@@ -79,6 +80,18 @@ def test_a_file_as_editors_save_it_gives_the_same_results(folder, tmp_path):
         {"sums": [1, 3], "mean": 1.5},
         {"sums": ["NaN"], "mean": "NaN"},
     ]
+
+
+def test_a_long_file_runs_to_its_end(folder):
+    finished = run_program("run", folder, "-", input='{"x": [1, 3]}\n' * 400_000)
+    assert (finished.returncode, finished.stdout.count('"mean":2.0')) == (0, 400_000)
+
+
+def test_a_kept_field_keeps_every_digit(folder):
+    kept = {"id": 12345678901234567890123, "more": [10**30, {"é": "\n"}]}
+    line = as_lines([kept | {"x": [1]}])
+    finished = run_program("run", folder, "-", "--keep", "id", "--keep", "more", input=line)
+    assert results(finished.stdout) == [kept | {"sums": [1], "mean": 1}]
 
 
 def test_a_line_that_was_cut_is_marked(folder):

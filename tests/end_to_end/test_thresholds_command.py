@@ -5,6 +5,7 @@ import json
 import random
 
 import pytest
+
 from serving import run_program
 
 LENGTHS = random.Random(0).choices(range(1, 200), k=25)
@@ -53,6 +54,11 @@ def test_reads_a_column_as_a_spreadsheet_saves_it():
         ("3\n1.000\n", "1.000"),
         ("length\nN/A\n3\n4\n", "input:2"),
         ("length\n\uff11\uff12\n3\n4\n", "input:2"),
+        ("length\n3\n#N/A\n4\n", "input:3"),
+        ("3\n#DIV/0!\n4\n", "input:2"),
+        ("#VALUE!\n3\n4\n", "input:1"),
+        ("~12\n3\n4\n", "input:1"),
+        ("length\n\u00a012\n3\n4\n", "input:2"),
         ("3\ntotal\n", "input:2"),
         ("length\n", "has no lengths"),
         ("3\n3\n", "ask for fewer"),

@@ -1,0 +1,109 @@
+"""A module that is not what was exported never takes traffic."""
+
+import json
+import os
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from toy_models import floats
+
+from serving import Served, assert_close, check_folders, fails_with, write_model
+
+IDS = np.array([101, 2023, 102])
+MANAGED = ("--repository-calls", "on", "--check", "off")
+
+
+def zero_the_middle(file: Path) -> None:
+    """As a failed disk or an interrupted download leaves it."""
+    with file.open("r+b") as damaged:
+        damaged.seek(file.stat().st_size // 2)
+        damaged.write(bytes(2**20))
+
+
+def copy_model(source: Path, target: Path) -> Path:
+    """With short sequences, which load sooner."""
+    target.mkdir(parents=True)
+    shutil.copy(source / "reference.jsonl", target)
+    (target / "model.pt2").symlink_to(source / "model.pt2")
+    annotation = yaml.safe_load((source / "model.yaml").read_text())
+    (target / "model.yaml").write_text(yaml.safe_dump(annotation | {"batching": {"max_rows": 2}}))
+    return target
+
+
+def test_a_damaged_package_leaves_the_old_version_serving(
+    minilm_folder, minilm_reference, tmp_path
+):
+    copy_model(minilm_folder, tmp_path / "minilm" / "1")
+    with Served(tmp_path, *MANAGED) as server:
+        package = copy_model(minilm_folder, tmp_path / "minilm" / "2") / "model.pt2"
+        package.unlink()
+        zero_the_middle(Path(shutil.copy(minilm_folder / "model.pt2", package)))
+        with fails_with("FAILED_PRECONDITION", "model.pt2", "truncated or damaged; copy it again"):
+            server.client.load_model("minilm")
+        embedding = server.infer("minilm", {"input_ids": IDS})["embedding"]
+    assert_close(embedding, minilm_reference(IDS.tolist()))
+
+
+class Table(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("table", torch.ones(2**20))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x * self.table.mean()
+
+
+def test_so_does_a_damaged_torchscript_file(tmp_path):
+    annotation = """
+        inputs: [{name: x, dtype: float32, shape: [b]}]
+        outputs: [{name: y, dtype: float32, shape: [b]}]
+    """
+    folder = write_model(tmp_path / "table", Table(), annotation)
+    with Served(folder, *MANAGED) as server:
+        zero_the_middle(folder / "model.pt")
+        with fails_with("FAILED_PRECONDITION", "model.pt", "truncated or damaged"):
+            server.client.load_model("table")
+        assert server.infer("table", {"x": floats(3)})["y"] == 3
+
+
+@pytest.fixture(scope="module")
+def verdicts(minilm_folder, tmp_path_factory):
+    root = tmp_path_factory.mktemp("models")
+    for name, factor in {"rounded": 1.02, "other_weights": -1}.items():
+        file = copy_model(minilm_folder, root / name) / "reference.jsonl"
+        records = [json.loads(line) for line in file.read_text().splitlines()]
+        for record in records:
+            record["outputs"] = {k: [factor * x for x in v] for k, v in record["outputs"].items()}
+        file.write_text("\n".join(map(json.dumps, records)))
+
+    file = copy_model(minilm_folder, root / "cut_short") / "model.yaml"
+    lengths = {"lengths": {"l_tok": {"max": 3, "overflow": "keep_head"}}}
+    file.write_text(yaml.safe_dump(yaml.safe_load(file.read_text()) | lengths))
+
+    package = copy_model(minilm_folder, root / "escaping") / "model.pt2"
+    package.unlink()
+    with zipfile.ZipFile(shutil.copy(minilm_folder / "model.pt2", package), "a") as archive:
+        archive.writestr("model/../../escaped", "")
+    (scratch := tmp_path_factory.mktemp("scratch")).chmod(0o700)
+    found = check_folders(root, env={"TMPDIR": os.fspath(scratch)})
+    assert list(scratch.iterdir()) == []
+    return found
+
+
+def test_an_intact_package_with_other_answers_than_its_references_is_refused(verdicts):
+    assert verdicts["other_weights"].startswith("FAIL")
+    assert "does not give the answers in reference.jsonl" in verdicts["other_weights"]
+
+
+@pytest.mark.parametrize("model", ["rounded", "cut_short"])
+def test_rounding_and_an_edited_annotation_do_not_trip_the_references(verdicts, model):
+    assert verdicts[model].startswith("ok"), verdicts[model]
+
+
+def test_no_member_is_unpacked_outside_the_package(verdicts):
+    assert "lies outside it" in verdicts["escaping"]
