@@ -55,8 +55,8 @@ def measure(address: str, requests: Path, count: int) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=20_000, help="requests in each round")
-    parser.add_argument("--rounds", type=int, default=5, help="the servers take turns")
+    parser.add_argument("--count", type=int, default=10_000, help="requests in each round")
+    parser.add_argument("--rounds", type=int, default=31, help="the servers take turns")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder, requests = Path(scratch, "nothing"), Path(scratch, "text.jsonl")
@@ -73,11 +73,17 @@ def main() -> None:
                 for _ in range(options.rounds)
             ]
     echo_rate, echo_ms, rate, ms = map(statistics.median, zip(*rounds, strict=True))
+    # Taken within each round, so that a host's drift cancels.
+    low, ratio, high = statistics.quantiles(ours / bare for bare, _, ours, _ in rounds)
     rows = [
         ["Median of the rounds", "Requests/s", "Lone p50 ms"],
         ["Bare echo", f"{echo_rate:,.0f}", f"{echo_ms:.3f}"],
         ["Lengthwise", f"{rate:,.0f}", f"{ms:.3f}"],
-        ["Beside the echo", f"{rate / echo_rate:.0%}", f"{ms - echo_ms:+.3f}"],
+        [
+            "Beside the echo",
+            f"{ratio:.0%} (quartiles {low:.0%}, {high:.0%})",
+            f"{ms - echo_ms:+.3f}",
+        ],
     ]
     print(format_table(rows))
 
