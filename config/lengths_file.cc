@@ -41,6 +41,12 @@ bool IsHeading(std::string_view text) {
          (!RE2::PartialMatch(text, digit) || RE2::PartialMatch(text, word));
 }
 
+// As in "about 12". Just above the lengths, it is as likely to be the first of them.
+bool MayBeLength(std::string_view heading) {
+  static const RE2 qualified(R"(\pL+[.:]?\s+\d+)");
+  return RE2::FullMatch(heading, qualified);
+}
+
 absl::Status NotALength(std::string_view text) {
   const bool several = std::ranges::any_of(text, absl::ascii_isdigit) &&
                        text.find_first_of(",; \t") != std::string_view::npos;
@@ -56,6 +62,7 @@ bool MayBeThousands(std::string_view text) { return text.size() <= 7 && text.end
 absl::StatusOr<LengthsFile> ReadLengths(const std::string& path) {
   ABSL_ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(path));
   LengthsFile file;
+  absl::Status last_heading;
   absl::Status ambiguous;
   bool any_without_point = false;
   while (true) {
@@ -65,6 +72,7 @@ absl::StatusOr<LengthsFile> ReadLengths(const std::string& path) {
     if (text.empty()) continue;
     if (const std::optional<int64_t> length = ParseWholeNumber(text);
         length && *length >= 1 && *length <= kLongest) {
+      ABSL_RETURN_IF_ERROR(last_heading);
       file.lengths.push_back(*length);
       any_without_point |= !absl::StrContains(text, '.');
       if (ambiguous.ok() && MayBeThousands(text)) {
@@ -74,6 +82,12 @@ absl::StatusOr<LengthsFile> ReadLengths(const std::string& path) {
       if (any_without_point) ABSL_RETURN_IF_ERROR(ambiguous);
     } else if (file.lengths.empty() && IsHeading(text)) {
       if (++file.heading_lines <= kMostHeadingsKept) file.headings.emplace_back(text);
+      last_heading = !MayBeLength(text)
+                         ? absl::OkStatus()
+                         : Invalid(
+                               "%s: %s could be a length or a heading; leave only the number, "
+                               "or start the line with #",
+                               lines.Where(), Quote(text));
     } else {
       return About(lines.Where(), NotALength(text));
     }

@@ -39,7 +39,7 @@ def test_prints_a_histogram_and_the_saving():
 
 
 def test_reads_a_column_as_a_spreadsheet_saves_it():
-    text = '\ufeffMy corpus\r\nlength,\r\n2.0,\r\n\r\n "2" \r\n3 # short\r\n1e1'
+    text = '\ufeffCorpus 2\r\nlength,\r\n2.0,\r\n\r\n "2" \r\n3 # short\r\n1e1'
     finished = thresholds(text, "-k", 1, "--json")
     assert json.loads(finished.stdout) == {"thresholds": [3], "cost": 19}
     assert "skipped above the lengths: 2" in finished.stderr
@@ -57,6 +57,7 @@ def test_reads_a_column_as_a_spreadsheet_saves_it():
         ("length\n3\n#N/A\n4\n", "input:3"),
         ("3\n#DIV/0!\n4\n", "input:2"),
         ("#VALUE!\n3\n4\n", "input:1"),
+        ("length\nabout 12\n3\n4\n", "input:2: 'about 12' could be a length or a heading"),
         ("~12\n3\n4\n", "input:1"),
         ("length\n\u00a012\n3\n4\n", "input:2"),
         ("3\ntotal\n", "input:2"),
