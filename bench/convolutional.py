@@ -17,9 +17,9 @@ from comparison import machine, peers
 from comparison.contender import UnavailableError
 from harness.minilm import exporter_command, exporter_environment
 from harness.table import format_table
-from lengthwise.exporter.compiler import load_package
+from lengthwise.exporter.checking.diagnosis import relative_error
+from lengthwise.exporter.packaging.compiler import load_package
 from lengthwise.exporter.target import Target
-from lengthwise.masking.diagnosis import relative_error
 
 _ROUNDS = 9
 # Each is within 1e-4 of the exact answer, or in ONNX Runtime's case near that.

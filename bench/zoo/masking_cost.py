@@ -7,12 +7,14 @@ from pathlib import Path
 
 import torch
 
-from lengthwise.exporter import compiler, folder, samples, tracing
-from lengthwise.exporter.adapter import Adapter
-from lengthwise.exporter.description import Description
-from lengthwise.exporter.huggingface.files import ModelFiles
-from lengthwise.exporter.huggingface.tasks import load_task
+from lengthwise.exporter.checking import samples
+from lengthwise.exporter.packaging import compiler, folder
+from lengthwise.exporter.sources.adapter import Adapter
+from lengthwise.exporter.sources.description import Description
+from lengthwise.exporter.sources.huggingface.files import ModelFiles
+from lengthwise.exporter.sources.huggingface.tasks import load_task
 from lengthwise.exporter.target import Target
+from lengthwise.exporter.tracing import trace as tracing
 from zoo.models import Model
 
 # The rows of the timed batch, for each task whose models are masked.

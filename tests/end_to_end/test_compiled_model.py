@@ -4,7 +4,6 @@ import json
 
 import numpy as np
 import pytest
-
 from serving import Served, assert_close, fails_with, run_program
 
 CLS, SEP, VOCABULARY = 101, 102, 30522

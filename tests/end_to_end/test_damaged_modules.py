@@ -10,9 +10,8 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from toy_models import floats
-
 from serving import Served, assert_close, check_folders, fails_with, write_model
+from toy_models import floats
 
 IDS = np.array([101, 2023, 102])
 MANAGED = ("--repository-calls", "on", "--check", "off")

@@ -6,9 +6,6 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from torch import Tensor, nn
-from toy_models import floats, noise
-
 from serving import (
     Served,
     assert_close,
@@ -17,6 +14,8 @@ from serving import (
     run_program,
     write_model,
 )
+from torch import Tensor, nn
+from toy_models import floats, noise
 
 torch.manual_seed(0)
 

@@ -5,10 +5,10 @@ import threading
 
 import grpc
 import pytest
+from serving import PATIENCE, Served, as_message, run_program, wait_until
 from toy_models import noise
 from tritonclient.grpc import service_pb2_grpc
 
-from serving import PATIENCE, Served, as_message, run_program, wait_until
 from soaking.memory import MIB, frozen_caller, send_burst, write_large_replies, write_large_requests
 
 BUDGET = 256 * MIB

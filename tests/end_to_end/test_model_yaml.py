@@ -4,9 +4,8 @@ import re
 import shutil
 
 import pytest
-from toy_models import sums
-
 from serving import check_folders, run_program, write_model
+from toy_models import sums
 
 CLEAN = """\
 format: 1

@@ -5,11 +5,10 @@ import time
 
 import pytest
 import torch
+from serving import Served, fails_with, wait_until, write_model
 from torch import Tensor
 from toy_models import HOLD, SUMS, Gate, assert_sums, floats, noise, sums
 from tritonclient.utils import InferenceServerException
-
-from serving import Served, fails_with, wait_until, write_model
 
 
 def hold_batches(server, gate, count: int, seconds: float) -> None:

@@ -12,11 +12,11 @@ import time
 
 import pytest
 import tritonclient.grpc as triton
+from serving import PATIENCE, Served, as_inputs, fails_with, wait_until, write_model
 from toy_models import POISON, SUMS, Gate, assert_sums, floats, noise, sums
 
 from harness.metrics import scrape
 from harness.paths import program
-from serving import PATIENCE, Served, as_inputs, fails_with, wait_until, write_model
 
 ANY_PORTS = ("--grpc", "127.0.0.1:0", "--metrics", "127.0.0.1:0", "--threads", "1")
 

@@ -10,9 +10,6 @@ import grpc
 import numpy as np
 import pytest
 import torch
-from toy_models import SUMS, Gate, NeverLoads, assert_sums, floats, noise, sums
-from tritonclient.grpc import service_pb2
-
 from serving import (
     PATIENCE,
     Served,
@@ -22,6 +19,8 @@ from serving import (
     wait_until,
     write_model,
 )
+from toy_models import SUMS, Gate, NeverLoads, assert_sums, floats, noise, sums
+from tritonclient.grpc import service_pb2
 
 SCALED = """
 inputs: [{name: x, dtype: float32, shape: [b, l_t]}]

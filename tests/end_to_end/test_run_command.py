@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from serving import PATIENCE, run_program, write_model
 from torch import Tensor
 from toy_models import POISON, SUMS, assert_sums, noise, sums
 
 from harness.paths import program
-from serving import PATIENCE, run_program, write_model
 
 
 def widen(x: Tensor) -> Tensor:

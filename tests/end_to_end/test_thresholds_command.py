@@ -5,7 +5,6 @@ import json
 import random
 
 import pytest
-
 from serving import run_program
 
 LENGTHS = random.Random(0).choices(range(1, 200), k=25)

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from serving import Served, assert_close, check_folders, write_model
 from torch import Tensor, nn
 from toy_models import floats, noise
-
-from serving import Served, assert_close, check_folders, write_model
 
 X, Z = noise(5), noise(5, seed=1)
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from serving import Served, run_program, wait_until
 
 from harness.paths import program
-from serving import Served, run_program, wait_until
 
 
 def test_a_server_that_is_killed_leaves_nothing(minilm_folder, tmp_path):

@@ -1,6 +1,6 @@
 # The exporter compiles the kernels itself. This gives them the project's warnings and clang-tidy,
 # in the build that has the most code.
-set(kernels ${PROJECT_SOURCE_DIR}/python/lengthwise/exporter/kernels/cpp)
+set(kernels ${PROJECT_SOURCE_DIR}/python/lengthwise/exporter/passes/kernels/cpp)
 add_library(lengthwise_kernels_compile OBJECT emulated.cc
   ${kernels}/allocation.cc ${kernels}/dispatch.cc ${kernels}/entry_points.cc ${kernels}/variant.cc)
 target_link_libraries(lengthwise_kernels_compile PRIVATE lengthwise_options OpenMP::OpenMP_CXX)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from lengthwise.exporter.kernels import build
-from lengthwise.exporter.kernels.library import Library
+from lengthwise.exporter.passes.kernels import build
+from lengthwise.exporter.passes.kernels.library import Library
 
 # For a build whose new instructions emulated.cc stands in for, the one that it needs beneath them.
 EMULATED_ON = {"avx2_vnni": "avx2", "avx512_bf16": "avx512_vnni", "amx": "avx512_vnni"}

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from lengthwise.exporter.kernels import operators
+from lengthwise.exporter.passes.kernels import operators
 
 
 def attend(kernels, query, key, value, mask=None, causal=False, offsets=None):

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from lengthwise import ExportError
-from lengthwise.exporter.kernels import build
-from lengthwise.exporter.kernels.library import Library
+from lengthwise.exporter.passes.kernels import build
+from lengthwise.exporter.passes.kernels.library import Library
 
 AVX512 = {"avx2", "fma", "avx512f", "avx512bw", "avx512dq", "avx512vl"}
 # By Linux's names for them.

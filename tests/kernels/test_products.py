@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch.nn import functional
 
-from lengthwise.exporter.kernels import operators, weights
-from lengthwise.exporter.kernels.operators import Activation
-from lengthwise.exporter.kernels.weights import Matrix, Smoothing
+from lengthwise.exporter.passes.kernels import operators, weights
+from lengthwise.exporter.passes.kernels.operators import Activation
+from lengthwise.exporter.passes.kernels.weights import Matrix, Smoothing
 
 # The worst error over the largest output. bfloat16 rounds two factors, each by up to 2^-8, and int8
 # rounds them to 1 part in 254 of their row's range.

@@ -6,9 +6,11 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from lengthwise.exporter import check, planning, tracing
-from lengthwise.exporter.description import describe
+from lengthwise.exporter import planning
+from lengthwise.exporter.checking import check
+from lengthwise.exporter.sources.description import describe
 from lengthwise.exporter.target import Target
+from lengthwise.exporter.tracing import trace as tracing
 
 CHANNELS = 4
 SEQUENCE = "(b, 4, l_t)"

@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from lengthwise.exporter import check
 from lengthwise.exporter.annotation import Annotation, Input, Length, Output
+from lengthwise.exporter.checking import check
+from lengthwise.exporter.checking.samples import collate
 from lengthwise.exporter.errors import ExportError
-from lengthwise.exporter.samples import collate
 
 ANNOTATION = Annotation(
     inputs=(

@@ -22,8 +22,9 @@ import lengthwise
 from harness.load import worst_error
 from harness.paths import CACHE
 from harness.server import Server
-from lengthwise.exporter import cli, compiler, recompile
-from lengthwise.exporter.compiler import Hardware
+from lengthwise.exporter import cli
+from lengthwise.exporter.packaging import compiler, recompile
+from lengthwise.exporter.packaging.compiler import Hardware
 from lengthwise.exporter.target import Target
 
 

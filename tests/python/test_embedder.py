@@ -10,13 +10,14 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from tiny_models import POSITIONS, VOCABULARY, WIDTH, edit_json, save_tiny_model
 
-from lengthwise.exporter import check, tracing
+from lengthwise.exporter.checking import check
+from lengthwise.exporter.checking.samples import collate, random_rows
 from lengthwise.exporter.errors import ExportError
-from lengthwise.exporter.huggingface.embedder import load_embedder
-from lengthwise.exporter.huggingface.encoder import FAMILIES
-from lengthwise.exporter.huggingface.files import ModelFiles
-from lengthwise.exporter.samples import collate, random_rows
+from lengthwise.exporter.sources.huggingface.embedder import load_embedder
+from lengthwise.exporter.sources.huggingface.encoder import FAMILIES
+from lengthwise.exporter.sources.huggingface.files import ModelFiles
 from lengthwise.exporter.target import Target
+from lengthwise.exporter.tracing import trace as tracing
 
 
 def load(folder):

@@ -3,7 +3,7 @@
 import pytest
 
 from lengthwise.exporter.errors import ExportError
-from lengthwise.exporter.folder import staged
+from lengthwise.exporter.packaging.folder import staged
 
 NEW = {"model.yaml": "new", "model.pt2": "new"}
 OLD = {"model.yaml": "old", "model.pt2": "old", "notes.txt": "mine"}

@@ -12,17 +12,19 @@ from torch import nn
 import lengthwise
 from harness.server import Server
 from lengthwise import ExportError
-from lengthwise.exporter import planning, recompile, tracing
+from lengthwise.exporter import planning
 from lengthwise.exporter.annotation import Annotation, Output
-from lengthwise.exporter.description import describe
-from lengthwise.exporter.huggingface.embedder import load_embedder
-from lengthwise.exporter.huggingface.files import ModelFiles
-from lengthwise.exporter.huggingface.samples import Samples
-from lengthwise.exporter.quantization import search
-from lengthwise.exporter.quantization.independence import independent_of_batches
-from lengthwise.exporter.quantization.loss import worst_loss
-from lengthwise.exporter.quantization.samples import rows_of
+from lengthwise.exporter.packaging import recompile
+from lengthwise.exporter.passes.quantization import search
+from lengthwise.exporter.passes.quantization.independence import independent_of_batches
+from lengthwise.exporter.passes.quantization.loss import worst_loss
+from lengthwise.exporter.passes.quantization.samples import rows_of
+from lengthwise.exporter.sources.description import describe
+from lengthwise.exporter.sources.huggingface.embedder import load_embedder
+from lengthwise.exporter.sources.huggingface.files import ModelFiles
+from lengthwise.exporter.sources.huggingface.samples import Samples
 from lengthwise.exporter.target import Target
+from lengthwise.exporter.tracing import trace as tracing
 
 INPUTS, LENGTHS = {"x": "(b, l_t, 32)"}, {"l_t": {"max": 60}}
 

@@ -5,11 +5,11 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from lengthwise.exporter.kernels import operators
-from lengthwise.exporter.kernels.graphs import arguments
-from lengthwise.exporter.kernels.operators import Activation
-from lengthwise.exporter.kernels.rewrite import KernelGraph
-from lengthwise.masking.diagnosis import relative_error
+from lengthwise.exporter.checking.diagnosis import relative_error
+from lengthwise.exporter.passes.kernels import operators
+from lengthwise.exporter.passes.kernels.graphs import arguments
+from lengthwise.exporter.passes.kernels.operators import Activation
+from lengthwise.exporter.passes.kernels.rewrite import KernelGraph
 
 
 class Module(nn.Module):

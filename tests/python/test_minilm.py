@@ -8,7 +8,7 @@ import yaml
 from sentence_transformers import SentenceTransformer
 
 from harness.load import worst_error
-from lengthwise.exporter import compiler
+from lengthwise.exporter.packaging import compiler
 from lengthwise.exporter.target import Target
 
 

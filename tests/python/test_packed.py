@@ -6,15 +6,16 @@ import yaml
 from tiny_models import edit_json, save_tiny_model
 from torch._subclasses import FakeTensorMode
 
-from lengthwise.exporter import check, tracing
+from lengthwise.exporter.checking import check
+from lengthwise.exporter.checking.samples import pack, random_rows
 from lengthwise.exporter.errors import ExportError
-from lengthwise.exporter.huggingface import packed
-from lengthwise.exporter.huggingface.embedder import load_embedder
-from lengthwise.exporter.huggingface.encoder import FAMILIES
-from lengthwise.exporter.huggingface.files import ModelFiles
-from lengthwise.exporter.huggingface.pooling import REDUCTIONS, pool_packed
-from lengthwise.exporter.samples import pack, random_rows
+from lengthwise.exporter.sources.huggingface import packed
+from lengthwise.exporter.sources.huggingface.embedder import load_embedder
+from lengthwise.exporter.sources.huggingface.encoder import FAMILIES
+from lengthwise.exporter.sources.huggingface.files import ModelFiles
+from lengthwise.exporter.sources.huggingface.pooling import REDUCTIONS, pool_packed
 from lengthwise.exporter.target import Target
+from lengthwise.exporter.tracing import trace as tracing
 
 CUDA = Target("cuda", "float16")
 

@@ -7,11 +7,11 @@ import torch
 import transformers
 from small_modules import worst_error
 
-from lengthwise.exporter import reference
 from lengthwise.exporter.errors import ExportError
-from lengthwise.exporter.huggingface.catalog import detect_task
-from lengthwise.exporter.huggingface.files import ModelFiles
-from lengthwise.exporter.huggingface.loading import load
+from lengthwise.exporter.packaging import reference
+from lengthwise.exporter.sources.huggingface.catalog import detect_task
+from lengthwise.exporter.sources.huggingface.files import ModelFiles
+from lengthwise.exporter.sources.huggingface.loading import load
 from lengthwise.exporter.target import Target
 
 TRANSFORMER = {

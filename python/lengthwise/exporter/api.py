@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lengthwise.exporter.errors import ExportError
-from lengthwise.exporter.folder import require_replaceable
+from lengthwise.exporter.packaging.folder import require_replaceable
 from lengthwise.exporter.report import ExportReport
 from lengthwise.exporter.target import require_int8_options
 
@@ -65,11 +65,12 @@ def export(
     require_libraries("torch", "yaml")
     require_replaceable(Path(folder))
 
-    from lengthwise.exporter import pipeline, planning
-    from lengthwise.exporter.description import describe
+    from lengthwise.exporter import planning
+    from lengthwise.exporter.packaging import pipeline
+    from lengthwise.exporter.passes.quantization.samples import MOST, rows_like, rows_of
+    from lengthwise.exporter.passes.quantization.search import Request
     from lengthwise.exporter.progress import note
-    from lengthwise.exporter.quantization.samples import MOST, rows_like, rows_of
-    from lengthwise.exporter.quantization.search import Request
+    from lengthwise.exporter.sources.description import describe
 
     target = planning.target_for(module, device, dtype, native=native)
     require_int8_options(target.dtype, samples, max_loss)

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lengthwise import __version__
-from lengthwise.exporter import folder
 from lengthwise.exporter.api import require_libraries
 from lengthwise.exporter.errors import ExportError
-from lengthwise.exporter.huggingface.catalog import TASKS, detect_task
+from lengthwise.exporter.packaging import folder
 from lengthwise.exporter.progress import step
+from lengthwise.exporter.sources.huggingface.catalog import TASKS, detect_task
 from lengthwise.exporter.summary import summary
 from lengthwise.exporter.target import TOLERANCES, Target, require_int8_options
 
@@ -107,16 +107,16 @@ def _export(arguments: argparse.Namespace) -> str:
 
     # PyTorch and transformers take seconds to import, so the cheap checks come first.
     with step(f"Loading {arguments.source}"):
-        from lengthwise.exporter.huggingface.files import ModelFiles
+        from lengthwise.exporter.sources.huggingface.files import ModelFiles
 
         files = ModelFiles(arguments.source)
         task = arguments.task or detect_task(files)
 
-        from lengthwise.exporter import pipeline
-        from lengthwise.exporter.huggingface.loading import load
-        from lengthwise.exporter.huggingface.samples import Samples
-        from lengthwise.exporter.quantization.samples import rows_of
-        from lengthwise.exporter.quantization.search import Request
+        from lengthwise.exporter.packaging import pipeline
+        from lengthwise.exporter.passes.quantization.samples import rows_of
+        from lengthwise.exporter.passes.quantization.search import Request
+        from lengthwise.exporter.sources.huggingface.loading import load
+        from lengthwise.exporter.sources.huggingface.samples import Samples
 
         samples = Samples(files, task, arguments.samples) if target.dtype == "int8" else None
         make_plan = load(files, task, target, arguments.layout, arguments.max_length)
@@ -132,7 +132,7 @@ def _export(arguments: argparse.Namespace) -> str:
 def _recompile(arguments: argparse.Namespace) -> str:
     require_libraries("torch", "yaml")
 
-    from lengthwise.exporter.recompile import recompile
+    from lengthwise.exporter.packaging.recompile import recompile
 
     package, error = recompile(arguments.recompile, arguments.device, native=arguments.native)
     return f"Wrote {package}. Worst error against the saved references and program: {error:.1e}"

@@ -41,7 +41,7 @@ def _place_of(error: Exception) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     if not any(frame.name == "forward" for frame in frames):
         return ""
-    from lengthwise.masking.errors import user_line
+    from lengthwise.exporter.passes.masking.errors import user_line
 
     line = user_line("".join(frames.format()))
     return f"  at {line}\n" if line else ""

@@ -9,20 +9,22 @@ import torch
 from torch import nn
 from torch.export import ExportedProgram
 
-from lengthwise.exporter import check, limits, tracing
-from lengthwise.exporter.adapter import Adapter
 from lengthwise.exporter.annotation import BATCH, Annotation, Input, is_length
-from lengthwise.exporter.description import Description
+from lengthwise.exporter.checking import check
+from lengthwise.exporter.checking.diagnosis import first_difference
+from lengthwise.exporter.checking.samples import collate, format_sizes
 from lengthwise.exporter.errors import ExportError, explained
-from lengthwise.exporter.outputs import with_outputs
+from lengthwise.exporter.passes.masking.errors import Finding, MaskingError
+from lengthwise.exporter.passes.masking.module import MaskedModule
 from lengthwise.exporter.progress import note, step
-from lengthwise.exporter.ranges import with_ranges
 from lengthwise.exporter.report import Mixing
-from lengthwise.exporter.samples import collate, format_sizes
+from lengthwise.exporter.sources.adapter import Adapter
+from lengthwise.exporter.sources.description import Description
 from lengthwise.exporter.target import TOLERANCES, Target
-from lengthwise.masking.diagnosis import first_difference
-from lengthwise.masking.errors import Finding, MaskingError
-from lengthwise.masking.module import MaskedModule
+from lengthwise.exporter.tracing import limits
+from lengthwise.exporter.tracing import trace as tracing
+from lengthwise.exporter.tracing.outputs import with_outputs
+from lengthwise.exporter.tracing.ranges import with_ranges
 
 # An error this far below the tolerance is rounding. A larger one may be padding that shows little.
 _ROUNDING = 0.1

@@ -2,9 +2,9 @@
 
 import shlex
 
-from lengthwise.exporter import folder
-from lengthwise.exporter.huggingface.catalog import TASKS
+from lengthwise.exporter.packaging import folder
 from lengthwise.exporter.report import ExportReport
+from lengthwise.exporter.sources.huggingface.catalog import TASKS
 from lengthwise.exporter.target import Target
 
 _MIXING = {

@@ -1,0 +1,1 @@
+"""Compares batches with lone rows, and finds where they part."""

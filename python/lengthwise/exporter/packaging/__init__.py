@@ -1,0 +1,1 @@
+"""Compiles a graph, writes the model folder, and compiles it again elsewhere."""

@@ -1,0 +1,147 @@
+"""A program to an AOTInductor package, and what a package needs to run."""
+
+import os
+import platform
+import re
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+import torch._inductor
+from torch._inductor import cpp_builder
+from torch._inductor.package.package import package_aoti
+from torch.export import ExportedProgram
+from torch.fx import GraphModule
+
+from lengthwise.exporter.checking.samples import Batch
+from lengthwise.exporter.passes.kernels import build
+from lengthwise.exporter.passes.kernels.operators import KERNELS
+from lengthwise.exporter.passes.kernels.rewrite import KernelGraph
+from lengthwise.exporter.passes.quantization import recipe as recipes
+from lengthwise.exporter.passes.rounding import centre_keys
+from lengthwise.exporter.target import Target
+
+TORCH_VERSION_KEY = "LENGTHWISE_TORCH_VERSION"
+
+# By a part of the package's AOTI_CPU_ISA, least demanding first.
+_VECTOR_UNITS = ("AVX2", "SVE", "AVX512", "VNNI", "AMX")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """What a package was compiled for."""
+
+    machine: str
+    instructions: str
+    # Empty for the CPU.
+    gpu_capability: str
+
+    @property
+    def name(self) -> str:
+        kind = f"cuda{self.gpu_capability}" if self.gpu_capability else self.instructions
+        return re.sub(r"[^a-z0-9_]+", "-", f"{self.machine}-{kind}".lower())
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        """Higher is faster, and fits fewer machines."""
+        units = [unit in self.instructions for unit in reversed(_VECTOR_UNITS)]
+        return int(re.sub(r"\D", "", self.gpu_capability) or 0), *units
+
+
+def compile_package(
+    program: ExportedProgram, path: Path, target: Target, recipe: recipes.Recipe | None = None
+) -> None:
+    """`recipe` is for int8."""
+    if target.device == "cpu":
+        graph = KernelGraph(program, target.dtype)
+        recipes.apply(recipe or {}, graph)
+        module = graph.module
+        module.graph.eliminate_dead_code()
+    else:
+        module = program.module(check_guards=False)
+    centre_keys(module.graph)
+    module.recompile()
+    with torch.no_grad(), nullcontext() if target.native else _portably():
+        files: Any = torch._inductor.aot_compile(
+            module, *program.example_inputs, options=_settings(module)
+        )
+    package_aoti(str(path), files)
+
+
+def load_package(path: Path, target: Target) -> Callable[[Batch], Sequence[torch.Tensor]]:
+    """Loads a package as the server does: through the C++ loader, with input checks on."""
+    os.environ["AOTI_RUNTIME_CHECK_INPUTS"] = "1"
+    index = torch.device(target.device).index
+    loader = torch._C._aoti.AOTIModelPackageLoader(
+        str(path), "model", True, 1, -1 if index is None else index
+    )
+    return lambda batch: loader.run(list(batch))
+
+
+def hardware_of(path: Path) -> Hardware | None:
+    """None if `path` is not a package. Does not load its code."""
+    loader: Any = torch._C._aoti.AOTIModelPackageLoader
+    try:
+        metadata = loader.load_metadata_from_package(str(path), "model")
+    except RuntimeError:
+        return None
+    machine = metadata.get("AOTI_MACHINE", "")
+    if metadata.get("AOTI_DEVICE_KEY") == "cpu":
+        return Hardware(machine, metadata.get("AOTI_CPU_ISA", ""), "")
+    return Hardware(machine, "", metadata.get("AOTI_COMPUTE_CAPABILITY", ""))
+
+
+def _settings(module: GraphModule) -> dict[str, Any]:
+    # The weights are assembled with no note on the stack, so the linker would ask for an executable
+    # one, which glibc 2.41 and later refuse.
+    link_flags = ["-Wl,-z,noexecstack"]
+    declarations: dict[Any, list[str]] = {}
+    if any(node.target in KERNELS for node in module.graph.nodes):
+        link_flags += build.link_flags()
+        # AOTInductor writes each text as `extern TEXT;`, so one text can declare them all.
+        header = (build.SOURCES / "entry_points.h").read_text(encoding="utf-8")
+        declarations = {kernel: [] for kernel in KERNELS} | {KERNELS[0]: [f'"C" {{\n{header}}}']}
+    return {
+        "aot_inductor.package": True,
+        "aot_inductor.custom_ops_to_c_shims": declarations,
+        # The only setting that reaches the link step alone. Its text is pasted after `-l`.
+        "aot_inductor.custom_op_libs": [shlex.join(["m", *link_flags])],
+        "aot_inductor.metadata": {TORCH_VERSION_KEY: str(torch.__version__)},
+        # Otherwise the package's own input checks refuse a batch or a length of 1.
+        "aot_inductor.check_lowerbound": False,
+        # Otherwise this machine's thread count may be written into the kernels.
+        "cpp.dynamic_threads": True,
+        # Freezing would lay weights out for this processor alone.
+        "freezing": False,
+    }
+
+
+@contextmanager
+def _portably() -> Iterator[None]:
+    """Inductor's -march=native needs more than the vector unit that a package records.
+
+    PyTorch 2.11 has no setting for that flag, so it is replaced where Inductor lists its flags.
+    """
+    vector_bits: int | None
+    if platform.machine() == "aarch64":
+        family, vector_bits = "armv8-a", 128
+    elif torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512"):
+        family, vector_bits = "x86-64-v3", 256
+    else:
+        family, vector_bits = "x86-64" if platform.machine() == "x86_64" else "native", None
+    native_flags = cpp_builder._get_optimization_cflags
+
+    def flags(*args: Any, **kwargs: Any) -> tuple[list[str], list[str]]:
+        compiling, linking = native_flags(*args, **kwargs)
+        return [f"march={family}" if f.startswith("march=") else f for f in compiling], linking
+
+    with (
+        mock.patch.object(cpp_builder, "_get_optimization_cflags", flags),
+        torch._inductor.config.patch({"cpp.simdlen": vector_bits}),
+    ):
+        yield

@@ -1,0 +1,92 @@
+"""From a plan to a checked model folder."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import torch
+from torch.export import ExportedProgram
+
+from lengthwise.exporter.checking import check
+from lengthwise.exporter.errors import explained
+from lengthwise.exporter.packaging import compiler, folder, reference
+from lengthwise.exporter.passes.quantization import recipe as recipes
+from lengthwise.exporter.passes.quantization import search
+from lengthwise.exporter.passes.quantization.independence import independent_of_batches
+from lengthwise.exporter.planning import Plan
+from lengthwise.exporter.progress import step
+from lengthwise.exporter.report import ExportReport
+from lengthwise.exporter.target import Target
+
+# Inside the program's archive: what `recompile` needs, whatever becomes of model.yaml.
+RECORD = "lengthwise.json"
+
+VERSIONS_FIX = f"This is PyTorch {torch.__version__}; Lengthwise supports 2.11 and 2.14."
+_COMPILING_FIX = (
+    "It needs a C++ compiler: put g++ on PATH or set CXX. If there is one, AOTInductor cannot "
+    f"compile this model. {VERSIONS_FIX}"
+)
+
+
+def write(
+    plan: Plan, destination: Path, target: Target, request: search.Request | None = None
+) -> ExportReport:
+    """`request` is for int8. On failure `destination` is unchanged."""
+    if target.dtype != "float32":
+        plan = replace(plan, annotation=replace(plan.annotation, tolerance=target.tolerance))
+    choice = request and search.choose(plan, request)
+    recipe, quantization = choice.recipe if choice else {}, None
+    with folder.staged(destination) as staging:
+        with built(plan.program, staging / folder.MODULE_FILE, target, recipe) as run:
+            if choice:
+                quantization, plan = choice.confirmed(run), independent_of_batches(plan, run)
+            error = check.verify(run, plan.annotation, plan.cases, target.check_limit)
+        _write_beside_package(plan, staging, target, recipe)
+    return ExportReport(
+        folder=destination,
+        error=error,
+        masked=plan.masked,
+        mixing=plan.mixing,
+        notes=plan.notes,
+        quantization=quantization,
+    )
+
+
+def _write_beside_package(plan: Plan, home: Path, target: Target, recipe: recipes.Recipe) -> None:
+    annotation = plan.annotation
+    record = {
+        "annotation": asdict(annotation),
+        "mixing": plan.mixing,
+        "target": asdict(target),
+        "recipe": recipes.to_json(recipe),
+    }
+    with explained("the traced program cannot be saved", VERSIONS_FIX):
+        extra = {RECORD: json.dumps(record)}
+        torch.export.save(plan.program, home / folder.PROGRAM_FILE, extra_files=extra)
+    small = reference.smallest_rows(plan.cases)
+    reference.write_references(home / folder.REFERENCE_FILE, annotation, small)
+    # With the rows that showed a mismatch, the server's own check cannot miss it.
+    shown = [*reversed(small), *filter(None, [plan.evidence])]
+    rows = [row for case in shown for row in case.rows]
+    reference.write_examples(home / folder.EXAMPLES_FILE, annotation, rows)
+    text = annotation.to_yaml(folder.MODULE_FILE)
+    (home / folder.ANNOTATION_FILE).write_text(text, encoding="utf-8")
+
+
+@contextmanager
+def built(
+    program: ExportedProgram, package: Path, target: Target, recipe: recipes.Recipe
+) -> Iterator[check.Run]:
+    """Compiles the package, and yields it to be checked."""
+    with (
+        step("Compiling, which can take minutes"),
+        explained("compiling failed", _COMPILING_FIX),
+    ):
+        compiler.compile_package(program, package, target, recipe)
+    with (
+        step("Checking against the original model"),
+        explained("the compiled package does not run", VERSIONS_FIX),
+    ):
+        yield compiler.load_package(package, target)

@@ -1,0 +1,136 @@
+"""Compiles a folder's saved program for this machine and PyTorch, with no model source."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from torch.export import ExportedProgram
+from torch.export.passes import move_to_device_pass
+
+from lengthwise.exporter.annotation import Annotation
+from lengthwise.exporter.checking import check
+from lengthwise.exporter.checking.samples import collate
+from lengthwise.exporter.errors import ExportError, explained
+from lengthwise.exporter.packaging import compiler, folder, pipeline, reference
+from lengthwise.exporter.passes.quantization import recipe as recipes
+from lengthwise.exporter.progress import step
+from lengthwise.exporter.report import Mixing
+from lengthwise.exporter.target import Target
+from lengthwise.exporter.tracing import trace as tracing
+
+_EXPORT_AGAIN = "Export the model again from its source."
+# The key, and any lines of a list or a value that continue it.
+_MODULE_ENTRY = re.compile(r"^module:.*(\n[ \t\-\]].*)*$", re.MULTILINE)
+
+
+def recompile(home: Path, device: str | None, *, native: bool) -> tuple[Path, float]:
+    """Returns the new package and its worst error. On failure the folder is unchanged.
+
+    The package replaces one for the same hardware, and otherwise joins the folder's list.
+    """
+    for name in (folder.ANNOTATION_FILE, folder.PROGRAM_FILE, folder.REFERENCE_FILE):
+        if not (home / name).is_file():
+            raise ExportError(f"{home} has no {name}. Name a folder that an export wrote.")
+    text = (home / folder.ANNOTATION_FILE).read_text(encoding="utf-8")
+    listed = _listed_modules(text, home)
+    with step("Loading the saved program"):
+        program, record = _load(home / folder.PROGRAM_FILE)
+        annotation, saved = Annotation.from_dict(record["annotation"]), Target(**record["target"])
+        target = replace(saved, device=device or saved.device, native=native)
+        program = _moved(program, annotation, saved, target)
+        with explained(f"cannot use {home / folder.REFERENCE_FILE}", _EXPORT_AGAIN):
+            rows = reference.read_references(
+                home / folder.REFERENCE_FILE, annotation, target.device
+            )
+            more = _more_cases(program, annotation, rows[-1], record["mixing"], target)
+    with folder.staged(home) as staging:
+        package = staging / folder.MODULE_FILE
+        recipe = recipes.from_json(record.get("recipe", {}))
+        with pipeline.built(program, package, target, recipe) as run:
+            more = check.against_itself(run, annotation, more) if recipe else more
+            error = max(
+                check.verify(run, annotation, rows, target.tolerance),
+                check.verify(run, annotation, more, target.check_limit),
+            )
+        kinds = {name: compiler.hardware_of(home / name) for name in listed}
+        name, listed = place(compiler.hardware_of(package), kinds)
+        package.rename(staging / name)
+        (staging / folder.ANNOTATION_FILE).write_text(with_modules(text, listed), encoding="utf-8")
+    return home / name, error
+
+
+def place(
+    new: compiler.Hardware | None, listed: Mapping[str, compiler.Hardware | None]
+) -> tuple[str, list[str]]:
+    """The new package's file name, and the new list: the server takes the first that fits.
+
+    None stands for a file that is missing or is not a package.
+    """
+    assert new is not None
+    default = folder.MODULE_FILE
+    free = default if default in listed and listed[default] is None else f"model-{new.name}.pt2"
+    name = next((name for name, hardware in listed.items() if hardware == new), free)
+    kinds = {**listed, name: new}
+    return name, sorted(
+        kinds, key=lambda n: kind.rank if (kind := kinds[n]) else (-1,), reverse=True
+    )
+
+
+def with_modules(text: str, names: Sequence[str]) -> str:
+    """model.yaml with another `module`, and the user's edits and comments as they were."""
+    value = yaml.safe_dump(list(names), default_flow_style=True, width=1000).strip()
+    return _MODULE_ENTRY.sub(lambda _: f"module: {value[1:-1] if len(names) == 1 else value}", text)
+
+
+def _listed_modules(text: str, home: Path) -> list[str]:
+    problem = f"cannot read `module` from {home / folder.ANNOTATION_FILE}"
+    with explained(problem, "Give it a line of its own, as in `module: model.pt2`."):
+        entry = _MODULE_ENTRY.search(text)
+        if entry is None:
+            raise ValueError("no line starts with that key")
+        listed = yaml.safe_load(entry[0])["module"]
+        return [listed] if isinstance(listed, str) else [str(name) for name in listed]
+
+
+def _load(path: Path) -> tuple[ExportedProgram, dict[str, Any]]:
+    extra = {pipeline.RECORD: ""}
+    with explained(f"PyTorch {torch.__version__} cannot load {path}", _EXPORT_AGAIN):
+        program = torch.export.load(path, extra_files=extra)
+        return program, json.loads(extra[pipeline.RECORD])
+
+
+def _moved(
+    program: ExportedProgram, annotation: Annotation, saved: Target, target: Target
+) -> ExportedProgram:
+    target.require_device()
+    if target.device == saved.device:
+        return program
+    if annotation.layout == "packed" and (saved.device == "cpu") != (target.device == "cpu"):
+        raise ExportError(
+            f"this model is packed, with attention kernels for {saved.device} only. Export it "
+            f"again with --device {target.device}, or with --layout padded to serve on both."
+        )
+    return move_to_device_pass(program, target.device)
+
+
+def _more_cases(
+    program: ExportedProgram,
+    annotation: Annotation,
+    row: check.Case,
+    mixing: Mixing,
+    target: Target,
+) -> list[check.Case]:
+    """The usual sizes up to the longest, with the uncompiled program as their reference."""
+    run = tracing.uncompiled(program)
+
+    def alone(*tensors: torch.Tensor) -> Sequence[torch.Tensor]:
+        return run(collate(annotation, [tensors]) if annotation.layout == "packed" else tensors)
+
+    example = reference.example_of(annotation, row.rows[0])
+    cases = check.reference_cases(alone, annotation, target.device, example)
+    return cases if mixing == "padded" else [row for case in cases for row in case.alone()]

@@ -1,0 +1,84 @@
+"""Realistic inputs for a published model, on which int8 is measured."""
+
+import random
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from lengthwise.exporter.annotation import Annotation
+from lengthwise.exporter.errors import ExportError, explained
+from lengthwise.exporter.passes.quantization.samples import parse_items, read_lines, require_count
+from lengthwise.exporter.sources.huggingface.catalog import PAIR_TASKS, TEXT_TASKS
+from lengthwise.exporter.sources.huggingface.encoder import TOKENS
+from lengthwise.exporter.sources.huggingface.files import ModelFiles
+
+_SENTENCES = Path(__file__).with_name("sentences.txt")
+_PASSAGES = 32
+_ITEMS_FIX = "Pass --samples FILE.jsonl, with one real item on each line, as callers would send it."
+
+# One text, or a query and a passage.
+Text = Sequence[str]
+
+
+class Samples:
+    """Finds what is wrong with the file or the tokenizer before the model is loaded."""
+
+    def __init__(self, files: ModelFiles, task: str, path: Path | None) -> None:
+        self._items: list[Any] = []
+        self._texts: list[Text] = []
+        if path is not None and path.suffix.lower() == ".jsonl":
+            self._items = parse_items(read_lines(path))
+        elif task not in TEXT_TASKS:
+            raise ExportError(f"int8 for {task} must be measured on real inputs. {_ITEMS_FIX}")
+        else:
+            is_pair = task in PAIR_TASKS
+            self._texts = _own_texts(is_pair) if path is None else _read_texts(path, is_pair)
+            self._tokenizer = _tokenizer(files)
+        require_count(len(self._items) + len(self._texts))
+
+    def items(self, annotation: Annotation) -> list[Any]:
+        """Texts are cut to the model's length."""
+        if self._items:
+            return self._items
+        longest = annotation.lengths[TOKENS].max
+        return [
+            self._tokenizer(*text, truncation=True, max_length=longest).data for text in self._texts
+        ]
+
+
+def _read_texts(path: Path, is_pair: bool) -> list[Text]:
+    texts: list[Text] = [line.split("\t", 1) if is_pair else [line] for line in read_lines(path)]
+    for number, text in enumerate(texts, 1):
+        if text[0].lstrip().startswith('{"'):
+            raise ExportError(f"sample {number} of {path} looks like JSON. Name the file *.jsonl.")
+        if is_pair and len(text) < 2:
+            raise ExportError(f"sample {number} of {path} must be a query, a tab and a passage.")
+    return texts
+
+
+def _own_texts(is_pair: bool) -> list[Text]:
+    """Sentences and passages. Half of the queries are words from their own passage."""
+    sentences, chooser = read_lines(_SENTENCES), random.Random(0)
+    passages = [" ".join(chooser.sample(sentences, 2 + n % 8)) for n in range(_PASSAGES)]
+    texts = chooser.sample([*sentences, *passages], len(sentences) + _PASSAGES)
+
+    def query(text: str) -> str:
+        words = chooser.choice([text, chooser.choice(sentences)]).split()
+        first = chooser.randrange(max(len(words) - 4, 1))
+        return " ".join(words[first : first + chooser.randint(2, 6)])
+
+    return [[query(text), text] if is_pair else [text] for text in texts]
+
+
+def _tokenizer(files: ModelFiles) -> Any:
+    """Without a vocabulary, transformers would make a tokenizer that knows no word."""
+    problem = f"int8 is measured on text, but the tokenizer of {files.source} cannot be loaded"
+    with explained(problem, _ITEMS_FIX):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            files.source, trust_remote_code=False
+        )
+        if len(tokenizer) <= len(tokenizer.all_special_tokens):
+            raise ValueError("it has no vocabulary")
+    return tokenizer
