@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from google.protobuf import descriptor_pb2, descriptor_pool
 
 import lengthwise
 from harness.minilm import exporter_environment
@@ -309,6 +308,7 @@ def test_client_needs_no_torch_and_shares_a_process_with_tritonclient(server):
         import sys
         sys.modules["torch"] = None
         import tritonclient.grpc, lengthwise
+        from grpc_health.v1 import health_pb2
         assert tritonclient.grpc.InferenceServerClient({server.address!r}).is_server_ready()
         print(lengthwise.Client({server.address!r}, model="double").infer([20, 22])["total"])
     """
@@ -317,25 +317,19 @@ def test_client_needs_no_torch_and_shares_a_process_with_tritonclient(server):
     )
 
 
-def test_messages_agree_with_the_proto_files(tmp_path):
-    compiled = tmp_path / "descriptors"
-    command = ["protoc", "--include_imports", f"-o{compiled}", "proto/inference.proto"]
-    subprocess.run(command, cwd=REPOSITORY, check=True)
-    pool = descriptor_pool.DescriptorPool()
-    for file in descriptor_pb2.FileDescriptorSet.FromString(compiled.read_bytes()).file:
-        pool.Add(file)
+def test_the_descriptor_set_is_in_step_with_the_proto_files(tmp_path):
+    shipped, fresh = "python/lengthwise/client/inference.binpb", tmp_path / "fresh.binpb"
+    protoc = ["protoc", "--include_imports", "proto/inference.proto", "-o"]
+    subprocess.run([*protoc, fresh], cwd=REPOSITORY, check=True)
+    if (REPOSITORY / shipped).read_bytes() != fresh.read_bytes():
+        pytest.fail(
+            f"proto/ has changed. In {REPOSITORY}, run: ./run exec {' '.join(protoc)} {shipped}"
+        )
 
-    def described(field):
-        kind = field.message_type and field.message_type.full_name
-        return field.number, field.type, field.is_repeated, kind
 
-    declared = [kind.DESCRIPTOR for kind in messages.CLASSES.values()]
-    for ours in [*declared, *(nested for message in declared for nested in message.nested_types)]:
-        theirs = pool.FindMessageTypeByName(ours.full_name).fields_by_name
-        assert [described(f) for f in ours.fields] == [
-            described(theirs[f.name]) for f in ours.fields
-        ]
-    service = pool.FindServiceByName(f"{messages.PACKAGE}.{messages.SERVICE}")
+def test_methods_agree_with_the_service():
+    file = messages.CLASSES["ModelInferRequest"].DESCRIPTOR.file
+    service = file.pool.FindServiceByName(f"{messages.PACKAGE}.{messages.SERVICE}")
     for name in messages.METHODS:
         method = service.methods_by_name[name]
         assert (method.input_type.name, method.output_type.name) == (

@@ -1,13 +1,10 @@
 """Collects the results of `map` in the order of its items, and shows how far it has come."""
 
-import sys
-import time
 from collections.abc import Iterable, Mapping, Sized
 from typing import Any, Self
 
 from lengthwise.client.results import InferenceError, Reply
-
-_REDRAW_SECONDS = 0.2
+from lengthwise.progress_bar import is_watched, progress_bar
 
 
 class ResultsInOrder:
@@ -22,18 +19,21 @@ class ResultsInOrder:
             )
         if concurrency < 1:
             raise ValueError(f"concurrency must be at least 1, got {concurrency}")
-        self._total = f"/{len(items):,}" if isinstance(items, Sized) else ""
-        is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-        self._shows = is_watched if progress is None else progress
         self._returns_errors = return_errors
         self._results: dict[int, Reply | InferenceError] = {}
-        self._start = self._drawn = time.monotonic()
+        # Even a disabled tqdm starts a thread and makes a multiprocessing lock.
+        self._bar = None
+        if is_watched() if progress is None else progress:
+            total = len(items) if isinstance(items, Sized) else None
+            count = f"{{n:,}}/{total:,} items, {{remaining}} left" if total else "{n:,} items"
+            self._bar = progress_bar(total=total, unit="", bar_format=count + ", {rate_noinv_fmt}")
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._draw("\n")
+        if self._bar is not None:
+            self._bar.close()
 
     def add(self, index: int, result: Reply | InferenceError) -> None:
         """Raises an error, unless errors are to be returned."""
@@ -41,16 +41,8 @@ class ResultsInOrder:
             result.add_note(f"This is item {index} of map(), counting from 0.")
             raise result
         self._results[index] = result
-        if time.monotonic() - self._drawn > _REDRAW_SECONDS:
-            self._draw("")
+        if self._bar is not None:
+            self._bar.update()
 
     def all(self) -> list[Any]:
         return [self._results[index] for index in range(len(self._results))]
-
-    def _draw(self, end: str) -> None:
-        self._drawn = time.monotonic()
-        if self._shows:
-            done = len(self._results)
-            rate = done / max(self._drawn - self._start, 1e-9)
-            line = f"{done:,}{self._total} items, {rate:,.1f} per second"
-            print(f"\r{line:<50}", end=end, file=sys.stderr, flush=True)
