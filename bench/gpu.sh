@@ -4,8 +4,9 @@
 # Usage: bench/gpu.sh [KIT]
 #
 # The host needs g++, CMake, Ninja, the CUDA toolkit, and a Python (PYTHON, or python3) with a CUDA
-# wheel of PyTorch and with transformers. KIT holds the other C++ libraries: make it with
-# bench/gpu_kit.sh on a machine that has a network. Without one, CMake looks for them on the host.
+# wheel of PyTorch, transformers, matplotlib and prometheus-client. KIT holds the other C++
+# libraries: make it with bench/gpu_kit.sh on a machine that has a network. Without one, CMake looks
+# for them on the host.
 # Everything is written to build-gpu/, and the benchmark's table and plots to build-gpu/results/.
 set -euo pipefail
 
@@ -34,6 +35,9 @@ if torch.cuda.is_available():
 [[ -n $facts ]] || fail "PyTorch in $python sees no GPU; it needs a CUDA wheel and a driver"
 { read -r architecture && read -r prefixes && read -r description; } <<<"$facts"
 echo "$description"
+# Otherwise their absence would show only after the build.
+"$python" -c 'import matplotlib, prometheus_client' ||
+  fail "the measurements need matplotlib and prometheus-client; install them for $python"
 
 mkdir -p "$work"
 if [[ -n $kit ]]; then

@@ -1,15 +1,10 @@
-"""Reading a Prometheus scrape.
-
-Parsed here rather than by prometheus-client, because a GPU host with no network may lack it.
-"""
+"""Reading a Prometheus scrape."""
 
 import contextlib
 import http.client
-import re
 from dataclasses import dataclass
 
-_SAMPLE = re.compile(r"(?P<name>[^\s{]+)(?:\{(?P<labels>.*)\})?\s+(?P<value>\S+)")
-_LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
+from prometheus_client.parser import text_string_to_metric_families
 
 
 @dataclass(frozen=True)
@@ -24,8 +19,13 @@ class Metrics:
 
     def __init__(self, text: str) -> None:
         self.text = text
-        lines = (line for line in text.splitlines() if line and not line.startswith("#"))
-        self.samples = [_parse_sample(line) for line in lines]
+        # Told that a series is a counter, the parser would add `_total` to a name that lacks it.
+        untyped = "\n".join(line for line in text.split("\n") if not line.startswith("# TYPE "))
+        self.samples = [
+            Sample(sample.name, sample.labels, float(sample.value))
+            for family in text_string_to_metric_families(untyped)
+            for sample in family.samples
+        ]
 
     def find(self, name: str, /, **labels: str) -> list[Sample]:
         """The series called `name` that carry all of `labels`."""
@@ -47,15 +47,3 @@ def scrape(address: str) -> Metrics:
         if response.status != http.client.OK:
             raise ConnectionError(f"{address} answered {response.status} for /metrics")
         return Metrics(response.read().decode())
-
-
-def _parse_sample(line: str) -> Sample:
-    match = _SAMPLE.match(line)
-    if match is None:
-        raise ValueError(f"not a Prometheus sample: {line!r}")
-    labels = {key: _unescape(value) for key, value in _LABEL.findall(match["labels"] or "")}
-    return Sample(match["name"], labels, float(match["value"]))
-
-
-def _unescape(value: str) -> str:
-    return re.sub(r"\\(.)", lambda escape: "\n" if escape[1] == "n" else escape[1], value)

@@ -179,9 +179,12 @@ def test_plot_rises_with_latency_and_leaves_out_rates_with_errors():
     points = [Point(10, 20, 1, 20), Point(30, 20, 1, 700), Point(40, 20, 1, 50, errors=9)]
     image = plot.draw("text", {"A & B": served_report.medians(points), "library": []}, 100)
     root = ElementTree.fromstring(image)
-    first, second = ((float(c.get("cx")), float(c.get("cy"))) for c in root.findall("{*}circle"))
-    assert 0 < first[0] < second[0] < 860
-    assert 400 > first[1] > second[1] > 0
-    labels = [text.text for text in root.findall("{*}text")]
+    _, _, width, height = map(float, root.get("viewBox").split())
+    # Of the markers, only those of the data are clipped to the axes.
+    markers = root.findall(".//{*}g[@clip-path]/{*}use")
+    first, second = ((float(marker.get("x")), float(marker.get("y"))) for marker in markers)
+    assert 0 < first[0] < second[0] < width
+    assert height > first[1] > second[1] > 0
+    labels = [text.text for text in root.findall(".//{*}text")]
     assert "A & B" in labels
     assert "library" not in labels

@@ -5,7 +5,7 @@ import math
 import pytest
 
 from harness import load
-from harness.metrics import Metrics
+from harness.metrics import Metrics, Sample
 from harness.server import Server, ServerError
 
 SCRAPE = r"""
@@ -24,6 +24,23 @@ def test_metrics_sum_by_name_and_labels():
     assert metrics.sum("cells_total", kind="real") == 12
     assert metrics.sum("cells_total", kind="real", model='b "}, c') == 7
     assert metrics.sum("cells_total", model="absent") == 0
+
+
+def test_metrics_keep_their_names_as_exposed():
+    text = """
+# TYPE bytes counter
+bytes 3
+# TYPE wait histogram
+wait_bucket{le="+Inf"} 2
+wait_sum 0.5
+wait_count 2
+"""
+    assert Metrics(text).samples == [
+        Sample("bytes", {}, 3),
+        Sample("wait_bucket", {"le": "+Inf"}, 2),
+        Sample("wait_sum", {}, 0.5),
+        Sample("wait_count", {}, 2),
+    ]
 
 
 def test_worst_error_is_relative_to_each_row():
