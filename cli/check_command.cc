@@ -29,7 +29,7 @@ absl::Status CheckModels(const std::string& directory, const Settings& settings)
   int failed = 0;
   for (const ModelFolder& folder : folders) {
     const absl::StatusOr<CheckReport> report = CheckModel(folder, settings.runtime);
-    const bool agrees = report.ok() && report->verdict == Verdict::kAgrees;
+    const bool agrees = report.ok() && report->Passed();
     failed += agrees ? 0 : 1;
     std::cout << (agrees ? "ok    " : "FAIL  ") << Title(folder) << ": "
               << (report.ok() ? report->Describe() : report.status().message()) << '\n';

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -44,6 +45,9 @@ void PrintModel(const ModelInfo& model, std::ostream& out) {
     if (const auto range = FindProperty(model, "input.", input.name, ".range")) {
       out << "  " << *range;
     }
+    if (const auto below = FindProperty(model, "input.", input.name, ".below")) {
+      out << "  below " << *below;
+    }
     out << (IsOptional(model, input) ? "  optional\n" : "\n");
   }
   for (const TensorInfo& output : model.outputs) {
@@ -51,7 +55,10 @@ void PrintModel(const ModelInfo& model, std::ostream& out) {
   }
   for (const auto& [key, value] : model.properties) {
     if (key.starts_with("input.") || key.starts_with("output.")) continue;
-    out << "  " << key << ": " << value << '\n';
+    // A prompt's white space matters, and may break the line.
+    const bool quoted = key.starts_with("text.prompt.");
+    out << "  " << key << ": " << (quoted ? '"' + absl::Utf8SafeCEscape(value) + '"' : value)
+        << '\n';
   }
 }
 

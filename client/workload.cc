@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/numbers.h"
 
 #include "client/properties.h"
 #include "core/annotation/dtype.h"
@@ -34,11 +35,17 @@ struct InputRecipe {
   Shape shape;           // Without the batch axis.
   bool per_row = false;  // Whether it had one.
   Range values;
+  std::string below;  // The length that its values stay below, if any.
+};
+
+struct LengthRecipe {
+  Range accepted;
+  int64_t multiple_of = 1;
 };
 
 struct Recipe {
   std::vector<InputRecipe> inputs;
-  std::map<std::string, Range> lengths;
+  std::map<std::string, LengthRecipe> lengths;
 };
 
 int64_t Between(int64_t least, int64_t most, Random& random) {
@@ -84,18 +91,29 @@ absl::StatusOr<Range> FindLengths(const ModelInfo& model, const std::string& lab
   return Invalid("no length in %s can be sent", Quote(*text));
 }
 
+absl::Status AddLength(const ModelInfo& model, const std::string& label, Recipe& recipe) {
+  LengthRecipe& length = recipe.lengths[label];
+  ABSL_ASSIGN_OR_RETURN(length.accepted, FindLengths(model, label));
+  const std::string_view step = FindProperty(model, "length.", label, ".multiple_of").value_or("1");
+  if (absl::SimpleAtoi(step, &length.multiple_of) && length.multiple_of >= 1)
+    return absl::OkStatus();
+  return Invalid("the server asks for multiples of %s, which is not a count", Quote(step));
+}
+
 absl::Status AddInput(const ModelInfo& model, const TensorInfo& info, Recipe& recipe) {
   const std::optional<std::string_view> text = FindProperty(model, "input.", info.name, ".shape");
   if (!text) return Invalid("the server gives no annotated shape");
   InputRecipe input{.name = info.name, .dtype = info.dtype};
   ABSL_ASSIGN_OR_RETURN(input.shape, ParseShape(*text));
   ABSL_ASSIGN_OR_RETURN(input.values, FindValues(model, info));
+  input.below = FindProperty(model, "input.", info.name, ".below").value_or("");
+  if (!input.below.empty()) ABSL_RETURN_IF_ERROR(AddLength(model, input.below, recipe));
   input.per_row = std::erase_if(input.shape, [](const Axis& axis) {
                     return axis.kind == Axis::Kind::kBatch;
                   }) > 0;
   for (const Axis& axis : input.shape) {
     if (axis.kind == Axis::Kind::kLength) {
-      ABSL_ASSIGN_OR_RETURN(recipe.lengths[axis.label], FindLengths(model, axis.label));
+      ABSL_RETURN_IF_ERROR(AddLength(model, axis.label, recipe));
     } else if (axis.kind != Axis::Kind::kFixed) {
       return Invalid("no workload says what size %s has", Quote(axis.label));
     }
@@ -115,6 +133,24 @@ absl::StatusOr<Recipe> MakeRecipe(const ModelInfo& model) {
     }
   }
   return recipe;
+}
+
+// The legal length that is nearest to `drawn`. The server's bounds are multiples themselves.
+int64_t NearestLegal(const LengthRecipe& length, int64_t drawn) {
+  const int64_t step = length.multiple_of;
+  const int64_t rounded = (drawn + step / 2) / step * step;
+  return static_cast<int64_t>(
+      std::clamp<Number>(rounded, length.accepted.min, length.accepted.max));
+}
+
+// `input` for an item of `lengths`. What requests share has to suit the shortest of them.
+InputRecipe ForItem(InputRecipe input, const Recipe& recipe,
+                    const std::map<std::string, int64_t>& lengths) {
+  if (input.below.empty()) return input;
+  const Number size =
+      input.per_row ? lengths.at(input.below) : recipe.lengths.at(input.below).accepted.min;
+  input.values.max = std::clamp(size - 1, input.values.min, input.values.max);
+  return input;
 }
 
 void DrawElement(const InputRecipe& input, Random& random, std::byte* element) {
@@ -179,17 +215,17 @@ absl::StatusOr<std::vector<NamedTensors>> GenerateInputs(const ModelInfo& model,
   int64_t bytes = 0;
   while (std::ssize(requests) < options.count && bytes < options.max_bytes) {
     std::map<std::string, int64_t> lengths;
-    for (const auto& [label, accepted] : recipe.lengths) {
-      const Number drawn = DrawLength(options.workload, for_lengths);
-      lengths[label] = static_cast<int64_t>(std::clamp(drawn, accepted.min, accepted.max));
+    for (const auto& [label, length] : recipe.lengths) {
+      lengths[label] = NearestLegal(length, DrawLength(options.workload, for_lengths));
     }
     NamedTensors& request = requests.emplace_back();
     for (const InputRecipe& input : recipe.inputs) {
       // Requests share a batch only if they agree on the inputs that have no batch axis.
       std::optional<Random> repeated;
       if (!input.per_row) repeated.emplace(options.seed, Random::Purpose::kValues);
-      ABSL_ASSIGN_OR_RETURN(request[input.name],
-                            DrawTensor(input, lengths, repeated ? *repeated : for_values));
+      ABSL_ASSIGN_OR_RETURN(
+          request[input.name],
+          DrawTensor(ForItem(input, recipe, lengths), lengths, repeated ? *repeated : for_values));
       bytes += std::ssize(request[input.name].bytes);
     }
   }

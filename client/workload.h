@@ -32,7 +32,7 @@ struct WorkloadOptions {
 };
 
 // The required inputs of single items, without a batch axis. Each length label is drawn on its own
-// and clipped to what the model accepts; values are uniform over the input's range. A smaller count
+// and moved to the nearest legal one; values are uniform over the input's range. A smaller count
 // gives the start of the same set. InvalidArgument if the metadata leaves a size open.
 absl::StatusOr<std::vector<NamedTensors>> GenerateInputs(const ModelInfo& model,
                                                          const WorkloadOptions& options);

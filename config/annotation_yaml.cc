@@ -42,6 +42,13 @@ absl::Status ReadRange(const Field& field, TensorSpec& tensor) {
     if (!IsFloating(tensor.dtype)) tensor.range = DTypeLimits(tensor.dtype);
     return absl::OkStatus();
   }
+  if (field.is_list() && field.Items()->size() == 2 &&
+      absl::StartsWithIgnoreCase(field.Items()->back().text(), "l_")) {
+    ABSL_ASSIGN_OR_RETURN(const Number low, field.Items()->front().As(ParseNumber));
+    tensor.range = {.min = low, .max = DTypeLimits(tensor.dtype).max};
+    tensor.below = field.Items()->back().text();
+    return absl::OkStatus();
+  }
   ABSL_ASSIGN_OR_RETURN(const auto bounds, ReadPair(field, ParseNumber, "[LOW, HIGH] or any"));
   tensor.range = {.min = bounds[0], .max = bounds[1]};
   return absl::OkStatus();
@@ -76,21 +83,35 @@ absl::StatusOr<DType> ReadDType(std::string_view text) {
   return dtype.ok() ? dtype : Invalid("is an %s", dtype.status().message());
 }
 
+absl::Status ExpectTensorKeys(const Field& field) {
+  std::vector<std::string_view> keys = {"name",    "wire_name", "dtype",  "shape", "range",
+                                        "default", "pad",       "derive", "of"};
+  // ReadDescription reads these.
+  for (const std::string_view key : {"labels", "activation"}) {
+    if (field.key() == "outputs") {
+      keys.push_back(key);
+    } else if (const Field* entry = field.Find(key)) {
+      return entry->Fault(absl::StrCat(key, " applies to outputs only; remove it"));
+    }
+  }
+  return field.ExpectKeys(keys);
+}
+
 absl::StatusOr<TensorSpec> ReadTensor(const Field& field) {
-  ABSL_RETURN_IF_ERROR(field.ExpectKeys(
-      {"name", "wire_name", "dtype", "shape", "range", "default", "pad", "derive", "of"}));
+  ABSL_RETURN_IF_ERROR(ExpectTensorKeys(field));
   TensorSpec tensor;
   ABSL_RETURN_IF_ERROR(field.Read("name", ParseText, tensor.name));
   ABSL_RETURN_IF_ERROR(field.Read("wire_name", ParseText, tensor.wire_name));
   ABSL_RETURN_IF_ERROR(field.Read("dtype", ReadDType, tensor.dtype));
   ABSL_RETURN_IF_ERROR(field.Read("default", ParseNumber, tensor.default_value));
   ABSL_RETURN_IF_ERROR(field.Read("of", ParseText, tensor.of));
-  ABSL_RETURN_IF_ERROR(field.Read(
-      "derive", OneOf<Derive>({"none", "mask", "positions", "lengths", "offsets", "batch_sizes"}),
-      tensor.derive));
+  ABSL_RETURN_IF_ERROR(field.Read("derive",
+                                  OneOf<Derive>({"none", "mask", "positions", "lengths", "offsets",
+                                                 "batch_sizes", "padding_mask", "additive_mask"}),
+                                  tensor.derive));
+  const bool counts = tensor.derive >= Derive::kLengths && tensor.derive <= Derive::kBatchSizes;
   for (const std::string_view key : {"name", "dtype", "shape"}) {
-    if (field.Find(key) != nullptr || (key == "shape" && tensor.derive >= Derive::kLengths))
-      continue;
+    if (field.Find(key) != nullptr || (key == "shape" && counts)) continue;
     return field.Fault(absl::StrCat("this entry of ", field.key(), " needs a ", key));
   }
   if (const Field* shape = field.Find("shape")) {
@@ -124,11 +145,19 @@ absl::StatusOr<WindowSpec> ReadWindow(const Field& field) {
 }
 
 absl::StatusOr<LengthSpec> ReadLength(const Field& field) {
-  ABSL_RETURN_IF_ERROR(field.ExpectKeys({"max", "min", "side", "pad_to", "pad_multiple", "overflow",
-                                         "keep_ends", "window", "formula", "from_output"}));
+  ABSL_RETURN_IF_ERROR(
+      field.ExpectKeys({"max", "min", "side", "pad_to", "pad_multiple", "overflow", "keep_ends",
+                        "window", "formula", "from_output", "multiple_of"}));
   LengthSpec length{.name = field.key()};
   ABSL_RETURN_IF_ERROR(field.Read("max", ParseInteger, length.max));
   ABSL_RETURN_IF_ERROR(field.Read("min", ParseInteger, length.min));
+  ABSL_RETURN_IF_ERROR(field.Read("multiple_of", ParseInteger, length.multiple_of));
+  // A LengthSpec cannot tell this `min` from one that was left out.
+  if (const Field* min = field.Find("min"); min && length.min == 1 && length.multiple_of > 1) {
+    return min->Fault(absl::StrCat("length ", length.name, ": min 1 is not a multiple of ",
+                                   length.multiple_of, ", as multiple_of asks; use ",
+                                   length.multiple_of));
+  }
   ABSL_RETURN_IF_ERROR(field.Read("side", OneOf<Side>({"post", "pre"}), length.side));
   ABSL_RETURN_IF_ERROR(field.Read("pad_to", ParseInteger, length.pad_to));
   ABSL_RETURN_IF_ERROR(field.Read("pad_multiple", ParseInteger, length.pad_multiple));

@@ -5,6 +5,7 @@
 #include "nlohmann/json.hpp"
 
 #include "config/annotation_yaml.h"
+#include "config/description_yaml.h"
 #include "config/model_folder.h"
 #include "config/yaml_field.h"
 #include "core/annotation/checks.h"
@@ -66,7 +67,7 @@ absl::Status ReadThresholds(const Field& field, BatchingSpec& batching) {
 absl::Status ReadBatching(const Field& field, BatchingSpec& batching) {
   ABSL_RETURN_IF_ERROR(
       field.ExpectKeys({"grouper", "thresholds", "min_rows", "max_rows", "max_elements", "max_wait",
-                        "max_queue", "max_request_rows", "spare_rows"}));
+                        "max_queue", "max_request_rows", "spare_rows", "mixing"}));
   if (const Field* edges = field.Find("thresholds"))
     ABSL_RETURN_IF_ERROR(ReadThresholds(*edges, batching));
   ABSL_RETURN_IF_ERROR(field.Read("grouper", OneOf<GrouperKind>({"adaptive", "thresholds", "fifo"}),
@@ -77,6 +78,8 @@ absl::Status ReadBatching(const Field& field, BatchingSpec& batching) {
   ABSL_RETURN_IF_ERROR(field.Read("max_wait", ParseTime, batching.max_wait));
   ABSL_RETURN_IF_ERROR(field.Read("max_queue", ParseInteger, batching.max_queue));
   ABSL_RETURN_IF_ERROR(field.Read("max_request_rows", ParseInteger, batching.max_request_rows));
+  ABSL_RETURN_IF_ERROR(
+      field.Read("mixing", OneOf<Mixing>({"padded", "equal_lengths", "alone"}), batching.mixing));
   return field.Read("spare_rows", ParseSwitch, batching.spare_rows);
 }
 
@@ -136,8 +139,8 @@ absl::Status ReadRecords(const fs::path& folder, ModelSpec& spec) {
 absl::StatusOr<ModelSpec> ReadModel(const ModelFolder& model) {
   ABSL_ASSIGN_OR_RETURN(const Field root, Field::Load(model.yaml));
   ABSL_RETURN_IF_ERROR(CheckFormat(root));
-  ABSL_RETURN_IF_ERROR(root.ExpectKeys(
-      {"format", "module", "inputs", "outputs", "lengths", "layout", "batching", "check"}));
+  ABSL_RETURN_IF_ERROR(root.ExpectKeys({"format", "module", "inputs", "outputs", "lengths",
+                                        "layout", "batching", "check", "source", "text"}));
   ABSL_ASSIGN_OR_RETURN(Annotation annotation, ReadAnnotation(root));
   ModelSpec spec{.annotation = std::move(annotation)};
   ABSL_ASSIGN_OR_RETURN(spec.modules, ReadModules(root, model.folder));
@@ -146,6 +149,7 @@ absl::StatusOr<ModelSpec> ReadModel(const ModelFolder& model) {
   if (const Field* check = root.Find("check")) ABSL_RETURN_IF_ERROR(ReadCheck(*check, spec.check));
   ABSL_RETURN_IF_ERROR(root.Locate(CheckServable(spec.annotation.signature())));
   ABSL_RETURN_IF_ERROR(root.Locate(CheckBatching(spec.batching, spec.annotation.signature())));
+  ABSL_ASSIGN_OR_RETURN(spec.description, ReadDescription(root, spec.annotation.signature()));
   ABSL_RETURN_IF_ERROR(ReadRecords(model.folder, spec));
   return spec;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <fstream>
 #include <set>
 #include <sstream>
@@ -50,6 +51,24 @@ std::string NoBreakSpaceHint(std::string_view text) {
     return absl::StrCat(" (line ", number, " has a no-break space, U+00A0; type an ordinary one)");
   }
   return "";
+}
+
+// yaml-cpp reads the escapes \_ and \N, which YAML writers use for U+00A0 and U+0085, as one byte
+// each. This gives them the first byte that they have in UTF-8.
+std::string MendEscapes(std::string_view text) {
+  std::string mended;
+  int to_come = 0;  // Further bytes of the present character.
+  for (const char byte : text) {
+    if (to_come > 0) {
+      --to_come;
+    } else if (byte == '\xA0' || byte == '\x85') {
+      mended += '\xC2';
+    } else {
+      to_come = std::countl_one(static_cast<unsigned char>(byte)) - 1;
+    }
+    mended += byte;
+  }
+  return mended;
 }
 
 // At a token that no value can start with, such as a comma, yaml-cpp makes empty documents without
@@ -110,7 +129,8 @@ class Field::Builder {
     }
     if (node.IsScalar()) {
       field.kind_ = Kind::kScalar;
-      field.text_ = absl::StripAsciiWhitespace(node.Scalar());
+      field.exact_text_ = MendEscapes(node.Scalar());
+      field.text_ = absl::StripAsciiWhitespace(field.exact_text_);
     } else if (node.IsSequence()) {
       field.kind_ = Kind::kList;
       for (const YAML::Node& item : node) {
@@ -176,6 +196,11 @@ absl::StatusOr<Field> Field::Load(const std::filesystem::path& file) {
   }
   if (!documents.empty()) ABSL_RETURN_IF_ERROR(builder.Fill(documents.front(), root, 0));
   return root;
+}
+
+absl::StatusOr<std::string> Field::ExactText() const {
+  if (is_scalar()) return exact_text_;
+  return Fault(key_ + R"( needs text here; put it in quotes, or write "" for none)");
 }
 
 absl::StatusOr<std::span<const Field>> Field::Items() const {

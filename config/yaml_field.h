@@ -29,7 +29,10 @@ class Field {
   const std::string& key() const { return key_; }  // For an item of a list, the list's.
   bool is_scalar() const { return kind_ == Kind::kScalar; }
   bool is_list() const { return kind_ == Kind::kList; }
-  const std::string& text() const { return text_; }
+  const std::string& text() const { return text_; }  // Without white space at its ends.
+
+  // A scalar's text with all its white space.
+  absl::StatusOr<std::string> ExactText() const;
 
   // A list's items, or a mapping's entries. A key with no value counts as empty.
   absl::StatusOr<std::span<const Field>> Items() const;
@@ -87,6 +90,7 @@ class Field {
   Kind kind_ = Kind::kEmpty;
   std::string key_;
   std::string text_;
+  std::string exact_text_;
   std::vector<Field> children_;
 };
 

@@ -35,9 +35,9 @@ void LogLoaded(const std::string& title, const Model& model, bool checked, TimeP
   const ModelFacts& facts = model.facts();
   for (const std::string& warning : facts.warnings) spdlog::warn("{}: {}", title, warning);
   for (const std::string& note : facts.check.notes) spdlog::warn("{}: check: {}", title, note);
-  if (facts.check.SafeMixing() != Mixing::kPadded) {
+  if (!facts.check.Passed()) {
     spdlog::warn("{}: {}. {}", title, facts.check.Describe(), DescribeResponse(facts.mixing));
-  } else if (checked) {
+  } else if (checked || facts.mixing != Mixing::kPadded) {
     spdlog::info("{}: {}", title, facts.check.Describe());
   }
   spdlog::info("loaded {} in {:.1f} s: {}, grouper {}", title,

@@ -32,7 +32,7 @@ void NoteState(const Listing& listing, prometheus::Registry& now) {
   series.Gauge("captured_graphs", "CUDA graphs captured.").Set(static_cast<double>(facts.graphs));
   for (const Mixing mixing : {Mixing::kPadded, Mixing::kEqualLengths, Mixing::kAlone}) {
     series.With("mode", std::string(MixingName(mixing)))
-        .Gauge("mixing", "1 for how far the load-time check lets rows be mixed.")
+        .Gauge("mixing", "1 for how far model.yaml and the load-time check let rows be mixed.")
         .Set(mixing == facts.mixing ? 1 : 0);
   }
   if (facts.check.worst.output.empty()) return;

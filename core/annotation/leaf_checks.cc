@@ -110,6 +110,24 @@ absl::Status CheckValues(const Leaf& leaf) {
   return absl::OkStatus();
 }
 
+absl::Status CheckMask(const Leaf& leaf) {
+  const TensorSpec& spec = leaf.spec;
+  if (spec.pad && spec.derive != Derive::kMask) {
+    return leaf.entry.Fault("pad", "derive says what this mask holds on padding; remove pad");
+  }
+  if (spec.pad && std::ranges::any_of(spec.pad->values, [](Number v) { return v != 0; })) {
+    return leaf.entry.Fault("pad", "a mask is 0 on padding; remove pad");
+  }
+  if (spec.derive == Derive::kAdditiveMask && !IsFloating(spec.dtype)) {
+    return leaf.entry.Fault("dtype",
+                            "an additive mask is -infinity on padding, which %s cannot hold; use "
+                            "a floating dtype, or derive: padding_mask",
+                            DTypeName(spec.dtype));
+  }
+  if (leaf.Has(Kind::kLength)) return absl::OkStatus();
+  return leaf.entry.Fault("shape", "a mask needs a length axis, as in (b, l_x)");
+}
+
 absl::Status CheckDerived(const Leaf& leaf, const Signature& signature) {
   const TensorSpec& spec = leaf.spec;
   if (!spec.of.empty() && !leaf.counts()) {
@@ -117,13 +135,7 @@ absl::Status CheckDerived(const Leaf& leaf, const Signature& signature) {
   }
   if (spec.derive == Derive::kNone) return absl::OkStatus();
   if (spec.default_value) return leaf.entry.Fault("default", "is derived; remove default");
-  if (spec.derive == Derive::kMask) {
-    if (spec.pad && std::ranges::any_of(spec.pad->values, [](Number v) { return v != 0; })) {
-      return leaf.entry.Fault("pad", "a mask is 0 on padding; remove pad");
-    }
-    if (leaf.Has(Kind::kLength)) return absl::OkStatus();
-    return leaf.entry.Fault("shape", "a mask needs a length axis, as in (b, l_x)");
-  }
+  if (leaf.marks_padding()) return CheckMask(leaf);
   if (spec.derive == Derive::kPositions && CountKind(leaf, Kind::kLength) != 1) {
     return leaf.entry.Fault("shape", "positions need exactly one length axis, as in (b, l_x)");
   }
@@ -166,7 +178,7 @@ absl::Status CheckInput(const Leaf& leaf, const Signature& signature) {
 absl::Status CheckOutput(const Leaf& leaf, const Signature& signature) {
   const TensorSpec& spec = leaf.spec;
   ABSL_RETURN_IF_ERROR(CheckIntegerAxes(leaf));
-  for (const auto& [key, present] : {std::pair("range", spec.range.has_value()),
+  for (const auto& [key, present] : {std::pair("range", spec.range.has_value() || leaf.below >= 0),
                                      {"default", spec.default_value.has_value()},
                                      {"pad", spec.pad.has_value()},
                                      {"derive", spec.derive != Derive::kNone},

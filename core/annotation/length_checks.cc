@@ -1,9 +1,12 @@
 // The checks of checks.h that concern lengths.
 #include <algorithm>
+#include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
 
 #include "core/annotation/checks.h"
 #include "core/annotation/dtype.h"
@@ -16,8 +19,20 @@ namespace {
 constexpr int64_t kLongest = int64_t{1} << 31;
 constexpr int64_t kMostWindows = 1 << 16;
 
+absl::Status CheckMultiple(const Length& length, std::string_view key, int64_t value) {
+  const int64_t lower = length.RoundDown(value);
+  if (lower == value) return absl::OkStatus();
+  return Invalid("%s %d is not a multiple of %d, as multiple_of asks; use %s%d", key, value,
+                 length.spec.multiple_of, lower > 0 ? absl::StrCat(lower, " or ") : "",
+                 lower + length.spec.multiple_of);
+}
+
 absl::Status CheckBounds(const Length& length, Layout layout) {
   const LengthSpec& spec = length.spec;
+  if (spec.multiple_of < 1 || spec.multiple_of > kLongest) {
+    return length.entry.Fault("multiple_of", "multiple_of must be from 1 to %d, got %d", kLongest,
+                              spec.multiple_of);
+  }
   if (spec.min < 0 || spec.min > kLongest) {
     return length.entry.Fault("min", "min must be from 0 to %d, got %d", kLongest, spec.min);
   }
@@ -26,6 +41,12 @@ absl::Status CheckBounds(const Length& length, Layout layout) {
     if (value && (*value < 1 || *value > kLongest)) {
       return length.entry.Fault(key, "%s must be from 1 to %d, got %d", key, kLongest, *value);
     }
+  }
+  for (const auto& [key, value] : {std::pair("pad_to", spec.pad_to),
+                                   {"pad_multiple", spec.pad_multiple},
+                                   {"max", spec.max},
+                                   {"min", spec.min}}) {
+    if (value) ABSL_RETURN_IF_ERROR(length.entry.Blame(key, CheckMultiple(length, key, *value)));
   }
   if (spec.max && *spec.max < spec.min) {
     return length.entry.Fault("max", "max %d is below min %d", *spec.max, spec.min);
@@ -52,6 +73,9 @@ absl::Status CheckWindow(const Length& length) {
   if (window.align < 1 || window.align > max) {
     return length.entry.Fault("window/align", "align must be from 1 to max, got %d", window.align);
   }
+  // The last window runs from a multiple of `align` to the input's end.
+  ABSL_RETURN_IF_ERROR(
+      length.entry.Blame("window/align", CheckMultiple(length, "window: align", window.align)));
   if (window.overlap < 0 || window.overlap > max - window.align) {
     return length.entry.Fault("window/overlap",
                               "overlap must be from 0 to max - align = %d, got %d",
@@ -63,11 +87,12 @@ absl::Status CheckWindow(const Length& length) {
                               "from max = %d to %d, got %d",
                               max, kLongest, window.max_total);
   }
-  if (max - window.align + 1 < length.spec.min) {
+  const int64_t shortest = max - window.align + length.spec.multiple_of;
+  if (shortest < length.spec.min) {
     return length.entry.Fault("window/align",
                               "the last window could be %d long, below min %d; "
                               "lower align or raise max",
-                              max - window.align + 1, length.spec.min);
+                              shortest, length.spec.min);
   }
   if (window.max_total / WindowStride(length.spec) > kMostWindows) {
     return length.entry.Fault("window",
@@ -105,7 +130,7 @@ absl::Status CheckOverflow(const Length& length) {
 absl::Status CheckNewLength(const Length& length) {
   const LengthSpec& spec = length.spec;
   if (spec.max || spec.min != 1 || spec.pad_to || spec.pad_multiple || spec.keep_ends ||
-      spec.window || spec.overflow != Overflow::kReject) {
+      spec.window || spec.overflow != Overflow::kReject || spec.multiple_of != 1) {
     return length.entry.Fault("",
                               "no input has this length, so it takes no bounds, padding or "
                               "overflow; set those on the input's length");
@@ -127,7 +152,8 @@ absl::Status CheckJoin(const Signature& signature, int label) {
   ABSL_ASSIGN_OR_RETURN(const Interval shifted, output_of(align, max));
   constexpr int64_t kProbes = 4096;
   for (int64_t i = 1; i <= kProbes; ++i) {
-    ABSL_ASSIGN_OR_RETURN(const Interval further, output_of(align * i, max - i % align));
+    ABSL_ASSIGN_OR_RETURN(const Interval further,
+                          output_of(align * i, max - length.RoundDown(i % align)));
     if (shifted.start > 0 && further.start % i == 0 && further.start / i == shifted.start) continue;
     return length.entry.Fault("window/align",
                               "windows that start at multiples of %d do not line up "
@@ -159,6 +185,38 @@ absl::Status CheckCountsFit(const Leaf& leaf, const Signature& signature) {
   return absl::OkStatus();
 }
 
+// What Lengthwise itself puts in an input of indices must be legal at the shortest length too.
+absl::Status CheckIndices(const Leaf& leaf, const Signature& signature) {
+  if (leaf.below < 0) return absl::OkStatus();
+  const TensorSpec& spec = leaf.spec;
+  const LengthSpec& length = signature.lengths[leaf.below].spec;
+  if (!IsInteger(spec.dtype) || spec.derive != Derive::kNone || !spec.range) {
+    return leaf.entry.Fault(
+        "range", "only integers that callers send can have a range [LOW, %s]; write two numbers",
+        length.name);
+  }
+  if (length.overflow != Overflow::kReject) {
+    return leaf.entry.Fault(
+        "range",
+        "its values are indices along %s, which cutting would spoil; remove that length's overflow",
+        length.name);
+  }
+  std::optional<Number> pad;
+  if (leaf.Has(Axis::Kind::kLength)) {
+    pad = 0;
+    if (spec.pad && !spec.pad->values.empty()) pad = std::ranges::max(spec.pad->values);
+  }
+  for (const auto& [key, value] :
+       {std::pair("pad", pad), {"default", spec.default_value}, {"range", spec.range->min}}) {
+    if (!value || *value < length.min) continue;
+    return leaf.entry.Fault(key,
+                            "%s has the value %s, which is not below %s at its min of %d; lower "
+                            "the value, or raise that min",
+                            key, FormatNumber(*value), length.name, length.min);
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status CheckLengths(const Signature& signature) {
@@ -183,7 +241,10 @@ absl::Status CheckLengths(const Signature& signature) {
     return SpecEntry{.path = "", .subject = "the annotation"}.Fault(
         "layout", "packed_steps needs exactly one length, got %d", signature.lengths.size());
   }
-  for (const Leaf& input : signature.inputs) ABSL_RETURN_IF_ERROR(CheckCountsFit(input, signature));
+  for (const Leaf& input : signature.inputs) {
+    ABSL_RETURN_IF_ERROR(CheckCountsFit(input, signature));
+    ABSL_RETURN_IF_ERROR(CheckIndices(input, signature));
+  }
   if (signature.windowed < 0) return absl::OkStatus();
   for (const Leaf& output : signature.outputs) {
     const int axis = JoinAxis(signature, output);

@@ -1,6 +1,7 @@
 #include "core/annotation/matching.h"
 
 #include <algorithm>
+#include <numeric>
 #include <span>
 #include <utility>
 #include <vector>
@@ -92,6 +93,7 @@ TensorSpec Substitute(const Leaf& leaf, const Signature& module, const Variables
   TensorSpec spec = leaf.spec;
   spec.shape = FormatShape(shape);
   if (leaf.counts()) spec.of = variables.at(module.labels[leaf.of])[0].label;
+  if (leaf.below >= 0) spec.below = variables.at(module.labels[leaf.below])[0].label;
   return spec;
 }
 
@@ -121,6 +123,10 @@ absl::Status AddLength(LengthSpec length, std::vector<LengthSpec>& lengths) {
   }
   other->min = std::max(other->min, length.min);
   if (length.max) other->max = std::min(*length.max, other->max.value_or(*length.max));
+  const int64_t step = std::lcm(other->multiple_of, length.multiple_of);
+  other->multiple_of = step;
+  other->min = (other->min + step - 1) / step * step;
+  if (other->max) other->max = *other->max / step * step;
   return absl::OkStatus();
 }
 

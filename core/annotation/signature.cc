@@ -90,6 +90,7 @@ absl::Status AttachLengthSpecs(Signature& signature) {
     length.spec.name = label;
     length.entry.path = absl::StrCat("lengths/", spec.name);
     if (!spec.max) length.spec.max = spec.pad_to;
+    if (spec.min == 1) length.spec.min = spec.multiple_of;
     if (spec.overflow == Overflow::kWindows && signature.windowed < 0) signature.windowed = id;
   }
   return absl::OkStatus();
@@ -159,7 +160,19 @@ absl::Status ResolveNewLengths(Signature& signature) {
   return absl::OkStatus();
 }
 
+absl::Status ResolveBelow(Leaf& leaf, const Signature& signature) {
+  if (leaf.spec.below.empty()) return absl::OkStatus();
+  const std::span<const std::string> names = signature.input_length_names();
+  leaf.below = signature.FindLabel(CanonicalLabel(leaf.spec.below));
+  if (leaf.below >= 0 && leaf.below < std::ssize(names)) return absl::OkStatus();
+  const std::vector<std::string_view> known(names.begin(), names.end());
+  return leaf.entry.Fault("range", "range ends at %s, but no input has that length; %s",
+                          Quote(leaf.spec.below),
+                          known.empty() ? "write a number" : Suggest(leaf.spec.below, known));
+}
+
 absl::Status FinishLeaf(Leaf& leaf, const Signature& signature) {
+  ABSL_RETURN_IF_ERROR(ResolveBelow(leaf, signature));
   const Derive derive = leaf.spec.derive;
   if (HasOwnShape(leaf) || derive == Derive::kLengths) {
     const std::span<const std::string> names = signature.input_length_names();
@@ -203,7 +216,7 @@ Shape Leaf::WireShape() const {
 }
 
 std::optional<int64_t> Length::LongestAccepted() const {
-  if (spec.overflow == Overflow::kWindows) return spec.window->max_total;
+  if (spec.overflow == Overflow::kWindows) return RoundDown(spec.window->max_total);
   return spec.overflow == Overflow::kReject ? spec.max : std::nullopt;
 }
 

@@ -38,6 +38,12 @@ struct Leaf {
   bool sendable() const { return spec.derive == Derive::kNone || spec.derive == Derive::kMask; }
   bool required() const { return spec.derive == Derive::kNone && !spec.default_value; }
 
+  // Whether it tells real cells from padding, in any of the three ways.
+  bool marks_padding() const {
+    return spec.derive == Derive::kMask || spec.derive == Derive::kPaddingMask ||
+           spec.derive == Derive::kAdditiveMask;
+  }
+
   // Whether it is a list of counts along `of`, rather than a tensor with cells for each row.
   bool counts() const { return of >= 0; }
 
@@ -52,12 +58,16 @@ struct Leaf {
   std::vector<LeafAxis> axes;                   // As written.
   std::vector<LeafAxis> item_axes;              // The same without the batch axis.
   int of = -1;                                  // The label that `spec.of` names.
+  int below = -1;                               // The label that `spec.below` names.
   std::array<std::byte, 8> default_bytes = {};  // `spec.default_value` as one element.
 };
 
 struct Length {
   // The most that a caller may send; nothing if any length is cut to fit, or there is no `max`.
   std::optional<int64_t> LongestAccepted() const;
+
+  // The greatest multiple of `multiple_of` that is at most `size`.
+  int64_t RoundDown(int64_t size) const { return size - size % spec.multiple_of; }
 
   LengthSpec spec;  // With a formula's `side` taken from its source.
   SpecEntry entry;

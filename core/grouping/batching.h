@@ -23,6 +23,15 @@ enum class GrouperKind : uint8_t { kAdaptive, kThresholds, kFifo };
 
 std::string_view GrouperName(GrouperKind kind);
 
+// How far a model's rows can be mixed without changing their answers. A greater value is stricter.
+enum class Mixing : uint8_t {
+  kPadded,        // Any lengths together.
+  kEqualLengths,  // Padding changes answers.
+  kAlone,         // Rows affect each other.
+};
+
+std::string_view MixingName(Mixing mixing);
+
 // The `batching` section of model.yaml.
 struct BatchingSpec {
   GrouperKind grouper = GrouperKind::kAdaptive;
@@ -37,16 +46,9 @@ struct BatchingSpec {
   // Whether a packed module ignores rows of length 0 and cells past the last offset. A GPU can then
   // run it through captured graphs, which need a few fixed sizes.
   bool spare_rows = false;
-};
 
-// How far a model's rows can be mixed without changing their answers.
-enum class Mixing : uint8_t {
-  kPadded,        // Any lengths together.
-  kEqualLengths,  // Padding changes answers.
-  kAlone,         // Rows affect each other.
+  Mixing mixing = Mixing::kPadded;  // The load-time check may tighten it, and never loosens it.
 };
-
-std::string_view MixingName(Mixing mixing);
 
 // Errors blame their entry (spec_error.h).
 absl::Status CheckBatching(const BatchingSpec& spec, const Signature& signature);

@@ -35,7 +35,7 @@ ShapeGrid ShapeGrid::Exact(const Signature& signature) {
   ShapeGrid grid;
   for (const Length& length : signature.input_lengths()) {
     LengthSteps& steps = grid.lengths.emplace_back();
-    steps.multiple = length.spec.pad_multiple.value_or(1);
+    steps.multiple = length.spec.pad_multiple.value_or(length.spec.multiple_of);
     if (length.spec.pad_to) steps.steps = {*length.spec.pad_to};
   }
   return grid;
@@ -66,7 +66,11 @@ ShapeGrid ShapeGrid::CoarsePacked(const Signature& signature, int64_t max_rows, 
   for (int64_t rows = kRowGrowth; rows < max_rows; rows *= kRowGrowth)
     grid.row_steps.push_back(rows);
   grid.row_steps.push_back(max_rows);
-  grid.total_steps = Ladder(max_total, /*per_doubling=*/8, kLeastTotalStep);
+  std::vector<int64_t>& steps = grid.total_steps;
+  for (const int64_t rung : Ladder(max_total, /*per_doubling=*/8, kLeastTotalStep)) {
+    const int64_t step = signature.lengths.front().RoundDown(rung);
+    if (step > (steps.empty() ? 0 : steps.back())) steps.push_back(step);
+  }
   return grid;
 }
 

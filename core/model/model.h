@@ -85,6 +85,7 @@ class Model {
 
   const Signature& signature() const { return spec_.annotation.signature(); }
   const BatchingSpec& batching() const { return spec_.batching; }
+  const Description& description() const { return spec_.description; }
   const ModelFacts& facts() const { return facts_; }
 
  private:

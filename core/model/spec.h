@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 
 #include "core/grouping/batching.h"
+#include "core/model/description.h"
 #include "core/probing/check.h"
 #include "core/probing/references.h"
 #include "core/rows/owned_item.h"
@@ -22,6 +23,7 @@ struct ModelSpec {
   CheckSpec check;
   std::vector<NamedTensors> examples;
   absl::StatusOr<std::vector<Reference>> references = std::vector<Reference>();
+  Description description;
 };
 
 }  // namespace lengthwise

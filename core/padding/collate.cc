@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 #include <vector>
 
 #include "absl/log/absl_check.h"
@@ -18,6 +19,12 @@ HostTensor Counting(DType dtype, int64_t count) {
   std::byte* const data = MutableViewOf(numbers).data;
   for (int64_t i = 0; i < count; ++i) Store(dtype, i, data + i * DTypeBytes(dtype));
   return numbers;
+}
+
+PadValue DefaultPad(Derive derive) {
+  if (derive == Derive::kAdditiveMask)
+    return {.values = {-std::numeric_limits<Number>::infinity()}};
+  return derive == Derive::kPaddingMask ? PadValue{.values = {1}} : PadValue();
 }
 
 }  // namespace
@@ -94,7 +101,7 @@ absl::Status Collation::Collate(size_t input, const MutableView& batch,
   if (!leaf.Has(Axis::Kind::kLength)) return absl::OkStatus();
   const MutableSlots slots(frame_, form, batch);
   if (filler) return About(leaf.entry.subject, filler(slots));
-  FillGaps(slots, leaf.spec.pad ? *leaf.spec.pad : PadValue());
+  FillGaps(slots, leaf.spec.pad ? *leaf.spec.pad : DefaultPad(leaf.spec.derive));
   return absl::OkStatus();
 }
 
@@ -116,18 +123,19 @@ void Collation::Place(const Form& form, const MutableView& batch,
   for (int64_t slot = 0; slot < filled; ++slot) Copy(cells_of(slot), slots.Real(slot));
 }
 
-// A mask is ones, padded with zeros; positions are a count along the length, padded as any input.
+// The real cells of a mask are ones, or zeros if it marks the padding instead. Those of positions
+// are a count along the length.
 void Collation::PlaceDerived(const Leaf& leaf, const Form& form, const MutableView& batch) const {
   const MutableSlots slots(frame_, form, batch);
   const auto length = std::ranges::find_if(
       slots.form(), [](const Extent& extent) { return extent.axis->is_length(); });
-  const bool mask = leaf.spec.derive == Derive::kMask;
+  const bool mask = leaf.marks_padding();
   const HostTensor numbers =
       Counting(batch.dtype, mask ? 2 : std::ranges::max(frame_.lengths[length->axis->id].real));
   View cells = View::Broadcast(ViewOf(numbers).data, batch.dtype, DimsOf(slots.form()));
-  if (mask) {
+  if (leaf.spec.derive == Derive::kMask) {
     cells.data += DTypeBytes(batch.dtype);
-  } else {
+  } else if (!mask) {
     cells.strides[length - slots.form().begin()] = DTypeBytes(batch.dtype);
   }
   Place(form, batch, [&](int64_t slot) -> const View& {

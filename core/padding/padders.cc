@@ -95,6 +95,10 @@ absl::StatusOr<std::vector<GapFiller>> MakeFillers(const Signature& signature,
     if (signature.inputs[input].spec.derive == Derive::kMask) {
       return Invalid("%s is a mask, which is 0 on padding; remove its padder", Quote(name));
     }
+    if (signature.inputs[input].marks_padding()) {
+      return Invalid("%s is a mask, whose derive says what padding holds; remove its padder",
+                     Quote(name));
+    }
     fillers[input] = [padder](const MutableSlots& slots) {
       SlotsAsBatch batch(slots);
       absl::Status filled = padder->Fill(batch);

@@ -41,11 +41,12 @@ absl::StatusOr<std::vector<Trial>> PlanTrials(const Pricing& pricing, Samples& s
 std::vector<Lengths> PackedBatch(const LengthSpec& spec, int64_t total, int64_t fewer,
                                  int64_t slots) {
   const int64_t rows = std::clamp((total + *spec.max - 1) / *spec.max, fewer + 1, slots);
-  if (rows * std::max<int64_t>(spec.min, 1) > total) return {};
+  if (rows * std::max(spec.min, spec.multiple_of) > total) return {};
   std::vector<Lengths> batch;
   batch.reserve(rows);
+  const int64_t steps = total / spec.multiple_of;
   for (int64_t row = 0; row < rows; ++row)
-    batch.push_back({std::min((total + row) / rows, *spec.max)});
+    batch.push_back({std::min((steps + row) / rows * spec.multiple_of, *spec.max)});
   return batch;
 }
 

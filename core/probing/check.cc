@@ -1,6 +1,7 @@
 #include "core/probing/check.h"
 
 #include <algorithm>
+#include <array>
 #include <deque>
 #include <map>
 #include <utility>
@@ -19,6 +20,9 @@ constexpr double kLongestSeconds = 10;
 constexpr size_t kMostExamplesPerBatch = 4;
 constexpr double kMostRedraws = 12;
 
+// The two that differ most come first, for a batch that has room for no more.
+constexpr auto kScales = std::to_array<double>({1e-5, 1, 1e-2});
+
 class Checker {
  public:
   Checker(const CheckSubject& subject, Samples& samples) : subject_(subject), samples_(samples) {
@@ -26,6 +30,7 @@ class Checker {
   }
 
   absl::StatusOr<CheckReport> Run() && {
+    report_.stated = subject_.stated;
     if (!samples_.unsuited().empty()) {
       report_.notes.push_back(
           absl::StrCat("checked on the folder's examples, since ", samples_.unsuited()));
@@ -39,10 +44,14 @@ class Checker {
     ABSL_ASSIGN_OR_RETURN(const Row* longer, Make(At(1)));
     ABSL_ASSIGN_OR_RETURN(bool agrees, Agrees({{middle}, {longer}, {middle}}, subject_.exact));
     if (!agrees) return Conclude(Verdict::kNotRepeatable);
+    if (subject_.stated == Mixing::kAlone) return Conclude(Verdict::kAgrees);
 
     ABSL_ASSIGN_OR_RETURN(const std::vector<Rows> equal, EqualBatches());
     ABSL_ASSIGN_OR_RETURN(agrees, Agrees(equal, subject_.exact));
     if (!agrees) return Conclude(Verdict::kRowsInteract);
+    ABSL_ASSIGN_OR_RETURN(agrees, AgreesAcrossScales(*middle));
+    if (!agrees) return Conclude(Verdict::kRowsInteract);
+    if (subject_.stated == Mixing::kEqualLengths) return Conclude(Verdict::kAgrees);
 
     ABSL_ASSIGN_OR_RETURN(const std::vector<Rows> mixed, MixedBatches());
     ABSL_ASSIGN_OR_RETURN(agrees, Agrees(mixed, subject_.serving));
@@ -90,7 +99,7 @@ class Checker {
       Lengths lengths = At(0.5);
       for (int step = 0; step < 2 && lengths[label] < longest[label]; ++step) {
         const Lengths shorter = lengths;
-        ++lengths[label];
+        lengths[label] += subject_.signature.lengths[label].spec.multiple_of;
         plans.push_back({shorter, lengths});
       }
     }
@@ -194,6 +203,43 @@ class Checker {
     return worst.acceptable();
   }
 
+  // Finds what depends on a batch's extremes, such as a floor set below its loudest value.
+  absl::StatusOr<bool> AgreesAcrossScales(const Row& row) {
+    std::map<const Row*, double> scale_of;
+    Rows rows;
+    for (const double scale : kScales) {
+      const Row* const shrunk = samples_.Shrink(row, scale);
+      if (shrunk == nullptr) return true;
+      ABSL_ASSIGN_OR_RETURN(const Rows runnable, Runnable({shrunk}));
+      if (runnable.empty() || HasNan(alone_[shrunk]->front())) continue;
+      scale_of[shrunk] = scale;
+      rows.push_back(shrunk);
+    }
+    ABSL_ASSIGN_OR_RETURN(rows, Runnable(rows));
+    if (rows.size() < 2) return true;
+    ABSL_ASSIGN_OR_RETURN(const std::vector<Answer>* mixed, RunTogether(rows, subject_.exact));
+    for (size_t i = 0; mixed != nullptr && i < rows.size(); ++i) {
+      const Difference from_lone = Compare(alone_[rows[i]]->front(), (*mixed)[i]);
+      if (from_lone.acceptable()) continue;
+      // Rounding differs with a batch's shape, and can be large beside a tiny answer. Among copies
+      // of itself the row has the same shape, so only its neighbours' values can change it.
+      ABSL_ASSIGN_OR_RETURN(const std::vector<Answer>* alike,
+                            RunTogether(Rows(rows.size(), rows[i]), subject_.exact));
+      if (alike == nullptr || Compare((*alike)[i], (*mixed)[i]).acceptable()) continue;
+      report_.worst = from_lone;
+      report_.worst.where = absl::StrFormat("%s that differ in scale, its own being %g",
+                                            Where(*rows[i], rows), scale_of[rows[i]]);
+      return false;
+    }
+    return true;
+  }
+
+  Difference Compare(const Answer& expected, const Answer& actual) const {
+    Comparison comparison(subject_.signature, subject_.tolerance);
+    comparison.Add(expected, actual, "");
+    return comparison.Worst();
+  }
+
   std::string Where(const Row& row, const Rows& batch) const {
     const std::string own = absl::StrCat("for ", DescribeBatch(subject_.signature, {&row}));
     if (batch.size() == 1) return own;
@@ -217,9 +263,7 @@ class Checker {
   CheckReport report_;
 };
 
-}  // namespace
-
-std::string CheckReport::Describe() const {
+std::string DescribeVerdict(Verdict verdict, const Difference& worst) {
   switch (verdict) {
     case Verdict::kAgrees:
       return absl::StrFormat("batched answers agree with lone ones: the worst error is %.2g, in %s",
@@ -244,6 +288,15 @@ std::string CheckReport::Describe() const {
       break;
   }
   return "batched answers were not compared with lone ones";
+}
+
+}  // namespace
+
+std::string CheckReport::Describe() const {
+  std::string finding = DescribeVerdict(verdict, worst);
+  if (stated == Mixing::kPadded || !Passed()) return finding;
+  if (stated == Mixing::kAlone) return "each row runs alone, as mixing: alone asks";
+  return "only equal lengths share a batch, as mixing: equal_lengths asks; " + finding;
 }
 
 Mixing CheckReport::SafeMixing() const {

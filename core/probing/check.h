@@ -39,9 +39,13 @@ struct CheckReport {
   // The most mixing that keeps answers right.
   Mixing SafeMixing() const;
 
+  // Whether nothing was found that `stated` leaves unsolved. No mixing solves randomness.
+  bool Passed() const { return verdict != Verdict::kNotRepeatable && SafeMixing() <= stated; }
+
   Verdict verdict = Verdict::kUnchecked;
   Difference worst;
-  std::vector<std::string> notes;  // What could not be tried, and why.
+  std::vector<std::string> notes;   // What could not be tried, and why.
+  Mixing stated = Mixing::kPadded;  // What model.yaml already limits the model to.
 };
 
 struct CheckSubject {
@@ -50,10 +54,11 @@ struct CheckSubject {
   BatchRunner& exact;      // Pads no more than the annotation asks.
   BatchRunner& serving;    // Runs batches as the server will.
   double tolerance = 0;
+  Mixing stated = Mixing::kPadded;  // Batches that it forbids are not tried: they might fail.
 };
 
-// Runs samples alone, then beside others of their length, then padded by one step and by many, from
-// the shortest legal length to the longest. Fails if the model does.
+// Runs samples alone, then beside others of their length and of other scales, then padded by one
+// step and by many, from the shortest legal length to the longest. Fails if the model does.
 absl::StatusOr<CheckReport> Check(const CheckSubject& subject, Samples& samples);
 
 }  // namespace lengthwise

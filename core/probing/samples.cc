@@ -40,9 +40,16 @@ Range PlausibleRange(const Leaf& leaf) {
   return {.min = std::max(range.min, centre - spread), .max = std::min(range.max, centre + spread)};
 }
 
-HostTensor RandomTensor(const Leaf& leaf, const Dims& dims, Range part, uint64_t seed) {
-  HostTensor tensor = MakeHostTensor(leaf.spec.dtype, dims);
-  const Range range = PlausibleRange(leaf);
+// The same for a row of `lengths`. What a batch shares has to suit its shortest row.
+Range RangeForRow(const Signature& signature, const Leaf& leaf, const Lengths& lengths) {
+  if (leaf.below < 0) return PlausibleRange(leaf);
+  const int64_t size =
+      leaf.batched() ? lengths[leaf.below] : signature.lengths[leaf.below].spec.min;
+  return {.min = leaf.spec.range->min, .max = std::min<Number>(leaf.spec.range->max, size - 1)};
+}
+
+// Draws from `part` of `range`.
+void FillRandomly(HostTensor& tensor, Range range, Range part, uint64_t seed) {
   const bool whole = !IsFloating(tensor.dtype);
   const Number width = range.max - range.min + (whole ? 1 : 0);
   std::mt19937_64 random(seed);
@@ -54,7 +61,23 @@ HostTensor RandomTensor(const Leaf& leaf, const Dims& dims, Range part, uint64_t
     Store(tensor.dtype, std::min(range.min + (whole ? std::floor(offset) : offset), range.max),
           data + at);
   }
-  return tensor;
+}
+
+// Moves the values towards the one in the leaf's range that is nearest to 0. They stay as far from
+// it as it is from 0, or rounding would leave a constant.
+void ShrinkValues(const Leaf& leaf, double scale, HostTensor& tensor) {
+  const Range range = leaf.spec.range.value_or(DTypeLimits(tensor.dtype));
+  const Number centre = std::clamp<Number>(0, range.min, range.max);
+  std::byte* const data = MutableViewOf(tensor).data;
+  Number furthest = 0;
+  for (size_t at = 0; at < tensor.bytes.size(); at += DTypeBytes(tensor.dtype)) {
+    furthest = std::max(furthest, std::abs(Load(tensor.dtype, data + at) - centre));
+  }
+  if (furthest == 0) return;
+  const Number factor = std::clamp<Number>(std::abs(centre) / furthest, scale, 1);
+  for (size_t at = 0; at < tensor.bytes.size(); at += DTypeBytes(tensor.dtype)) {
+    Store(tensor.dtype, centre + (Load(tensor.dtype, data + at) - centre) * factor, data + at);
+  }
 }
 
 bool HasNoNan(const HostTensor& tensor) {
@@ -74,13 +97,17 @@ Lengths ShortestWithFormulas(const Signature& signature, Lengths lengths, const 
     std::ranges::copy(lengths, sizes.begin());
     if (signature.EvaluateFormulas({sizes.data(), sizes.size()}).ok()) break;
     for (size_t label = 0; label < lengths.size(); ++label) {
-      lengths[label] = std::min(lengths[label] + 1 + lengths[label] / 65536, longest[label]);
+      const Length& length = signature.lengths[label];
+      const int64_t step = length.spec.multiple_of + length.RoundDown(lengths[label] / 65536);
+      lengths[label] = std::min(lengths[label] + step, longest[label]);
     }
   }
   return lengths;
 }
 
 }  // namespace
+
+bool HasNan(const Answer& answer) { return !std::ranges::all_of(answer, HasNoNan); }
 
 bool HasUnstatedSizes(const Signature& signature) {
   return std::ranges::any_of(signature.inputs, [](const Leaf& leaf) {
@@ -102,7 +129,8 @@ absl::StatusOr<Samples> Samples::Find(const Signature& signature, const Pricing&
   while (!fits(samples.longest_) && samples.longest_ != samples.shortest_) {
     for (size_t label = 0; label < samples.longest_.size(); ++label) {
       samples.longest_[label] =
-          std::max(samples.shortest_[label], samples.longest_[label] * 15 / 16);
+          std::max(samples.shortest_[label],
+                   signature.lengths[label].RoundDown(samples.longest_[label] * 15 / 16));
     }
   }
 
@@ -183,7 +211,7 @@ auto Samples::TryAt(const Lengths& lengths, BatchRunner& runner) -> absl::Status
   if (!answers.ok()) {
     return Trial{Trial::kFails, absl::StrCat("the model fails ", answers.status().message())};
   }
-  if (std::ranges::all_of(answers->front(), HasNoNan)) return Trial{Trial::kSuits};
+  if (!HasNan(answers->front())) return Trial{Trial::kSuits};
   return Trial{Trial::kGivesNan,
                "random inputs make the model answer NaN on " + DescribeBatch(*signature_, {*row})};
 }
@@ -197,9 +225,11 @@ void Samples::KeepExamples(std::span<const OwnedItem> examples, BatchKey key) {
 Lengths Samples::Between(double share) const {
   Lengths lengths;
   for (size_t label = 0; label < longest_.size(); ++label) {
-    const auto least = static_cast<double>(std::max<int64_t>(shortest_[label], 1));
+    const int64_t step = signature_->lengths[label].spec.multiple_of;
+    const auto least = static_cast<double>(std::max(shortest_[label], step));
     const double length = least * std::pow(static_cast<double>(longest_[label]) / least, share);
-    lengths.push_back(std::clamp<int64_t>(std::llround(length), shortest_[label], longest_[label]));
+    const int64_t legal = std::llround(length / static_cast<double>(step)) * step;
+    lengths.push_back(std::clamp(legal, shortest_[label], longest_[label]));
   }
   return lengths;
 }
@@ -224,17 +254,36 @@ absl::StatusOr<const Row*> Samples::Make(const Lengths& lengths, uint64_t seed) 
     // Inputs with no batch axis are the same for every seed, so that the rows' keys are.
     const uint64_t own_seed =
         (leaf.batched() ? seed * signature_->inputs.size() : 0) + tensors.size();
-    tensors.push_back({.name = leaf.spec.wire_name,
-                       .tensor = RandomTensor(leaf, dims, kNarrowings[narrowing_], own_seed)});
+    tensors.push_back(
+        {.name = leaf.spec.wire_name, .tensor = MakeHostTensor(leaf.spec.dtype, dims)});
+    FillRandomly(tensors.back().tensor, RangeForRow(*signature_, leaf, lengths),
+                 kNarrowings[narrowing_], own_seed);
   }
   ABSL_ASSIGN_OR_RETURN(OwnedItem item, OwnedItem::Create(*signature_, std::move(tensors)));
   return &made_.emplace_back(std::move(item)).first_row();
 }
 
+const Row* Samples::Shrink(const Row& row, double scale) {
+  Row* shrunk = nullptr;
+  for (size_t input = 0; input < row.inputs.size(); ++input) {
+    const Leaf& leaf = signature_->inputs[input];
+    if (!leaf.required() || !leaf.batched() || !IsFloating(leaf.spec.dtype)) continue;
+    if (shrunk == nullptr) shrunk = &altered_.emplace_back(row);
+    HostTensor& tensor = shrunk_.emplace_back(ToHostTensor(row.inputs[input]));
+    ShrinkValues(leaf, scale, tensor);
+    shrunk->inputs[input] = ViewOf(tensor);
+  }
+  return shrunk;
+}
+
 const Row* Samples::Crop(const Row& row, const Lengths& lengths) {
-  Row& cropped = cropped_.emplace_back(row);
+  Row& cropped = altered_.emplace_back(row);
   for (size_t label = 0; label < lengths.size(); ++label) {
     cropped.lengths[label] = std::min(row.lengths[label], lengths[label]);
+  }
+  // Indices would point past the end of a length that was cut.
+  for (const Leaf& leaf : signature_->inputs) {
+    if (leaf.below >= 0) cropped.lengths[leaf.below] = row.lengths[leaf.below];
   }
   for (size_t input = 0; input < row.inputs.size(); ++input) {
     const Leaf& leaf = signature_->inputs[input];

@@ -34,6 +34,10 @@ class Samples {
   // A row of `lengths`, or as near as an example allows. Other seeds give other values.
   absl::StatusOr<const Row*> Make(const Lengths& lengths, uint64_t seed);
 
+  // `row` with its floating inputs shrunk by `scale`, or as far as their ranges allow. Null if it
+  // has no such input of its own.
+  const Row* Shrink(const Row& row, double scale);
+
   // Lengths that the model takes, each `share` of the way from the shortest to the longest on a
   // logarithmic scale.
   Lengths Between(double share) const;
@@ -72,8 +76,11 @@ class Samples {
   std::string unsuited_;
   Rows examples_;
   std::deque<OwnedItem> made_;
-  std::deque<Row> cropped_;
+  std::deque<Row> altered_;
+  std::deque<HostTensor> shrunk_;
 };
+
+bool HasNan(const Answer& answer);
 
 // Whether samples have to guess a size, because an input has `m_x` or `..`.
 bool HasUnstatedSizes(const Signature& signature);

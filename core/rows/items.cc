@@ -98,7 +98,11 @@ absl::Status Items::Maker::AddItem(int64_t index, RealCells& real) {
     const Leaf& leaf = signature_.inputs[i];
     const bool from_caller =
         leaf.spec.derive == Derive::kNone && row.inputs[i].data != leaf.default_bytes.data();
-    if (from_caller) ABSL_RETURN_IF_ERROR(CheckRange(leaf, row.inputs[i]));
+    if (!from_caller) continue;
+    ABSL_RETURN_IF_ERROR(leaf.below < 0
+                             ? CheckRange(leaf, row.inputs[i])
+                             : CheckBelow(leaf, row.inputs[i], signature_.labels[leaf.below],
+                                          row.lengths[leaf.below]));
   }
 
   auto& rows = items_.rows_;
@@ -147,16 +151,25 @@ absl::Status Items::Maker::CheckLength(int label, int64_t size) const {
   const int64_t most_padded =
       kMostPaddedOverMax * longest.value_or(length.spec.max.value_or(padded));
   const bool too_padded = padded > most_padded && padded > kMostPaddedOverMax * size;
-  if (size >= length.spec.min && size <= longest.value_or(size) && !too_padded) {
+  // What is cut to `max` becomes a multiple.
+  const bool cut = !longest && size > length.spec.max.value_or(size);
+  const bool multiple = cut || length.RoundDown(size) == size;
+  if (size >= length.spec.min && size <= longest.value_or(size) && multiple && !too_padded) {
     return absl::OkStatus();
   }
   const std::string subject =
       absl::StrCat(FirstInputWith(signature_, label).entry.subject, ": length ", length.spec.name);
+  const int64_t step = length.spec.multiple_of;
+  const std::string also = step == 1 ? "" : absl::StrCat(" and a multiple of ", step);
   if (size < length.spec.min) {
-    return Invalid("%s must be at least %d, got %d", subject, length.spec.min, size);
+    return Invalid("%s must be at least %d%s, got %d", subject, length.spec.min, also, size);
   }
   if (size > longest.value_or(size)) {
-    return Invalid("%s must be at most %d, got %d", subject, *longest, size);
+    return Invalid("%s must be at most %d%s, got %d", subject, *longest, also, size);
+  }
+  if (!multiple) {
+    return Invalid("%s must be a multiple of %d, got %d; the nearest are %d and %d", subject, step,
+                   size, length.RoundDown(size), length.RoundDown(size) + step);
   }
   return Invalid("%s may be padded to at most %d, got %d", subject, most_padded, padded);
 }

@@ -78,6 +78,17 @@ absl::Status CheckRange(const Leaf& leaf, const View& cells) {
                  FormatNumber(range.min), FormatNumber(range.max), FormatNumber(*outside));
 }
 
+absl::Status CheckBelow(const Leaf& leaf, const View& cells, std::string_view label, int64_t size) {
+  const Range range{.min = leaf.spec.range->min,
+                    .max = std::min<Number>(leaf.spec.range->max, size - 1)};
+  const std::optional<Number> outside =
+      VisitDType(cells.dtype, [&]<typename T>(T) { return FindOutside<T>(cells, range); });
+  if (!outside) return absl::OkStatus();
+  return Invalid("%s: values must be from %s to %s, since this item's %s is %d, got %s",
+                 leaf.entry.subject, FormatNumber(range.min), FormatNumber(range.max), label, size,
+                 FormatNumber(*outside));
+}
+
 absl::StatusOr<absl::InlinedVector<Interval, 2>> FindRealCells(const View& mask) {
   const absl::StatusOr<Ones> ones =
       VisitDType(mask.dtype, [&]<typename T>(T) { return FindOnes<T>(mask); });

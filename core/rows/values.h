@@ -2,6 +2,9 @@
 #ifndef LENGTHWISE_CORE_ROWS_VALUES_H_
 #define LENGTHWISE_CORE_ROWS_VALUES_H_
 
+#include <cstdint>
+#include <string_view>
+
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 
@@ -12,6 +15,9 @@ namespace lengthwise {
 
 // Whether every element lies in the leaf's range. NaN lies in none, and a bool is 0 or 1.
 absl::Status CheckRange(const Leaf& leaf, const View& cells);
+
+// The same for a leaf with `below`. `size` is the item's own along that length, and a legal one.
+absl::Status CheckBelow(const Leaf& leaf, const View& cells, std::string_view label, int64_t size);
 
 // Where one row of a caller's mask is 1, along each of its axes. `mask` must be dense.
 //   [0, 1, 1, 0]  ->  {start 1, size 2}

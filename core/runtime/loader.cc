@@ -33,7 +33,10 @@ class Loader {
         signature_(spec.annotation.signature()),
         options_(options),
         exact_(WithMinRows(ShapeGrid::Exact(signature_))),
-        pricing_(MakePricing(spec_.batching, signature_, exact_, costs_)) {}
+        pricing_(MakePricing(spec_.batching, signature_, exact_, costs_)) {
+    facts_.check.stated = spec_.batching.mixing;
+    if (spec_.batching.mixing == Mixing::kAlone) pricing_.max_rows = 1;
+  }
 
   absl::StatusOr<Model::Parts> Load() && {
     ABSL_ASSIGN_OR_RETURN(const Placement placement, Place(spec_.modules, options_.device));
@@ -194,7 +197,8 @@ class Loader {
                                                   .pricing = pricing_,
                                                   .exact = exact,
                                                   .serving = serving,
-                                                  .tolerance = Tolerance()},
+                                                  .tolerance = Tolerance(),
+                                                  .stated = spec_.batching.mixing},
                                                  samples);
       tried = report.status();
       if (report.ok()) facts_.check = *std::move(report);
@@ -218,8 +222,9 @@ class Loader {
     return absl::OkStatus();
   }
 
-  // Switches to a coarse grid if every GPU can run it through graphs.
+  // Switches to a coarse grid if the model may be padded, and every GPU can run it through graphs.
   absl::Status Capture(Samples& samples) {
+    if (spec_.batching.mixing != Mixing::kPadded) return absl::OkStatus();
     const bool has_grid = !pricing_.packed || spec_.batching.spare_rows;
     if (gpus_.empty() || options_.capture_budget == Duration::zero() ||
         !gpus_.front()->CanCapture()) {
@@ -249,8 +254,8 @@ class Loader {
 
   absl::Status ApplyVerdict() {
     const OnMismatch policy = spec_.check.on_mismatch;
-    if (policy == OnMismatch::kAllow || facts_.check.SafeMixing() == Mixing::kPadded)
-      return absl::OkStatus();
+    facts_.mixing = spec_.batching.mixing;
+    if (policy == OnMismatch::kAllow || facts_.check.Passed()) return absl::OkStatus();
     if (policy == OnMismatch::kRefuse) {
       std::string why = facts_.check.Describe();
       for (const std::string& note : facts_.check.notes) absl::StrAppend(&why, "; ", note);

@@ -72,11 +72,13 @@ std::string FormatShape(const Shape& shape);
 // Inputs that Lengthwise makes for the module.
 enum class Derive : uint8_t {
   kNone,
-  kMask,        // 1 where every length axis of its shape is real.
-  kPositions,   // 0, 1, ... over the real cells of its one length axis.
-  kLengths,     // Each row's length along `of`.
-  kOffsets,     // Running totals of those lengths: one more entry than rows.
-  kBatchSizes,  // The rows still alive at each step along `of`.
+  kMask,          // 1 where every length axis of its shape is real.
+  kPositions,     // 0, 1, ... over the real cells of its one length axis.
+  kLengths,       // Each row's length along `of`.
+  kOffsets,       // Running totals of those lengths: one more entry than rows.
+  kBatchSizes,    // The rows still alive at each step along `of`.
+  kPaddingMask,   // The opposite of kMask: 1 on padding, and 0 on real cells.
+  kAdditiveMask,  // -infinity on padding, and 0 on real cells.
 };
 
 // Inclusive bounds.
@@ -102,7 +104,8 @@ struct TensorSpec {
   std::optional<Number> default_value;  // Makes the input optional.
   std::optional<PadValue> pad;          // Unset pads with zeros.
   Derive derive = Derive::kNone;
-  std::string of;  // The length that kLengths, kOffsets and kBatchSizes count.
+  std::string of;     // The length that kLengths, kOffsets and kBatchSizes count.
+  std::string below;  // With `range`: a length that each item's indices must also stay below.
 };
 
 enum class Side : uint8_t { kPost, kPre };
@@ -138,6 +141,10 @@ struct LengthSpec {
   // For a length that only outputs have: exactly one of these.
   std::string formula;      // "(l_wave - 400) // 320 + 1"
   std::string from_output;  // An integer output of shape (b).
+
+  // For a length that some input has: the module takes only multiples of this. A `min` that is left
+  // at 1 means the first of them.
+  int64_t multiple_of = 1;
 };
 
 // How rows reach the module. Shapes are written as the caller sees them in every layout.

@@ -1,10 +1,11 @@
 #include "server/grpc/describe.h"
 
 #include <chrono>
-#include <map>
 #include <string>
 
 #include "absl/strings/str_cat.h"
+
+#include "server/grpc/properties.h"
 
 namespace lengthwise {
 namespace {
@@ -20,50 +21,10 @@ Dims ItemDims(const Leaf& leaf) {
   return dims;
 }
 
-bool GainsWindowAxis(const Signature& signature, const Leaf& output) {
-  return signature.windowed >= 0 && JoinAxis(signature, output) < 0;
-}
-
 Dims OutputDims(const Signature& signature, const Leaf& output) {
   Dims dims = ItemDims(output);
   if (GainsWindowAxis(signature, output)) dims.insert(dims.begin(), kVaries);
   return dims;
-}
-
-std::string OutputShape(const Signature& signature, const Leaf& output) {
-  Shape shape = output.WireShape();
-  if (GainsWindowAxis(signature, output)) {
-    shape.insert(shape.begin() + 1, {.kind = Axis::Kind::kLength, .label = "l_windows"});
-  }
-  return FormatShape(shape);
-}
-
-std::map<std::string, std::string> Properties(const Model& model) {
-  const Signature& signature = model.signature();
-  std::map<std::string, std::string> properties = {
-      {"device", model.facts().device},
-      {"grouper", std::string(GrouperName(model.batching().grouper))},
-      {"mixing", std::string(MixingName(model.facts().mixing))},
-      {"check", model.facts().check.Describe()}};
-  for (const Leaf& input : signature.inputs) {
-    if (!input.sendable()) continue;
-    const std::string prefix = absl::StrCat("input.", input.spec.wire_name, ".");
-    properties[prefix + "shape"] = FormatShape(input.WireShape());
-    if (!input.required()) properties[prefix + "optional"] = "true";
-    if (const std::optional<Range>& range = input.spec.range) {
-      properties[prefix + "range"] =
-          absl::StrCat(FormatNumber(range->min), "..", FormatNumber(range->max));
-    }
-  }
-  for (const Leaf& output : signature.outputs) {
-    properties[absl::StrCat("output.", output.spec.wire_name, ".shape")] =
-        OutputShape(signature, output);
-  }
-  for (const Length& length : signature.input_lengths()) {
-    properties["length." + length.spec.name] =
-        absl::StrCat(length.spec.min, "..", length.LongestAccepted().value_or(*length.spec.max));
-  }
-  return properties;
 }
 
 void DescribeTensor(const Leaf& leaf, const Dims& dims,

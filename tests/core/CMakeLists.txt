@@ -4,7 +4,7 @@ lengthwise_test(core_test
           grouping/grouping_test.cc
           json/json_test.cc json/tensor_json_test.cc
           padding/collation_test.cc
-          probing/check_test.cc probing/references_test.cc
+          probing/check_test.cc probing/references_test.cc probing/samples_test.cc
           rows/items_test.cc
           scheduling/devices_test.cc scheduling/planner_test.cc scheduling/policy_test.cc
   LINKS lengthwise_collation lengthwise_json lengthwise_model)

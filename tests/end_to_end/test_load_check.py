@@ -100,6 +100,30 @@ def subtracts_batch_mean(x: Tensor) -> Tensor:
     return x - x.mean(0)
 
 
+def decibels(x: Tensor) -> Tensor:
+    return 10 * torch.log10((x * x).cumsum(1) + x.abs().amax(1, keepdim=True) ** 2)
+
+
+def floors_at_the_batchs_peak(x: Tensor) -> Tensor:
+    level = decibels(x)
+    return torch.max(level, level.max() - 80)
+
+
+def floors_at_the_rows_peak(x: Tensor) -> Tensor:
+    level = decibels(x)
+    return torch.max(level, level.amax(1, keepdim=True) - 80)
+
+
+def nan_when_quiet(x: Tensor) -> Tensor:
+    return x * (x.abs().amax(1, keepdim=True) - 1e-4).sqrt()
+
+
+def checks_its_range(x: Tensor) -> Tensor:
+    if bool((x < 1).any()):
+        raise ValueError("out of range")
+    return x.log()
+
+
 def drops_out(x: Tensor) -> Tensor:
     return nn.functional.dropout(x, 0.5, training=True)
 
@@ -175,11 +199,15 @@ SOUND = {
     "single_rows": (reduces_the_batch, annotation("") + "batching: {max_rows: 1}"),
     "filled": (needs_two_rows, annotation() + "batching: {min_rows: 2}"),
     "with_examples": (needs_a_marker, annotation()),
+    "row_floor": (floors_at_the_rows_peak, annotation()),
+    "quiet_nan": (nan_when_quiet, annotation()),
+    "ranged": (checks_its_range, annotation().replace("l_t]", "l_t], range: [1, 5], pad: 1")),
     "unbounded": (counts_columns, annotation(length="max: 2000000000") + "batching: {max_rows: 2}"),
 }
 
 OTHERS = {
     "batch_mean": (subtracts_batch_mean, annotation()),
+    "batch_floor": (floors_at_the_batchs_peak, annotation()),
     "dropout": (drops_out, annotation()),
     "squeezed": (squeezes, annotation("")),
     "reduced": (reduces_the_batch, annotation("")),
@@ -225,7 +253,7 @@ def copy_model(source, target, more_annotation=""):
 @pytest.fixture(scope="module")
 def server(models, tmp_path_factory):
     root = tmp_path_factory.mktemp("served")
-    for name in ("plain_mean", "batch_mean"):
+    for name in ("plain_mean", "batch_mean", "batch_floor"):
         copy_model(models / name, root / name, in_batches_of(2))
     copy_model(root / "plain_mean", root / "allowed", "check: {on_mismatch: allow}")
     for name in ("unknown_width", "filled"):
@@ -248,6 +276,7 @@ def test_a_sound_model_raises_no_alarm(verdicts, model):
     ("model", "fragments"),
     [
         ("batch_mean", ["rows of a batch affect each other"]),
+        ("batch_floor", ["rows of a batch affect each other", "scale, its own being 1e-05"]),
         ("dropout", ["not repeatable", "eval()"]),
         ("squeezed", ["output 'y'", "1 row"]),
         ("reduced", ["output 'y'", "(b) must have size 4", "max_rows: 1"]),
@@ -288,6 +317,15 @@ def test_isolate_batches_only_equal_lengths_and_says_so(server):
 def test_isolate_runs_rows_alone_if_they_affect_each_other(server):
     assert not server.infer("batch_mean", {"x": noise(2, 5)})["y"].any()
     assert server.count("batches_total", "batch_mean") == 2
+
+
+def test_a_quiet_row_keeps_its_answer_beside_a_loud_one(server):
+    x = np.stack([noise(5), noise(5) * 1e-6])
+    assert_close(server.infer("batch_floor", {"x": x})["y"], decibels(torch.from_numpy(x)))
+
+
+def test_scaled_rows_stay_in_their_range(verdicts):
+    assert "rejects" not in verdicts["ranged"]
 
 
 def test_isolate_runs_rows_alone_if_the_check_found_nothing_to_run(server):

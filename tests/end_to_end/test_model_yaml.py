@@ -34,6 +34,19 @@ def with_formula(formula: str) -> str:
     return changed("shape: [b]}", "shape: [b, l_new]}") + f"  l_new: {{formula: '{formula}'}}"
 
 
+def with_input(keys: str, length: str = "max: 32") -> str:
+    return with_length(length).replace("outputs:", f"  - {{name: more, {keys}}}\noutputs:")
+
+
+def with_indices(keys: str, length: str = "max: 32") -> str:
+    return with_input(f"dtype: int64, shape: [b, l_t], {keys}", length)
+
+
+def with_scores(keys: str) -> str:
+    return changed("shape: [b]}", f"shape: [b, 2], {keys}}}")
+
+
+WINDOWS = "max: 32, overflow: windows, window: {overlap: 8, align: 2, max_total: 99}"
 ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(30))
 MANY_INPUTS = "".join(f"  - {{name: x{i}, dtype: float32, shape: [b]}}\n" for i in range(1024))
 
@@ -70,6 +83,34 @@ MISTAKES = {
     "thresholds": (CLEAN + "batching:\n  thresholds: {l_x: [4]}", 12, "l_x"),
     "on_mismatch": (CLEAN + "check:\n  on_mismatch: ignore", 12, "isolate, refuse, allow"),
     "tolerance": (CLEAN + "check:\n  tolerance: 0", 12, "above 0"),
+    "mixing": (CLEAN + "batching:\n  mixing: equal_length", 12, "did you mean 'equal_lengths'"),
+    "integer_bias": (changed("e: mask}", "e: additive_mask}"), 5, "use a floating dtype"),
+    "padded_mask": (changed("e: mask}", "e: padding_mask, pad: 0}"), 5, "remove pad"),
+    "shapeless_mask": (with_input("dtype: bool, derive: padding_mask"), 6, "needs a shape"),
+    "flat_mask": (with_input("dtype: bool, shape: [b], derive: padding_mask"), 6, "length axis"),
+    "no_multiple": (with_length("max: 32, multiple_of: 0"), 10, "multiple_of must be from 1"),
+    "odd_max": (with_length("max: 32, multiple_of: 5"), 10, "use 30 or 35"),
+    "odd_min": (with_length("min: 6, max: 32, multiple_of: 4"), 10, "use 4 or 8"),
+    "min_of_one": (with_length("min: 1, max: 32, multiple_of: 4"), 10, "min 1 is not a multiple"),
+    "odd_pad_to": (with_length("max: 32, pad_to: 34, multiple_of: 4"), 10, "pad_to 34 is not"),
+    "odd_padding": (with_length("max: 32, pad_multiple: 6, multiple_of: 4"), 10, "use 4 or 8"),
+    "odd_windows": (with_length(WINDOWS + ", multiple_of: 4"), 10, "align 2 is not a multiple"),
+    "unknown_bound": (with_indices("range: [0, l_tt]"), 6, "did you mean 'l_t'"),
+    "float_indices": (changed("float32", "float32, range: [0, l_t]"), 4, "only integers"),
+    "cut_indices": (with_indices("range: [0, l_t]", "max: 32, overflow: keep_head"), 6, "overflow"),
+    "windowed_indices": (with_indices("range: [0, l_t]", WINDOWS), 6, "overflow"),
+    "index_pad": (with_indices("range: [0, l_t], pad: 1"), 6, "not below l_t at its min of 1"),
+    "index_default": (with_indices("range: [0, l_t], default: 1"), 6, "default has the value 1"),
+    "nothing_to_index": (with_indices("range: [0, l_t]", "min: 0, max: 32"), 6, "raise that min"),
+    "source_key": (CLEAN + "source:\n  revison: abc", 12, "did you mean 'revision'"),
+    "text_key": (CLEAN + "text:\n  lowercase: true", 12, "did you mean 'lower_case'"),
+    "no_tokens": (CLEAN + "text:\n  max_tokens: 0", 12, "at least 1"),
+    "bare_prompt": (CLEAN + "text:\n  prompts:\n    query:", 13, 'write "" for none'),
+    "default_prompt": (CLEAN + "text: {prompts: {query: q}, default_prompt: qury}", 11, "'query'"),
+    "few_labels": (with_scores("labels: [a]"), 8, "needs 2 labels"),
+    "scalar_labels": (changed("shape: [b]}", "shape: [b], labels: [a]}"), 8, "fixed size"),
+    "input_labels": (changed("float32", "float32, labels: [a]"), 4, "outputs only"),
+    "activation": (with_scores("activation: softmx"), 8, "did you mean 'softmax'"),
     "deep": (CLEAN + "check: " + "[" * 40 + "]" * 40, 11, "over 32 deep"),
     "very_deep": (CLEAN + "check: " + "[" * 1_000_000, 11, "not valid YAML"),
     "alias_loop": (CLEAN + "check: &loop [*loop]", 11, "over 32 deep"),

@@ -1,8 +1,8 @@
 // The input is an annotation as a program would build it, with no YAML to get through first. Each
 // line is one entry, with fields between bars; a missing field keeps its default.
-//   i|NAME|DTYPE|SHAPE|DERIVE|OF|DEFAULT|PAD|LOW|HIGH     an input; DERIVE is the enum's number
+//   i|NAME|DTYPE|SHAPE|DERIVE|OF|DEFAULT|PAD|LOW|HIGH|BELOW    an input; DERIVE is a number
 //   o|NAME|DTYPE|SHAPE                                    an output
-//   l|NAME|MIN|MAX|SIDE|PAD_TO|MULTIPLE|OVERFLOW|A|B|C    A B: keep_ends. A B C: a window
+//   l|NAME|MIN|MAX|SIDE|PAD_TO|MULTIPLE|OVERFLOW|A|B|C|STEP    A B: keep_ends. A B C: a window
 //   n|NAME|FORMULA|FROM_OUTPUT                            a length that only outputs have
 //   p|LAYOUT
 #include <cstdint>
@@ -63,13 +63,14 @@ TensorSpec ReadTensor(Fields& fields) {
                     .dtype = ParseDType(fields.Text()).value_or(DType::kFloat32),
                     .shape = fields.Text()};
   CheckShape(tensor.shape);
-  tensor.derive = fields.UpTo(Derive::kBatchSizes);
+  tensor.derive = fields.UpTo(Derive::kAdditiveMask);
   tensor.of = fields.Text();
   tensor.default_value = fields.Real();
   if (const std::optional<Number> pad = fields.Real()) tensor.pad = PadValue{.values = {*pad}};
   if (const std::optional<Number> low = fields.Real()) {
     tensor.range = {.min = *low, .max = fields.Real().value_or(*low)};
   }
+  tensor.below = fields.Text();
   return tensor;
 }
 
@@ -86,6 +87,7 @@ LengthSpec ReadLength(Fields& fields) {
   const std::optional<int64_t> third = fields.Integer();
   if (first && third) length.window = {.overlap = *first, .align = second, .max_total = *third};
   if (first && !third) length.keep_ends = {.first = *first, .last = second};
+  length.multiple_of = fields.Integer().value_or(1);
   return length;
 }
 

@@ -25,7 +25,9 @@ class Maker {
       std::vector<Interval>& real = real_.emplace_back();
       for (size_t label = 0; label < signature.input_length_count; ++label) {
         const int64_t sent = sizes_[label][0];
-        const int64_t size = Between(sent / 2, sent);
+        const Length& length = signature.lengths[label];
+        const int64_t size =
+            std::min(std::max(length.RoundDown(Between(sent / 2, sent)), LeastStep(length)), sent);
         real.push_back({.start = Between(0, sent - size), .size = size});
       }
     }
@@ -50,7 +52,12 @@ class Maker {
     }
     const Length& length = signature_.lengths[label];
     const int64_t most = std::min(length.LongestAccepted().value_or(kLongest) + 1, kLongest);
-    return {Between(std::min(length.spec.min, most), most)};
+    return {length.RoundDown(Between(std::min(length.spec.min, most), most))};
+  }
+
+  // Rounding down alone would empty most short rows.
+  static int64_t LeastStep(const Length& length) {
+    return length.spec.multiple_of > 1 ? length.spec.multiple_of : 0;
   }
 
   void Add(const Leaf& leaf, bool has_batch_axis, inference::ModelInferRequest& message) {
@@ -91,7 +98,10 @@ class Maker {
 
   // An input with no batch axis takes few values, so that requests often share a batch.
   Number Value(const Leaf& leaf) {
-    const Range range = leaf.spec.range.value_or(DTypeLimits(leaf.spec.dtype));
+    Range range = leaf.spec.range.value_or(DTypeLimits(leaf.spec.dtype));
+    for (size_t row = 0; leaf.below >= 0 && row < real_.size(); ++row) {
+      range.max = std::clamp<Number>(real_[row][leaf.below].size - 1, range.min, range.max);
+    }
     return std::clamp<Number>(Between(1, leaf.batched() ? 99 : 2), range.min, range.max);
   }
 

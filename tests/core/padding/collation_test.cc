@@ -1,6 +1,7 @@
 #include "core/padding/collation.h"
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 #include <random>
 
@@ -90,6 +91,56 @@ TEST(CollateTest, ACellIsPaddingWhenAnyLengthIsOutOfRange) {
   EXPECT_THAT(Values(batch.Collate(0)),
               ElementsAre(1, 2, 101, -1, 3, 4, 102, -2, -1, -1, 103, -1, -2, -2, 104, -2));
   EXPECT_THAT(Values(batch.Collate(1)), ElementsAre(1, 1, 0, 0, 1, 0, 1, 0));
+}
+
+AnnotationSpec WithOtherMasks(const std::string& shape, DType additive = DType::kFloat32) {
+  return {
+      .inputs = {
+          Floats("x", shape),
+          Derived("padding", Derive::kPaddingMask, shape),
+          {.name = "bias", .dtype = additive, .shape = shape, .derive = Derive::kAdditiveMask}}};
+}
+
+TEST(CollateTest, TheOtherMasksMarkWhatIsPaddingAlongAnyLength) {
+  for (const DType dtype : {DType::kFloat16, DType::kBfloat16, DType::kFloat32, DType::kFloat64}) {
+    const Batch batch(WithOtherMasks("(b, l_h, l_w)", dtype), {{1, 2}, {2, 1}});
+    EXPECT_THAT(Values(batch.Collate(1)), ElementsAre(0, 0, 1, 1, 0, 1, 0, 1));
+    EXPECT_THAT(Values(batch.Collate(2)),
+                ElementsAre(0, 0, -INFINITY, -INFINITY, 0, -INFINITY, 0, -INFINITY));
+  }
+}
+
+TEST(CollateTest, TheOtherMasksMarkOnlySpareCellsWhenPacked) {
+  AnnotationSpec spec = WithOtherMasks("(b, l_n)");
+  spec.layout = Layout::kPacked;
+  const Batch spare(spec, {{1}, {2}},
+                    [](ShapeGrid& grid) { grid.row_steps = {3}, grid.total_steps = {4}; });
+  EXPECT_THAT(Values(spare.Collate(1)), ElementsAre(0, 0, 0, 1));
+  EXPECT_THAT(Values(spare.Collate(2)), ElementsAre(0, 0, 0, -INFINITY));
+  spec.layout = Layout::kPackedSteps;
+  const Batch steps(spec, {{1}, {2}});
+  EXPECT_THAT(Values(steps.Collate(1)), ElementsAre(0, 0, 0));
+  EXPECT_THAT(Values(steps.Collate(2)), ElementsAre(0, 0, 0));
+}
+
+TEST(CollateTest, PackedSpareRowsHaveInputsAndTheirOutputsAreDropped) {
+  AnnotationSpec spec = Sequence();
+  spec.layout = Layout::kPacked;
+  spec.inputs.push_back({.name = "each", .shape = "(b, 2)", .default_value = 7});
+  spec.inputs.push_back({.name = "shared", .shape = "()", .default_value = 8});
+  spec.outputs = {Floats("cells", "(b, l_n, 3)"), Floats("rows", "(b)")};
+  Batch batch(spec, {{1}, {2}},
+              [](ShapeGrid& grid) { grid.row_steps = {3}, grid.total_steps = {4}; });
+  EXPECT_THAT(Values(batch.Collate(3)), ElementsAre(1, 2, 0));
+  EXPECT_THAT(batch.Collate(5).dims, ElementsAre(3, 2));
+  EXPECT_THAT(Values(batch.Collate(5)), testing::Each(7));
+  EXPECT_THAT(Values(batch.Collate(6)), ElementsAre(8));
+  const RowOutputs split =
+      Must(batch.Split({Tensor({4, 3}, Counting(12)), Tensor({3}, Counting(3))}));
+  ASSERT_EQ(split.rows(), 2);
+  EXPECT_THAT(Values(split[0][0]), ElementsAre(1, 2, 3));
+  EXPECT_THAT(Values(split[1][0]), ElementsAre(4, 5, 6, 7, 8, 9));
+  EXPECT_THAT(Values(split[1][1]), ElementsAre(2));
 }
 
 TEST(CollateTest, PackedSpareRowsRepeatTheLastOffset) {

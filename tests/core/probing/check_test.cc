@@ -47,6 +47,11 @@ TEST(CheckTest, TellsTheWaysOfBeingWrongApart) {
   EXPECT_EQ(VerdictOnShift([&](const RowInBatch&) { return ++runs; }), Verdict::kNotRepeatable);
 }
 
+TEST(CheckTest, RoundingIsForgivenInTheTinyAnswerOfAQuietRow) {
+  EXPECT_EQ(VerdictOnShift([](const RowInBatch& row) { return row.batch_rows * 1e-7; }),
+            Verdict::kAgrees);
+}
+
 TEST(CheckTest, AModelThatFailsAtALegalLengthIsAnError) {
   const auto model = [](const RowInBatch& row) -> absl::StatusOr<HostTensor> {
     if (row.values.size() > 40) return absl::InternalError("too long");

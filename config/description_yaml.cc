@@ -1,0 +1,97 @@
+#include "config/description_yaml.h"
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+
+#include "core/base/status.h"
+
+namespace lengthwise {
+namespace {
+
+absl::Status ReadSource(const Field& field, SourceSpec& source) {
+  ABSL_RETURN_IF_ERROR(field.ExpectKeys({"name", "revision", "task"}));
+  ABSL_RETURN_IF_ERROR(field.Read("name", ParseText, source.name));
+  ABSL_RETURN_IF_ERROR(field.Read("revision", ParseText, source.revision));
+  return field.Read("task", ParseText, source.task);
+}
+
+absl::StatusOr<int64_t> ParseTokenCount(std::string_view text) {
+  ABSL_ASSIGN_OR_RETURN(const int64_t count, ParseInteger(text));
+  if (count >= 1) return count;
+  return Invalid("must be at least 1, got %d", count);
+}
+
+absl::Status ReadText(const Field& field, TextSpec& text) {
+  ABSL_RETURN_IF_ERROR(field.ExpectKeys({"max_tokens", "lower_case", "prompts", "default_prompt"}));
+  ABSL_RETURN_IF_ERROR(field.Read("max_tokens", ParseTokenCount, text.max_tokens));
+  ABSL_RETURN_IF_ERROR(field.Read("lower_case", ParseSwitch, text.lower_case));
+  std::vector<std::string_view> names;
+  if (const Field* prompts = field.Find("prompts")) {
+    ABSL_ASSIGN_OR_RETURN(const std::span<const Field> entries, prompts->Entries());
+    for (const Field& entry : entries) {
+      ABSL_ASSIGN_OR_RETURN(text.prompts[entry.key()], entry.ExactText());
+      names.push_back(entry.key());
+    }
+  }
+  const auto parse_name = [&](std::string_view name) -> absl::StatusOr<std::string> {
+    if (text.prompts.contains(std::string(name))) return std::string(name);
+    return Invalid("%s is not among prompts; %s", Quote(name),
+                   names.empty() ? "add it there" : Suggest(name, names));
+  };
+  return field.Read("default_prompt", parse_name, text.default_prompt);
+}
+
+absl::StatusOr<std::vector<std::string>> ReadLabels(const Field& field, const Leaf& output) {
+  ABSL_ASSIGN_OR_RETURN(const std::span<const Field> items, field.Items());
+  if (output.item_axes.empty() || output.item_axes.back().kind != Axis::Kind::kFixed) {
+    return field.Fault(absl::StrCat(output.entry.subject,
+                                    ": labels name the indices of a last axis of fixed size, as "
+                                    "in (b, 3), but the shape is ",
+                                    FormatShape(output.WireShape())));
+  }
+  if (const int64_t size = output.item_axes.back().size; std::ssize(items) != size) {
+    return field.Fault(absl::StrCat(output.entry.subject, ": needs ", size,
+                                    " labels, one for each index of its last axis, got ",
+                                    items.size()));
+  }
+  std::vector<std::string> labels;
+  for (const Field& item : items) {
+    ABSL_ASSIGN_OR_RETURN(labels.emplace_back(), item.ExactText());
+  }
+  return labels;
+}
+
+absl::Status ReadMeaning(const Field& field, const Leaf& output, OutputMeaning& meaning) {
+  if (const Field* labels = field.Find("labels")) {
+    ABSL_ASSIGN_OR_RETURN(meaning.labels, ReadLabels(*labels, output));
+  }
+  return field.Read("activation",
+                    OneOf<Activation>({kActivationNames.begin(), kActivationNames.end()}),
+                    meaning.activation);
+}
+
+}  // namespace
+
+absl::StatusOr<Description> ReadDescription(const Field& root, const Signature& signature) {
+  Description description;
+  if (const Field* source = root.Find("source")) {
+    ABSL_RETURN_IF_ERROR(ReadSource(*source, description.source));
+  }
+  if (const Field* text = root.Find("text")) {
+    ABSL_RETURN_IF_ERROR(ReadText(*text, description.text));
+  }
+  ABSL_ASSIGN_OR_RETURN(const std::span<const Field> entries, root.Find("outputs")->Items());
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const Leaf& output = signature.outputs[i];
+    ABSL_RETURN_IF_ERROR(
+        ReadMeaning(entries[i], output, description.outputs[output.spec.wire_name]));
+  }
+  return description;
+}
+
+}  // namespace lengthwise

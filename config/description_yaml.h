@@ -1,0 +1,18 @@
+// The keys of model.yaml that only describe: source, text, and an output's labels and activation.
+#ifndef LENGTHWISE_CONFIG_DESCRIPTION_YAML_H_
+#define LENGTHWISE_CONFIG_DESCRIPTION_YAML_H_
+
+#include "absl/status/statusor.h"
+
+#include "config/yaml_field.h"
+#include "core/annotation/signature.h"
+#include "core/model/description.h"
+
+namespace lengthwise {
+
+// `signature` must be that of ReadAnnotation(root).
+absl::StatusOr<Description> ReadDescription(const Field& root, const Signature& signature);
+
+}  // namespace lengthwise
+
+#endif  // LENGTHWISE_CONFIG_DESCRIPTION_YAML_H_

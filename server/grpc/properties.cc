@@ -1,0 +1,100 @@
+#include "server/grpc/properties.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "nlohmann/json.hpp"
+
+#include "core/json/json.h"
+
+namespace lengthwise {
+namespace {
+
+using PropertyMap = std::map<std::string, std::string>;
+
+// Clients fetch the properties before their first request, so more labels are only counted.
+constexpr size_t kMostLabelsShown = 1000;
+
+std::string OutputShape(const Signature& signature, const Leaf& output) {
+  Shape shape = output.WireShape();
+  if (GainsWindowAxis(signature, output)) {
+    shape.insert(shape.begin() + 1, {.kind = Axis::Kind::kLength, .label = "l_windows"});
+  }
+  return FormatShape(shape);
+}
+
+void AddInput(const Signature& signature, const Leaf& input, PropertyMap& properties) {
+  const std::string prefix = absl::StrCat("input.", input.spec.wire_name, ".");
+  properties[prefix + "shape"] = FormatShape(input.WireShape());
+  if (!input.required()) properties[prefix + "optional"] = "true";
+  if (!input.spec.range) return;
+  Range range = *input.spec.range;
+  if (input.below >= 0) {
+    const LengthSpec& length = signature.lengths[input.below].spec;
+    range.max = std::min<Number>(range.max, *length.max - 1);
+    properties[prefix + "below"] = length.name;
+  }
+  properties[prefix + "range"] =
+      absl::StrCat(FormatNumber(range.min), "..", FormatNumber(range.max));
+}
+
+void AddLength(const Length& length, PropertyMap& properties) {
+  const LengthSpec& spec = length.spec;
+  const std::string key = "length." + spec.name;
+  properties[key] = absl::StrCat(spec.min, "..", length.LongestAccepted().value_or(*spec.max));
+  if (spec.multiple_of > 1) properties[key + ".multiple_of"] = absl::StrCat(spec.multiple_of);
+}
+
+void AddDescription(const Description& description, PropertyMap& properties) {
+  const auto& [source, text, outputs] = description;
+  for (const auto& [key, value] : {std::pair("source.name", source.name),
+                                   {"source.revision", source.revision},
+                                   {"source.task", source.task},
+                                   {"text.default_prompt", text.default_prompt}}) {
+    if (value) properties[key] = AsUtf8(*value);
+  }
+  if (text.max_tokens) properties["text.max_tokens"] = absl::StrCat(*text.max_tokens);
+  if (text.lower_case) properties["text.lower_case"] = *text.lower_case ? "true" : "false";
+  for (const auto& [name, prompt] : text.prompts) {
+    properties["text.prompt." + AsUtf8(name)] = AsUtf8(prompt);
+  }
+  for (const auto& [name, meaning] : outputs) {
+    const std::string prefix = absl::StrCat("output.", name, ".");
+    if (const size_t count = meaning.labels.size(); count > 0) {
+      properties[prefix + "labels"] =
+          count <= kMostLabelsShown ? FormatJson(meaning.labels) : absl::StrCat(count);
+    }
+    if (meaning.activation) {
+      properties[prefix + "activation"] =
+          kActivationNames[static_cast<size_t>(*meaning.activation)];
+    }
+  }
+}
+
+}  // namespace
+
+bool GainsWindowAxis(const Signature& signature, const Leaf& output) {
+  return signature.windowed >= 0 && JoinAxis(signature, output) < 0;
+}
+
+std::map<std::string, std::string> Properties(const Model& model) {
+  const Signature& signature = model.signature();
+  PropertyMap properties = {{"device", model.facts().device},
+                            {"grouper", std::string(GrouperName(model.batching().grouper))},
+                            {"mixing", std::string(MixingName(model.facts().mixing))},
+                            {"check", model.facts().check.Describe()}};
+  for (const Leaf& input : signature.inputs) {
+    if (input.sendable()) AddInput(signature, input, properties);
+  }
+  for (const Leaf& output : signature.outputs) {
+    properties[absl::StrCat("output.", output.spec.wire_name, ".shape")] =
+        OutputShape(signature, output);
+  }
+  for (const Length& length : signature.input_lengths()) AddLength(length, properties);
+  AddDescription(model.description(), properties);
+  return properties;
+}
+
+}  // namespace lengthwise
