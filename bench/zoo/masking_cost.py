@@ -12,14 +12,14 @@ from lengthwise.exporter.packaging import compiler, folder
 from lengthwise.exporter.sources.adapter import Adapter
 from lengthwise.exporter.sources.description import Description
 from lengthwise.exporter.sources.huggingface.files import ModelFiles
-from lengthwise.exporter.sources.huggingface.tasks import load_task
+from lengthwise.exporter.sources.huggingface.loading import load
+from lengthwise.exporter.sources.huggingface.source import Source
 from lengthwise.exporter.target import Target
-from lengthwise.exporter.tracing import trace as tracing
+from lengthwise.exporter.tracing.trace import trace
 from zoo.models import Model
 
 # The rows of the timed batch, for each task whose models are masked.
 BATCHES: dict[str, list[dict[str, int]]] = {
-    "next-token": [{"l_tok": tokens} for tokens in (128, 121, 117, 110, 104, 99, 93, 90)],
     "speech": [{"l_wave": samples} for samples in (64_000, 58_000, 52_000, 45_000)],
     "image-classification": [
         {"l_height": height, "l_width": width}
@@ -44,7 +44,7 @@ def unmasked_package(model: Model, described: Description) -> Path:
     if not package.exists() or package.stat().st_mtime < masked.stat().st_mtime:
         annotation = described.annotation
         adapter = Adapter(described.module, [tensor.name for tensor in annotation.inputs]).eval()
-        program = tracing.trace(adapter, annotation, "cpu", described.example)
+        program = trace(adapter, annotation, "cpu", described.example)
         with folder.staged(model.folder) as staging:
             compiler.compile_package(program, staging / package.name, Target())
     return package
@@ -52,7 +52,7 @@ def unmasked_package(model: Model, described: Description) -> Path:
 
 def measure_cost(model: Model) -> Cost:
     """The two take turns, so that a change in the machine's load falls on both."""
-    described, target = load_task(ModelFiles(model.source), model.task, None), Target()
+    described, target = load(Source(ModelFiles(model.source), model.task)), Target()
     annotation, example = described.annotation, described.example
     sizes = BATCHES[model.task]
     batch = samples.collate(annotation, samples.random_rows(annotation, sizes, "cpu", example))

@@ -7,14 +7,14 @@ from torch.nn import functional
 from lengthwise.exporter.passes.kernels import operators
 
 
-def attend(kernels, query, key, value, mask=None, causal=False, offsets=None):
-    arguments = (query, key, value, mask, offsets, causal, 0.3)
+def attend(kernels, query, key, value, mask=None, causal=False, offsets=None, window=None):
+    arguments = (query, key, value, mask, offsets, *(window or (-1, 0 if causal else -1)), 0.3)
     return kernels.call(operators.attention, *arguments).transpose(1, 2)
 
 
-def attend_packed(kernels, query, key, value, offsets):
+def attend_packed(kernels, query, key, value, offsets, window=None):
     heads = (cells.transpose(0, 1)[None] for cells in (query, key, value))
-    return attend(kernels, *heads, offsets=offsets)[0].transpose(0, 1)
+    return attend(kernels, *heads, offsets=offsets, window=window)[0].transpose(0, 1)
 
 
 def plain(query, key, value, mask=None, causal=False):
@@ -36,6 +36,21 @@ def test_packed_rows_are_about_as_accurate_as_pytorch(kernels, lengths, heads, w
     pytorch = operators.packed_attention(query, key, value, offsets, 0.3)
     ours = attend_packed(kernels, query, key, value, offsets)
     assert (ours - exact).abs().max() <= 2 * (pytorch - exact).abs().max() + 1e-6
+
+
+@pytest.mark.parametrize("window", [(-1, 0), (0, 0), (5, 0), (16, 16), (40, 3), (-1, 7), (31, -1)])
+def test_packed_rows_with_a_window_and_shared_heads(kernels, window):
+    torch.manual_seed(0)
+    lengths = [1, 130, 17, 48]
+    query, key, value = torch.randn(196, 6, 20), torch.randn(196, 2, 20), torch.randn(196, 2, 9)
+    offsets = torch.tensor([0, *lengths]).cumsum(0).int()
+    ours = attend_packed(kernels, query, key, value, offsets, window)
+    for *row, actual in zip(*(x.split(lengths) for x in (query, key, value, ours)), strict=True):
+        ahead = torch.arange(len(actual)) - torch.arange(len(actual))[:, None]
+        before, after = (side % 1000 for side in window)
+        mask = torch.where((-before <= ahead) & (ahead <= after), 0, -torch.inf)
+        expected = plain(*(x.transpose(0, 1) for x in row), mask).transpose(0, 1)
+        torch.testing.assert_close(actual, expected.float())
 
 
 def test_nan_stays_in_its_row(kernels):

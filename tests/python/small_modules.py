@@ -10,7 +10,7 @@ from lengthwise.exporter import planning
 from lengthwise.exporter.checking import check
 from lengthwise.exporter.sources.description import describe
 from lengthwise.exporter.target import Target
-from lengthwise.exporter.tracing import trace as tracing
+from lengthwise.exporter.tracing.trace import uncompiled
 
 CHANNELS = 4
 SEQUENCE = "(b, 4, l_t)"
@@ -48,8 +48,8 @@ def described(module, *shapes, longest=40, **lengths):
     return describe(module, inputs, example, limits)
 
 
-def planned(module, *shapes, dtype="float32", **options):
-    return planning.plan(described(module, *shapes, **options), Target(dtype=dtype))
+def planned(module, *shapes, dtype="float32", layout="padded", **options):
+    return planning.plan(described(module, *shapes, **options), Target(dtype=dtype), layout)
 
 
 def worst_error(plan, fill=None):
@@ -58,4 +58,4 @@ def worst_error(plan, fill=None):
     if fill is not None:
         inputs = [replace(x, pad=fill) if "float" in x.dtype else x for x in annotation.inputs]
         annotation = replace(annotation, inputs=tuple(inputs))
-    return check.compare(tracing.uncompiled(plan.program), annotation, plan.cases, math.inf).error
+    return check.compare(uncompiled(plan.program), annotation, plan.cases, math.inf).error

@@ -1,12 +1,11 @@
 """int8: the measures of its loss, the choice of layers, and one model all the way to the server."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from tiny_models import save_tiny_model
+from tiny_models import described, save_tiny_model
 from torch import nn
 
 import lengthwise
@@ -20,11 +19,11 @@ from lengthwise.exporter.passes.quantization.independence import independent_of_
 from lengthwise.exporter.passes.quantization.loss import worst_loss
 from lengthwise.exporter.passes.quantization.samples import rows_of
 from lengthwise.exporter.sources.description import describe
-from lengthwise.exporter.sources.huggingface.embedder import load_embedder
 from lengthwise.exporter.sources.huggingface.files import ModelFiles
 from lengthwise.exporter.sources.huggingface.samples import Samples
+from lengthwise.exporter.sources.huggingface.source import Source
 from lengthwise.exporter.target import Target
-from lengthwise.exporter.tracing import trace as tracing
+from lengthwise.exporter.tracing.trace import uncompiled
 
 INPUTS, LENGTHS = {"x": "(b, l_t, 32)"}, {"l_t": {"max": 60}}
 
@@ -92,7 +91,7 @@ def test_a_limit_that_cannot_be_kept_is_refused_with_the_loss(plan):
 
 
 def test_a_package_whose_answers_change_with_the_batch_runs_each_row_alone(plan):
-    run = tracing.uncompiled(plan.program)
+    run = uncompiled(plan.program)
     assert independent_of_batches(plan, lambda batch: [batch[0]]).mixing == "padded"
     limited = independent_of_batches(plan, lambda batch: [run(batch)[0] * 1.001 ** len(batch[0])])
     assert limited.mixing == "alone"
@@ -123,8 +122,11 @@ def test_the_number_of_samples_is_limited(plan, count, got):
 
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
-    files = ModelFiles(str(save_tiny_model(tmp_path_factory.mktemp("tiny") / "model")))
-    return files, load_embedder(files)[1]
+    folder = save_tiny_model(tmp_path_factory.mktemp("tiny") / "model")
+    annotation = described(folder).annotation
+    for file in folder.glob("tokenizer*"):
+        file.unlink()
+    return ModelFiles(str(folder)), annotation
 
 
 def test_requests_in_a_file_are_samples_and_optional_inputs_get_their_defaults(tiny, tmp_path):
@@ -132,7 +134,9 @@ def test_requests_in_a_file_are_samples_and_optional_inputs_get_their_defaults(t
     path = tmp_path / "requests.JSONL"
     lines = [json.dumps({"id": n, "input_ids": [1] * n}) for n in range(1, 9)]
     path.write_text("\ufeff" + "\r\n\r\n".join(lines), encoding="utf-8")
-    ids, mask, types = rows_of(annotation, Samples(files, "embedding", path).items(annotation))[1]
+    ids, mask, types = rows_of(
+        annotation, Samples(Source(files, "embedding"), path).items(annotation)
+    )[1]
     assert (ids.tolist(), mask.tolist(), types.tolist()) == ([[1, 1]], [[1, 1]], [[0, 0]])
     with pytest.raises(ExportError, match="sample 1: the values of 'input_ids' must be from 0 to"):
         rows_of(annotation, [{"input_ids": [50]}] * 8)
@@ -142,7 +146,7 @@ def test_requests_in_a_file_are_samples_and_optional_inputs_get_their_defaults(t
     ("task", "name", "content", "message"),
     [
         ("speech", None, b"", "must be measured on real inputs.*--samples"),
-        ("embedding", None, b"", "no vocabulary(.|\n)*--samples"),
+        ("embedding", None, b"", "no tokenizer with a vocabulary.*--samples"),
         ("embedding", "a.txt", "text".encode("utf-16"), "save the file as UTF-8"),
         ("embedding", "a.json", b'{"input_ids": [1]}', r"looks like JSON.*\.jsonl"),
         ("embedding", "a.jsonl", b"{}\n{", "sample 2 is not JSON"),
@@ -153,19 +157,15 @@ def test_samples_that_cannot_be_used_are_explained(tiny, tmp_path, task, name, c
     if name:
         (tmp_path / name).write_bytes(content)
     with pytest.raises(ExportError, match=message):
-        Samples(tiny[0], task, name and tmp_path / name)
+        Samples(Source(tiny[0], task), name and tmp_path / name)
 
 
 def test_minilm_keeps_its_cosine_on_the_built_in_texts(minilm_export):
     if not minilm_export.trained:
         pytest.skip("random weights come with no tokenizer")
-    files = ModelFiles(minilm_export.source)
-    embedder, annotation = load_embedder(files)
-    annotation = replace(
-        annotation, lengths={"l_tok": replace(annotation.lengths["l_tok"], max=64)}
-    )
-    plan = planning.plan_as_annotated(embedder, annotation, Target(dtype="int8"))
-    rows = rows_of(annotation, Samples(files, "embedding", None).items(annotation))
+    plan = planning.plan(described(minilm_export.source, longest=64), Target(dtype="int8"))
+    texts = Samples(Source(ModelFiles(minilm_export.source), "embedding"), None)
+    rows = rows_of(plan.annotation, texts.items(plan.annotation))
     choice = search.choose(plan, search.Request(rows, max_loss=0.001))
     assert (len(choice.recipe), choice.kept) == (24, ())
 

@@ -30,16 +30,21 @@ def run(package, sequences, offsets):
     return embeddings
 
 
-def test_annotation(minilm_folder):
+def test_annotation(minilm_export, minilm_folder):
     files = {"model.pt2", "model.yaml", "program.pt2", "reference.jsonl", "examples.jsonl"}
     assert {file.name for file in minilm_folder.iterdir()} == files
     tokens = {"dtype": "int64", "shape": ["b", "l_tok"]}
-    assert yaml.safe_load((minilm_folder / "model.yaml").read_text()) == {
+    written = yaml.safe_load((minilm_folder / "model.yaml").read_text())
+    source, text = written.pop("source"), written.pop("text")
+    assert (source["name"], source["task"]) == (minilm_export.source, "embedding")
+    if minilm_export.trained:
+        assert (len(source["revision"]), text) == (40, {"max_tokens": 256})
+    assert written == {
         "format": 1,
         "module": "model.pt2",
         "inputs": [
-            {"name": "positions", **tokens, "derive": "positions"},
-            {"name": "offsets", "dtype": "int32", "derive": "offsets", "of": "l_tok"},
+            {"name": "lengthwise_positions", **tokens, "derive": "positions"},
+            {"name": "lengthwise_offsets", "dtype": "int32", "derive": "offsets", "of": "l_tok"},
             {"name": "input_ids", **tokens, "range": [0, 30521], "pad": 0},
             {"name": "attention_mask", **tokens, "derive": "mask"},
             {"name": "token_type_ids", **tokens, "range": [0, 1], "default": 0},

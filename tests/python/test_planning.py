@@ -25,7 +25,7 @@ LENGTHS = {"l_t": {"max": 40}}
 
 
 def plan_for(module, inputs, example, lengths=LENGTHS, outputs=None):
-    return planning.plan(describe(module, inputs, example, lengths, outputs), Target())
+    return planning.plan(describe(module, inputs, example, lengths, outputs), Target(), "padded")
 
 
 def model_yaml(plan):
@@ -106,7 +106,7 @@ class TakesEverything(nn.Module):
         return Pooled(total / lengths / temperature, lengths)
 
 
-def test_model_with_its_own_mask_stays_untouched():
+def test_model_with_its_own_mask_and_lengths_gets_them():
     inputs = {
         "mask": {"shape": "(b, l_t)", "derive": "mask"},
         "clip.samples": {"shape": ["b", "l_t"], "wire_name": "audio"},
@@ -116,8 +116,7 @@ def test_model_with_its_own_mask_stays_untouched():
     }
     example = {"clip": {"samples": np.linspace(-1, 1, 7)}, "temperature": 0.5}
     plan = plan_for(TakesEverything(), inputs, example)
-    assert not plan.masked
-    assert [x.dtype for x in plan.annotation.inputs] == [
+    assert [x.dtype for x in plan.annotation.inputs[:5]] == [
         "bool",
         "float32",
         "int64",
@@ -132,7 +131,7 @@ def test_embedding_gives_the_range_and_the_pad_value():
         return (table(ids) + smaller(ids.flatten()).view(*ids.shape, 2)) * (ids != 2)[..., None]
 
     module = Function(forward, nn.Embedding(50, 2, padding_idx=2), nn.Embedding(20, 2))
-    [ids] = plan_for(module, **IDS).annotation.inputs
+    ids = plan_for(module, **IDS).annotation.inputs[0]
     assert (ids.range, ids.pad) == ((0, 19), 2)
 
 
@@ -179,10 +178,10 @@ def test_operation_with_no_rule_is_named_with_its_line(capsys):
 
     plan = planned(Function(forward, nn.Conv1d(4, 2, 3, padding=1)))
     assert (plan.masked, plan.mixing) == (False, "equal_lengths")
-    assert "`fft_fft` is the first operation to differ" in plan.notes[0]
+    assert "`_fft_r2c` reads across a length" in plan.notes[0]
     assert line_of(forward, "torch.fft") in plan.notes[0]
     assert plan.notes[0] in capsys.readouterr().err
-    assert plan.evidence.is_mixed
+    assert model_yaml(plan)["batching"] == {"mixing": "equal_lengths"}
     assert not any(case.is_mixed for case in plan.cases)
     assert worst_error(plan) <= 1e-5
 
@@ -284,7 +283,7 @@ MISTAKES = {
         "module": Function(lambda x: x + torch.ones(20)[: x.shape[1]]),
         "lengths": {"l_t": {"max": 80}},
     },
-    "Give the recurrent layer the padded tensor": {"module": Function(packs, nn.GRU(1, 2))},
+    "give the recurrent layer the padded tensor": {"module": Function(packs, nn.GRU(1, 2))},
     "ends up as an index": {
         "module": Function(lambda ids, table: table(ids + 1), nn.Embedding(9, 2)),
         **IDS,

@@ -1,7 +1,10 @@
 """Turns PyTorch models into model folders that the server loads.
 
-`api` and `cli` are the two ways in, and `huggingface` loads published models for the second.
-`description` reads what the user says of the inputs. `planning` works out the rest, with `limits`,
-`ranges` and `outputs`, and decides whether the model needs masking. `pipeline` compiles, checks and
-writes the result, and `recompile` does so again from what the folder keeps.
+`api` and `cli` are the two ways in, and both end in `planning.plan`. On the way:
+
+  sources/    a module, or a Hugging Face folder and a task, becomes one Description
+  tracing/    captures its graph, and works out limits, ranges and length formulas
+  passes/     rewrite the graph: packing or masking, then precision and kernels
+  checking/   compares batches with lone rows
+  packaging/  compiles, writes the folder, and recompiles
 """

@@ -1,12 +1,19 @@
 """What a module takes and returns, and its text form, model.yaml."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
 import yaml
 
+from lengthwise.exporter.report import Layout, Mixing
+
 BATCH = "b"
+# What each kind of mask holds on real cells, and on padding.
+MASKS = {"mask": (1, 0), "padding_mask": (0, 1), "additive_mask": (0, -math.inf)}
+# In a packed batch. A bound lets CUDA kernels index in 32 bits.
+MOST_CELLS = 2**18
 
 # Each axis is BATCH, a label such as "l_tok" or "m_channels", or a fixed size.
 Shape = tuple[str | int, ...]
@@ -19,11 +26,13 @@ class Input:
     name: str
     dtype: str
     shape: Shape
-    range: tuple[float, float] | Literal["any"] | None = None
+    # Inclusive, except that a length's label as the upper end means "below that length".
+    range: tuple[float, float | str] | Literal["any"] | None = None
     # A number, or nested lists shaped like the fixed axes.
     pad: Any = None
     default: float | None = None
-    derive: Literal["mask", "positions", "lengths", "offsets"] | None = None
+    # One of MASKS, or positions, lengths or offsets.
+    derive: str | None = None
     # The length that lengths and offsets count. The shape of offsets is left empty.
     of: str | None = None
     wire_name: str | None = None
@@ -35,6 +44,9 @@ class Output:
     dtype: str
     shape: Shape
     wire_name: str | None = None
+    # What the model's library applies to get scores, and the names along the last axis.
+    activation: str | None = None
+    labels: Sequence[str] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,13 +55,18 @@ class Length:
 
     min: int | None = None
     max: int
+    multiple_of: int | None = None
     overflow: str | None = None
     keep_ends: Sequence[int] | None = None
     window: Mapping[str, int] | None = None
 
     @property
     def shortest(self) -> int:
-        return self.min or 1
+        return self.min or self.multiple_of or 1
+
+    def nearest(self, size: int) -> int:
+        """The least legal size from `size` on, or else the longest."""
+        return min(max(size + -size % (self.multiple_of or 1), self.shortest), self.max)
 
 
 @dataclass(frozen=True)
@@ -66,6 +83,7 @@ class Batching:
     # Promises that empty rows, and cells past the last offset, change no real row's output.
     spare_rows: bool | None = None
     max_rows: int | None = None
+    mixing: Mixing | None = None
 
 
 @dataclass(frozen=True)
@@ -78,11 +96,14 @@ class Annotation:
     # Lines of comment that head the file.
     remarks: tuple[str, ...] = ()
     # Shapes stay as the caller sees them: packed, [b, l_x, ...] reaches the module as [total, ...].
-    layout: Literal["padded", "packed"] = "padded"
+    layout: Layout = "padded"
     batching: Batching = Batching()
     output_lengths: Mapping[str, OutputLength] = field(default_factory=dict)
     # For the server's check, which otherwise goes by the outputs' dtypes.
     tolerance: float | None = None
+    # model.yaml's sections of these names, for a published model.
+    source: Mapping[str, str] = field(default_factory=dict)
+    text: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Self:
@@ -96,6 +117,8 @@ class Annotation:
             batching=Batching(**saved["batching"]),
             output_lengths={k: OutputLength(**v) for k, v in saved["output_lengths"].items()},
             tolerance=saved["tolerance"],
+            source=saved.get("source", {}),
+            text=saved.get("text", {}),
         )
 
     @property
@@ -103,22 +126,46 @@ class Annotation:
         return [tensor.shape for tensor in self.inputs]
 
     def to_yaml(self, module_file: str) -> str:
-        lines = [f"# {line}" for remark in self.remarks for line in remark.splitlines()]
-        lines += ["format: 1", f"module: {module_file}", "inputs:"]
-        lines += [f"  - {_one_line(tensor)}" for tensor in self.inputs]
-        lines += ["outputs:"]
-        lines += [f"  - {_one_line(tensor)}" for tensor in self.outputs]
         lengths: dict[str, Length | OutputLength] = {**self.lengths, **self.output_lengths}
-        if lengths:
-            lines += ["lengths:"]
-            lines += [f"  {label}: {_one_line(length)}" for label, length in lengths.items()]
-        if self.layout != "padded":
-            lines += [f"layout: {self.layout}"]
-        if self.batching != Batching():
-            lines += [f"batching: {_one_line(self.batching)}"]
-        if self.tolerance is not None:
-            lines += [f"check: {{tolerance: {self.tolerance}}}"]
-        return "\n".join(lines) + "\n"
+        keys = {
+            "format": 1,
+            "module": module_file,
+            "source": _OneLine(self.source),
+            "inputs": list(map(_given, self.inputs)),
+            "outputs": list(map(_given, self.outputs)),
+            "lengths": {label: _given(length) for label, length in lengths.items()},
+            "layout": self.layout if self.layout != "padded" else None,
+            "batching": _given(self.batching),
+            "check": self.tolerance and _OneLine(tolerance=self.tolerance),
+            "text": dict(self.text),
+        }
+        head = "".join(f"# {line}\n" for remark in self.remarks for line in remark.splitlines())
+        given = {key: value for key, value in keys.items() if value}
+        return head + yaml.dump(given, None, _Dumper, sort_keys=False, width=math.inf)
+
+
+class _OneLine(dict[str, Any]):
+    pass
+
+
+class _Dumper(yaml.SafeDumper):
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, indentless=False)
+
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+_Dumper.add_representer(
+    _OneLine, lambda dumper, keys: dumper.represent_mapping(dumper.DEFAULT_MAPPING_TAG, keys, True)
+)
+# In double quotes, so that a prompt's spaces and line breaks stay in sight.
+_Dumper.add_representer(
+    str,
+    lambda dumper, text: dumper.represent_scalar(
+        dumper.DEFAULT_SCALAR_TAG, text, None if text.isprintable() else '"'
+    ),
+)
 
 
 def is_length(axis: str | int) -> bool:
@@ -133,8 +180,8 @@ def _with_tuples(keys: Mapping[str, Any]) -> dict[str, Any]:
     return {key: tuple(v) if isinstance(v, list) and key != "pad" else v for key, v in keys.items()}
 
 
-def _one_line(entry: Input | Output | Length | OutputLength | Batching) -> str:
-    keys = {key: value for key, value in asdict(entry).items() if value is not None}
+def _given(entry: Input | Output | Length | OutputLength | Batching) -> _OneLine:
+    keys = _OneLine({key: value for key, value in asdict(entry).items() if value is not None})
     if keys.get("derive") == "offsets":
         del keys["shape"]
-    return yaml.safe_dump(keys, default_flow_style=True, sort_keys=False, width=1000).strip()
+    return keys

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from lengthwise.exporter.errors import ExportError
 from lengthwise.exporter.packaging.folder import require_replaceable
-from lengthwise.exporter.report import ExportReport
+from lengthwise.exporter.report import ExportReport, Layout
 from lengthwise.exporter.target import require_int8_options
 
 if TYPE_CHECKING:
@@ -29,6 +29,8 @@ def export(
     native: bool = False,
     samples: Iterable[Mapping[str, Any]] | None = None,
     max_loss: float | None = None,
+    layout: Layout | None = None,
+    keep_program: bool = True,
 ) -> ExportReport:
     """Compiles `module` into a model folder, in which inputs of any length can share a batch.
 
@@ -37,9 +39,9 @@ def export(
                           lengths={"l_t": {"max": 400}},
                           example={"frames": torch.randn(6, 80)})
 
-    If padding would change the module's answers, the compiled graph masks it. If that cannot be
-    done, the export says where and why, and the folder batches only equal lengths. `module` itself
-    is left as it was. Progress goes to stderr.
+    Where it can, the compiled graph takes rows packed end to end. Otherwise it masks any padding
+    that could change the answers. If that cannot be done, the export says where and why, and the
+    folder batches only equal lengths. It works on a copy of `module`. Progress goes to stderr.
 
     Args:
         module: Takes a batch. It is exported in evaluation mode.
@@ -58,10 +60,14 @@ def export(
             default they are drawn from the example, which is a weaker test.
         max_loss: For int8: the most that it may lose. By default 0.002 of the mean cosine with
             float32 or, for scores, 0.02 of the top labels.
+        layout: `padded` or `packed`, to insist on one. Callers see no difference.
+        keep_program: Whether to write `program.pt2`, which only a later recompile needs.
 
     Raises:
         ExportError: With the cause and the fix. `folder` is then unchanged.
     """
+    if layout not in (None, "padded", "packed"):
+        raise ExportError(f"the layout must be padded or packed, got {layout!r}")
     require_libraries("torch", "yaml")
     require_replaceable(Path(folder))
 
@@ -75,13 +81,13 @@ def export(
     target = planning.target_for(module, device, dtype, native=native)
     require_int8_options(target.dtype, samples, max_loss)
     description = describe(module, inputs, example, lengths or {}, outputs)
-    plan, request = planning.plan(description, target), None
+    plan, request = planning.plan(description, target, layout), None
     if samples is not None:
         request = Request(rows_of(plan.annotation, list(islice(samples, MOST + 1))), max_loss)
     elif target.dtype == "int8":
         note("int8 is measured on variations of the example. Pass real `samples` to be sure of it.")
         request = Request(rows_like(plan.annotation, description.example), max_loss)
-    report = pipeline.write(plan, Path(folder), target, request)
+    report = pipeline.write(plan, Path(folder), target, request, keep_program)
     if report.quantization:
         note(str(report.quantization))
     return report

@@ -14,7 +14,7 @@ from lengthwise.exporter.api import require_libraries
 from lengthwise.exporter.errors import ExportError
 from lengthwise.exporter.packaging import folder
 from lengthwise.exporter.progress import step
-from lengthwise.exporter.sources.huggingface.catalog import TASKS, detect_task
+from lengthwise.exporter.sources.huggingface.catalog import POOLINGS, TASKS, detect_task
 from lengthwise.exporter.summary import summary
 from lengthwise.exporter.target import TOLERANCES, Target, require_int8_options
 
@@ -46,13 +46,16 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = _parser()
     arguments = parser.parse_args(argv)
     if arguments.recompile:
-        fixed = ("source", "task", "dtype", "layout", "max_length", "samples", "max_loss")
-        if any(getattr(arguments, name) is not None for name in fixed):
+        free = ("recompile", "device", "native", "debug")
+        if any(
+            value not in (None, False) for key, value in vars(arguments).items() if key not in free
+        ):
             parser.error("--recompile takes only --device and --native: the rest is in the folder")
     elif arguments.dir is None:
         parser.error("give SOURCE and DIR, or --recompile DIR")
-    if arguments.max_length is not None and arguments.max_length < 1:
-        parser.error(f"--max-length must be at least 1, got {arguments.max_length}")
+    for flag, size in ("max-length", arguments.max_length), ("multiple-of", arguments.multiple_of):
+        if size is not None and size < 1:
+            parser.error(f"--{flag} must be at least 1, got {size}")
     try:
         require_int8_options(arguments.dtype, arguments.samples, arguments.max_loss)
     except ExportError as error:
@@ -72,6 +75,20 @@ def _parser() -> argparse.ArgumentParser:
     add("dir", nargs="?", metavar="DIR", type=Path, help="the folder to write, named as the model")
     add("--task", choices=TASKS, metavar="TASK", help=f"{', '.join(TASKS)} (default: the model's)")
     add("--max-length", type=int, metavar="N", help="the most tokens, samples or pixels a side")
+    add("--multiple-of", type=int, metavar="N", help="take only lengths that are multiples of N")
+    add(
+        "--overflow",
+        choices=("reject", "keep_head", "keep_tail", "windows"),
+        help="what becomes of a longer input (default: reject)",
+    )
+    add(
+        "--pooling",
+        choices=POOLINGS,
+        metavar="MODE",
+        help=f"embed with a plain encoder: {', '.join(POOLINGS)}",
+    )
+    add("--revision", metavar="REV", help="a branch, tag or commit on the hub (default: main)")
+    add("--trust-remote-code", action="store_true", help="run the code that comes with the model")
     add("--device", metavar="cpu|cuda[:N]", help="where it will run (default: cpu)")
     add("--dtype", choices=TOLERANCES, help="what to compute in (default: float32)")
     add(
@@ -92,6 +109,7 @@ def _parser() -> argparse.ArgumentParser:
         choices=("padded", "packed"),
         help="packed rows need no padding (default: packed if the model and device allow it)",
     )
+    add("--no-program", action="store_true", help="leave out program.pt2, which --recompile needs")
     add("--native", action="store_true", help="use instructions that other processors may lack")
     add("--recompile", metavar="DIR", type=Path, help="compile a folder again, for this machine")
     add("--debug", action="store_true", help="show warnings and tracebacks")
@@ -102,30 +120,41 @@ def _parser() -> argparse.ArgumentParser:
 def _export(arguments: argparse.Namespace) -> str:
     target = Target(arguments.device or "cpu", arguments.dtype or "float32", arguments.native)
     folder.require_replaceable(arguments.dir)
-    require_libraries("torch", "transformers", "yaml")
+    require_libraries("torch", "transformers", "sentence_transformers", "PIL", "yaml")
     target.require_device()
 
     # PyTorch and transformers take seconds to import, so the cheap checks come first.
     with step(f"Loading {arguments.source}"):
         from lengthwise.exporter.sources.huggingface.files import ModelFiles
 
-        files = ModelFiles(arguments.source)
-        task = arguments.task or detect_task(files)
+        files = ModelFiles(arguments.source, arguments.revision)
+        task = arguments.task or detect_task(files, is_pooled=bool(arguments.pooling))
 
+        from lengthwise.exporter import planning
         from lengthwise.exporter.packaging import pipeline
         from lengthwise.exporter.passes.quantization.samples import rows_of
         from lengthwise.exporter.passes.quantization.search import Request
         from lengthwise.exporter.sources.huggingface.loading import load
         from lengthwise.exporter.sources.huggingface.samples import Samples
+        from lengthwise.exporter.sources.huggingface.source import Source
 
-        samples = Samples(files, task, arguments.samples) if target.dtype == "int8" else None
-        make_plan = load(files, task, target, arguments.layout, arguments.max_length)
-    plan, request = make_plan(), None
+        source = Source(
+            files,
+            task,
+            longest=arguments.max_length,
+            multiple_of=arguments.multiple_of,
+            overflow=arguments.overflow,
+            pooling=arguments.pooling,
+            trust_remote_code=arguments.trust_remote_code,
+        )
+        samples = Samples(source, arguments.samples) if target.dtype == "int8" else None
+        description = load(source)
+    plan, request = planning.plan(description, target, arguments.layout), None
     if samples is not None:
         request = Request(
             rows_of(plan.annotation, samples.items(plan.annotation)), arguments.max_loss
         )
-    report = pipeline.write(plan, arguments.dir, target, request)
+    report = pipeline.write(plan, arguments.dir, target, request, not arguments.no_program)
     return summary(report, target, arguments.source, task)
 
 
@@ -141,4 +170,4 @@ def _recompile(arguments: argparse.Namespace) -> str:
 def _describe(error: ExportError | OSError) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}. Check the path, its permissions and the disk."
-    return str(error)
+    return error.for_command if isinstance(error, ExportError) else str(error)

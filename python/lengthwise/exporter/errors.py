@@ -5,15 +5,22 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_MAX_CAUSE_LINES = 6
-# Blank lines, and PyTorch's advice on debugging its own tracer.
-_NOISE = re.compile(r"^\s*$|TORCH_LOGS|TORCHDYNAMO_|guard_or_false|^Caused by: .*\(_export/")
+_MAX_CAUSE_LINES = 3
+_MAX_CAUSE_WIDTH = 300
+# Blank lines, links, and PyTorch's advice on debugging its own tracer.
+_NOISE = re.compile(r"^\s*$|TORCH_LOGS|TORCHDYNAMO_|guard_or_false|^Caused by: |https?://")
+_NEEDS_VALUE = "Python needs the value of a tensor that depends on the input"
 
 
 class ExportError(Exception):
     """The message names the cause and the fix, and is shown without a traceback."""
 
     exit_status = 1
+
+    def __init__(self, cause: str = "", fix: str = "", command_fix: str | None = None) -> None:
+        """`command_fix` takes the place of a `fix` that only a Python caller could follow."""
+        super().__init__(cause + fix)
+        self.for_command = cause + (fix if command_fix is None else command_fix)
 
 
 class HubUnreachableError(ExportError):
@@ -23,25 +30,32 @@ class HubUnreachableError(ExportError):
 
 
 @contextmanager
-def explained(problem: str, fix: str) -> Iterator[None]:
+def explained(problem: str, fix: str, command_fix: str | None = None) -> Iterator[None]:
     """Turns whatever a library raises inside the block into an ExportError."""
     try:
         yield
     except ExportError:
         raise
     except Exception as error:
-        lines = str(error).splitlines()
-        cause = [line for line in lines if not _NOISE.search(line)][:_MAX_CAUSE_LINES]
-        quoted = "".join(f"  {line}\n" for line in cause or [type(error).__name__])
-        raise ExportError(f"{problem}:\n{quoted}{_place_of(error)}{fix}") from error
+        quoted = "".join(f"  {line[:_MAX_CAUSE_WIDTH]}\n" for line in _cause_of(error))
+        raise ExportError(f"{problem}:\n{quoted}{place_of(error)}", fix, command_fix) from error
 
 
-def _place_of(error: Exception) -> str:
+def place_of(error: BaseException) -> str:
     """The innermost line of a forward() that is neither PyTorch's nor ours."""
     frames = traceback.extract_tb(error.__traceback__)
     if not any(frame.name == "forward" for frame in frames):
         return ""
-    from lengthwise.exporter.passes.masking.errors import user_line
+    from lengthwise.exporter.tracing.findings import user_line
 
     line = user_line("".join(frames.format()))
     return f"  at {line}\n" if line else ""
+
+
+def _cause_of(error: Exception) -> list[str]:
+    kind = type(error).__name__
+    if "DataDependent" in kind:
+        return [_NEEDS_VALUE]
+    # The message of a KeyError is only the key.
+    lines = (f"{kind}: {error}" if isinstance(error, KeyError) else str(error)).splitlines()
+    return [line for line in lines if not _NOISE.search(line)][:_MAX_CAUSE_LINES] or [kind]

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 Mixing = Literal["padded", "equal_lengths", "alone"]
+Layout = Literal["padded", "packed"]
 Measure = Literal["cosine", "top label", "order"]
 
 _MEANINGS: dict[Measure, str] = {
@@ -67,6 +68,8 @@ class ExportReport:
             (`alone`). The answers are right in each case.
         notes: What the export also printed: why mixing is limited, or why a length is.
         quantization: For int8, what it cost.
+        layout: Whether the rows of a batch are `padded` to one length, or `packed` end to end.
+        why_padded: What kept the model from running packed, if that was tried.
     """
 
     folder: Path
@@ -75,3 +78,5 @@ class ExportReport:
     mixing: Mixing
     notes: tuple[str, ...]
     quantization: Quantization | None = None
+    layout: Layout = "padded"
+    why_padded: str | None = None

@@ -7,6 +7,7 @@ from lengthwise.exporter.report import ExportReport
 from lengthwise.exporter.sources.huggingface.catalog import TASKS
 from lengthwise.exporter.target import Target
 
+_WIDEST = 160
 _MIXING = {
     "padded": "Inputs of any length share a batch.",
     "equal_lengths": "Only inputs of equal length share a batch: see the note above.",
@@ -21,6 +22,7 @@ def summary(report: ExportReport, target: Target, source: str, task: str) -> str
     model = home.resolve().name
     examples = shlex.quote(str(home / folder.EXAMPLES_FILE))
     masking = " The padding is masked inside the model." if report.masked else ""
+    masking += f"\nIt cannot run packed: {report.why_padded}" if report.why_padded else ""
     reference = "each row alone" if report.quantization else "the original model"
     setup, item = TASKS[task]
     # DistilBERT's tokenizer makes token types that its model does not take.
@@ -30,7 +32,7 @@ def summary(report: ExportReport, target: Target, source: str, task: str) -> str
         [
             f"Wrote {home / folder.MODULE_FILE} ({megabytes:.0f} MB, {target.device}, "
             f"{target.dtype}) and {folder.ANNOTATION_FILE}:\n",
-            *(f"  {line}" for line in annotation.splitlines()),
+            *(f"  {_shortened(line)}" for line in annotation.splitlines()),
             f"\n{_MIXING[report.mixing]}{masking}",
             *([str(report.quantization)] if report.quantization else []),
             f"Worst error against {reference}: {report.error:.1e} (limit {target.check_limit:.0e})",
@@ -46,3 +48,8 @@ def summary(report: ExportReport, target: Target, source: str, task: str) -> str
             f"  print(lengthwise.Client(model={model!r}).infer(item))",
         ]
     )
+
+
+def _shortened(line: str) -> str:
+    """A classifier may have thousands of labels."""
+    return line if len(line) <= _WIDEST else f"{line[:_WIDEST]} ..."

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
+from torch.nn.utils.rnn import pad_sequence
 
 from lengthwise.exporter.annotation import BATCH, Annotation, Output, is_length
 from lengthwise.exporter.checking.diagnosis import relative_error
@@ -19,6 +18,7 @@ from lengthwise.exporter.checking.samples import (
     format_sizes,
     pack,
     random_rows,
+    scaled,
     sizes_of,
 )
 from lengthwise.exporter.errors import ExportError, explained
@@ -30,6 +30,7 @@ Run = Callable[[Batch], Sequence[Tensor]]
 # The last has more rows than were traced, to show a limit that the compiler has put on them.
 _BATCHES = ([1], [1, 1, 1], [9], [9, 9], [2, 37, 5, 1, 23, 12, 30], [9, 12] * 17)
 _TYPICAL = 64
+_SCALES = (1, 1e-2, 1e-5)
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def batch_sizes(annotation: Annotation, example: Example) -> list[list[dict[str,
 
     def size(label: str, step: int) -> int:
         limits, stretch = annotation.lengths[label], (typical.get(label, 0) // _TYPICAL) | 1
-        return min(limits.shortest + (step - 1) * stretch, limits.max)
+        return limits.nearest(limits.shortest + (step - 1) * max(stretch, limits.multiple_of or 1))
 
     def rows(steps: Sequence[int]) -> list[dict[str, int]]:
         # Each length has its longest in another row.
@@ -83,31 +84,32 @@ def batch_sizes(annotation: Annotation, example: Example) -> list[list[dict[str,
     labels = list(enumerate(annotation.lengths))
     [middle], [short] = rows([16]), rows([3])
     one_less = {
-        label: max(n - 1, annotation.lengths[label].shortest) for label, n in middle.items()
+        label: ends.nearest(middle[label] - (ends.multiple_of or 1))
+        for label, ends in annotation.lengths.items()
     }
     longest = {label: limits.max for label, limits in annotation.lengths.items()}
     return [*map(rows, _BATCHES), [middle, one_less], [longest, short]]
 
 
 def reference_cases(
-    module: Callable[..., Any],
+    run: Run,
     annotation: Annotation,
     device: str,
     example: Example = NO_EXAMPLE,
     batches: Sequence[Sequence[Mapping[str, int]]] | None = None,
 ) -> list[Case]:
-    """Runs the module eagerly on each row alone. It takes a padded row whatever the layout."""
+    """Runs the module eagerly on each row alone."""
     cases = []
     for wanted in batch_sizes(annotation, example) if batches is None else batches:
         rows = random_rows(annotation, wanted, device, example)
         lengths = [sizes_of(annotation, row) for row in rows]
         expected = []
-        for row, sizes in zip(rows, lengths, strict=True):
-            problem = f"the module fails on one row with {format_sizes(sizes) or 'these shapes'}"
-            with torch.no_grad(), explained(problem, "Narrow `lengths`, or the input's `range`."):
-                inputs = row if annotation.layout == "packed" else collate(annotation, [row])
-                outputs = tree_leaves(module(*(tensor.clone() for tensor in inputs)))
-            expected.append(split(annotation, outputs, [sizes], cut=False)[0])
+        for row, own in zip(rows, lengths, strict=True):
+            problem = f"the module fails on one row with {format_sizes(own) or 'these shapes'}"
+            fixes = "Narrow `lengths`, or the input's `range`.", "Lower --max-length."
+            with torch.no_grad(), explained(problem, *fixes):
+                outputs = run(tuple(tensor.clone() for tensor in collate(annotation, [row])))
+            expected += split(annotation, outputs, [own], cut=False)
         cases.append(Case(lengths, rows, expected))
     return cases
 
@@ -127,6 +129,24 @@ def against_itself(run: Run, annotation: Annotation, cases: Sequence[Case]) -> l
     return [replace(case, expected=lone_answers(run, annotation, case.rows)) for case in cases]
 
 
+def at_several_scales(run: Run, annotation: Annotation, cases: Sequence[Case]) -> list[Case]:
+    """One more case, in which a loud row could drown quiet ones. None if rows run alone.
+
+    Rounding can be large in a quiet row, so each is to give what it gives among copies of itself.
+    """
+    equal = [case for case in cases if len(case.rows) > 1 and not case.is_mixed]
+    if not equal or not any(x.is_floating_point() for x in equal[-1].rows[0]):
+        return []
+    lengths = [equal[-1].lengths[0]] * len(_SCALES)
+    rows = [scaled(annotation, equal[-1].rows[0], factor) for factor in _SCALES]
+    expected = []
+    for place, row in enumerate(rows):
+        with torch.no_grad():
+            results = run(collate(annotation, [row] * len(rows)))
+        expected.append(split(annotation, results, lengths)[place])
+    return [Case(lengths, rows, expected)]
+
+
 def compare(run: Run, annotation: Annotation, cases: Sequence[Case], limit: float) -> Difference:
     """The worst difference, or the worst of the first case that has one above `limit`."""
     differences = []
@@ -144,12 +164,15 @@ def compare(run: Run, annotation: Annotation, cases: Sequence[Case], limit: floa
 
 def verify(run: Run, annotation: Annotation, cases: Sequence[Case], tolerance: float) -> float:
     """Returns the worst relative error, or raises ExportError if it is above `tolerance`."""
-    worst = compare(run, annotation, cases, tolerance)
+    worst = compare(
+        run, annotation, [*cases, *at_several_scales(run, annotation, cases)], tolerance
+    )
     if worst.error > tolerance:
         raise ExportError(
             f"the package differs from the original model: {worst}, above the limit of "
-            f"{tolerance:.0e}, so nothing was written. If you chose a smaller dtype, try float32. "
-            "If that row is very short, raise the length's `min`."
+            f"{tolerance:.0e}, so nothing was written. If you chose a smaller dtype, try float32.",
+            " If that row is very short, raise the length's `min`.",
+            command_fix="",
         )
     return worst.error
 
@@ -164,6 +187,10 @@ def split(
 
     Without `cut`, only lengths that are read from an output apply, so a wrong formula will show.
     """
+    if annotation.layout == "packed":
+        results = [
+            _unpacked(*pair, lengths) for pair in zip(annotation.outputs, results, strict=True)
+        ]
     rows = []
     for row, given in enumerate(lengths):
         sizes = dict(given)
@@ -178,6 +205,15 @@ def split(
                 sizes[label] = int(items[length.from_output])
         rows.append([_cut(output, items[output.name], sizes) for output in annotation.outputs])
     return rows
+
+
+def _unpacked(output: Output, result: Tensor, lengths: Sequence[Mapping[str, int]]) -> Tensor:
+    """As a padded batch would have given it, without any spare rows or cells."""
+    label = next(filter(is_length, output.shape), None)
+    if label is None:
+        return result[: len(lengths)]
+    counts = [sizes[str(label)] for sizes in lengths]
+    return pad_sequence(list(result[: sum(counts)].split(counts)), batch_first=True)
 
 
 def _item(output: Output, result: Tensor, row: int, count: int, sizes: Mapping[str, int]) -> Tensor:
@@ -205,8 +241,9 @@ def _runs(
         yield case, results
         if annotation.batching.spare_rows:
             for cells in (0, 11):
-                results = run(pack(annotation, case.rows, spare_rows=3, spare_cells=cells))
-                yield case, [result[: len(case.rows)] for result in results]
+                with torch.no_grad():
+                    results = run(pack(annotation, case.rows, spare_rows=3, spare_cells=cells))
+                yield case, results
 
 
 def _shared_scale(cases: Sequence[Case], index: int) -> float:

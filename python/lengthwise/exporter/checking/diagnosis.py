@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves
 
-from lengthwise.exporter.passes.masking.errors import Finding, MaskingError
 from lengthwise.exporter.passes.masking.module import MaskedModule
 from lengthwise.exporter.passes.masking.padded import Padded
+from lengthwise.exporter.tracing.findings import Finding, ObstacleError
 
 
 def relative_error(actual: Tensor, expected: Tensor, least_scale: float = 0.0) -> float:
@@ -51,12 +51,12 @@ def first_difference(
             error = relative_error(actual.crop(row).flatten(), expected.flatten())
             if error > tolerance:
                 size = f"by {error:.1e}" if math.isfinite(error) else "entirely"
-                raise MaskingError(Finding.at(node, f"is the first operation to differ, {size}"))
+                raise ObstacleError(Finding.at(node, f"is the first operation to differ, {size}"))
 
     with torch.no_grad():
-        reference.run(*alone, enable_io_processing=False)
+        reference.run(*alone)
         try:
             module.run(batch, compare)
-        except MaskingError as error:
+        except ObstacleError as error:
             return error.finding
     return None

@@ -6,7 +6,7 @@ from types import MappingProxyType
 import torch
 from torch import Tensor
 
-from lengthwise.exporter.annotation import BATCH, Annotation, Input, is_length
+from lengthwise.exporter.annotation import BATCH, MASKS, Annotation, Input, is_length
 
 # One tensor per input of the module, in order. A row is a padded batch of one whatever the layout,
 # and lacks the positions, lengths and offsets, which `collate` adds.
@@ -21,7 +21,7 @@ NO_EXAMPLE: Example = MappingProxyType({})
 
 def row_inputs(annotation: Annotation) -> list[Input]:
     """The inputs that a row holds."""
-    return [tensor for tensor in annotation.inputs if tensor.derive in (None, "mask")]
+    return [tensor for tensor in annotation.inputs if tensor.derive in (None, *MASKS)]
 
 
 def sizes_of(annotation: Annotation, row: Batch) -> dict[str, int]:
@@ -50,7 +50,7 @@ def format_sizes(sizes: Mapping[str, int]) -> str:
 def random_rows(
     annotation: Annotation, lengths: Sequence[Sizes], device: str, example: Example = NO_EXAMPLE
 ) -> list[Batch]:
-    """One row per entry, cut to each length's maximum. The same call gives the same rows.
+    """One row per entry, at the nearest legal lengths. The same call gives the same rows.
 
     Sizes that an entry leaves out are the example's.
     """
@@ -58,7 +58,7 @@ def random_rows(
     for index, entry in enumerate(lengths):
         given = dict.fromkeys(annotation.lengths, entry) if isinstance(entry, int) else entry
         sizes = {**example_sizes(annotation, example), **given, BATCH: 1}
-        sizes |= {label: min(sizes[label], ends.max) for label, ends in annotation.lengths.items()}
+        sizes |= {label: ends.nearest(sizes[label]) for label, ends in annotation.lengths.items()}
         generator.manual_seed(1000 * sum(sizes.values()) + index)
         tensors = [_draw(x, sizes, example.get(x.name), generator) for x in row_inputs(annotation)]
         rows.append(tuple(tensor.to(device) for tensor in tensors))
@@ -84,7 +84,7 @@ def collate(annotation: Annotation, rows: Sequence[Batch]) -> Batch:
     columns = iter(zip(*rows, strict=True))
     batch = []
     for tensor in annotation.inputs:
-        if tensor.derive in (None, "mask"):
+        if tensor.derive in (None, *MASKS):
             parts: Sequence[Tensor] = next(columns)
         else:
             parts = [_derived(tensor, sizes_of(annotation, row)).to(row[0].device) for row in rows]
@@ -97,21 +97,41 @@ def pack(
 ) -> Batch:
     """Joins rows of one length axis end to end, then fills up as the server does for CUDA graphs.
 
-    Spare rows repeat the last offset. Spare cells hold the pad value, mask 0 and position 0.
+    Spare rows repeat the last offset. Spare cells hold what padding would, and position 0.
     """
-    lengths = [row[0].shape[1] for row in rows]
-    columns = iter(zip(*rows, strict=True))
-    batch = []
+    [label] = annotation.lengths
+    lengths = [sizes_of(annotation, row)[label] for row in rows]
+    columns, batch = iter(zip(*rows, strict=True)), []
     for tensor in annotation.inputs:
-        if tensor.derive == "offsets":
-            joined = torch.tensor([0, *lengths, *[0] * spare_rows]).cumsum(0)
+        if tensor.derive in ("offsets", "lengths"):
+            joined = torch.tensor([0, *lengths, *[0] * spare_rows])
+            joined = joined.cumsum(0) if tensor.derive == "offsets" else joined[1:]
+        elif label not in tensor.shape:
+            parts = next(columns)
+            is_batched = BATCH in tensor.shape
+            joined = torch.cat([*parts, *parts[:1] * spare_rows]) if is_batched else parts[0]
         else:
             is_positions = tensor.derive == "positions"
-            parts = [torch.arange(n)[None] for n in lengths] if is_positions else next(columns)
-            spare = parts[0].new_full((1, spare_cells, *parts[0].shape[2:]), tensor.pad or 0)
+            parts = (
+                tuple(_derived(tensor, {label: n}) for n in lengths)
+                if is_positions
+                else next(columns)
+            )
+            spare = _pad_value(tensor, parts[0]).expand(1, spare_cells, *parts[0].shape[2:])
             joined = torch.cat([*parts, spare], dim=1)[0]
         batch.append(joined.to(rows[0][0].device, getattr(torch, tensor.dtype)))
     return tuple(batch)
+
+
+def scaled(annotation: Annotation, row: Batch, factor: float) -> Batch:
+    """With its floating inputs that much nearer to 0, where their ranges allow."""
+
+    def may_shrink(x: Input) -> bool:
+        is_free = not isinstance(x.range, tuple) or x.range[0] <= 0 <= float(x.range[1])
+        return x.derive is None and BATCH in x.shape and is_free
+
+    pairs = zip(row_inputs(annotation), row, strict=True)
+    return tuple(v * factor if v.is_floating_point() and may_shrink(x) else v for x, v in pairs)
 
 
 def _shape(tensor: Input, sizes: Mapping[str, int]) -> list[int]:
@@ -131,8 +151,8 @@ def _draw(
     tensor: Input, sizes: Mapping[str, int], example: Tensor | None, generator: torch.Generator
 ) -> Tensor:
     shape, dtype = _shape(tensor, sizes), getattr(torch, tensor.dtype)
-    if tensor.derive == "mask":
-        return torch.ones(shape, dtype=dtype)
+    if tensor.derive in MASKS:
+        return torch.full(shape, MASKS[tensor.derive][0], dtype=dtype)
     has_range = isinstance(tensor.range, tuple)
     if example is None and tensor.default is not None and not (has_range and BATCH in tensor.shape):
         return torch.full(shape, tensor.default, dtype=dtype)
@@ -140,7 +160,8 @@ def _draw(
         # Only rows that agree on such an input share a batch.
         return _resampled(example, shape, torch.Generator().manual_seed(0))
     if isinstance(tensor.range, tuple):
-        low, high = tensor.range
+        low, end = tensor.range
+        high = sizes[end] - 1 if isinstance(end, str) else end
         if dtype.is_floating_point:
             return (low + (high - low) * torch.rand(shape, generator=generator)).to(dtype)
         return torch.randint(int(low), int(high) + 1, shape, generator=generator).to(dtype)
@@ -167,12 +188,14 @@ def _resampled(
     return example
 
 
+def _pad_value(tensor: Input, like: Tensor) -> Tensor:
+    pad = like.new_tensor(MASKS[tensor.derive][1] if tensor.derive in MASKS else tensor.pad or 0)
+    return pad.view([a if isinstance(a, int) else 1 for a in tensor.shape]) if pad.dim() else pad
+
+
 def _pad_and_join(tensor: Input, parts: Sequence[Tensor]) -> Tensor:
     shape = [max(sizes) for sizes in zip(*(part.shape for part in parts), strict=True)]
-    pad = parts[0].new_tensor(tensor.pad or 0)
-    if pad.dim():
-        pad = pad.view([axis if isinstance(axis, int) else 1 for axis in tensor.shape])
-    padded = [pad.expand(shape).clone() for _ in parts]
+    padded = [_pad_value(tensor, parts[0]).expand(shape).clone() for _ in parts]
     for part, cells in zip(parts, padded, strict=True):
         cells[tuple(slice(size) for size in part.shape)] = part
     return torch.cat(padded, dim=tensor.shape.index(BATCH)).contiguous()

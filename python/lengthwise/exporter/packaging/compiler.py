@@ -21,9 +21,8 @@ from torch.fx import GraphModule
 from lengthwise.exporter.checking.samples import Batch
 from lengthwise.exporter.passes.kernels import build
 from lengthwise.exporter.passes.kernels.operators import KERNELS
-from lengthwise.exporter.passes.kernels.rewrite import KernelGraph
+from lengthwise.exporter.passes.lowering import lowered
 from lengthwise.exporter.passes.quantization import recipe as recipes
-from lengthwise.exporter.passes.rounding import centre_keys
 from lengthwise.exporter.target import Target
 
 TORCH_VERSION_KEY = "LENGTHWISE_TORCH_VERSION"
@@ -57,15 +56,7 @@ def compile_package(
     program: ExportedProgram, path: Path, target: Target, recipe: recipes.Recipe | None = None
 ) -> None:
     """`recipe` is for int8."""
-    if target.device == "cpu":
-        graph = KernelGraph(program, target.dtype)
-        recipes.apply(recipe or {}, graph)
-        module = graph.module
-        module.graph.eliminate_dead_code()
-    else:
-        module = program.module(check_guards=False)
-    centre_keys(module.graph)
-    module.recompile()
+    module = lowered(program, target, recipe or {})
     with torch.no_grad(), nullcontext() if target.native else _portably():
         files: Any = torch._inductor.aot_compile(
             module, *program.example_inputs, options=_settings(module)

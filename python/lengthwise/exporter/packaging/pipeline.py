@@ -31,7 +31,11 @@ _COMPILING_FIX = (
 
 
 def write(
-    plan: Plan, destination: Path, target: Target, request: search.Request | None = None
+    plan: Plan,
+    destination: Path,
+    target: Target,
+    request: search.Request | None = None,
+    keep_program: bool = True,
 ) -> ExportReport:
     """`request` is for int8. On failure `destination` is unchanged."""
     if target.dtype != "float32":
@@ -43,7 +47,12 @@ def write(
             if choice:
                 quantization, plan = choice.confirmed(run), independent_of_batches(plan, run)
             error = check.verify(run, plan.annotation, plan.cases, target.check_limit)
-        _write_beside_package(plan, staging, target, recipe)
+        if keep_program:
+            _save_program(plan, staging, target, recipe)
+        _write_beside_package(plan, staging)
+    if not keep_program:
+        # One from an earlier export would be compiled again in place of this model.
+        (destination / folder.PROGRAM_FILE).unlink(missing_ok=True)
     return ExportReport(
         folder=destination,
         error=error,
@@ -51,13 +60,14 @@ def write(
         mixing=plan.mixing,
         notes=plan.notes,
         quantization=quantization,
+        layout=plan.annotation.layout,
+        why_padded=plan.unpacked and str(plan.unpacked),
     )
 
 
-def _write_beside_package(plan: Plan, home: Path, target: Target, recipe: recipes.Recipe) -> None:
-    annotation = plan.annotation
+def _save_program(plan: Plan, home: Path, target: Target, recipe: recipes.Recipe) -> None:
     record = {
-        "annotation": asdict(annotation),
+        "annotation": asdict(plan.annotation),
         "mixing": plan.mixing,
         "target": asdict(target),
         "recipe": recipes.to_json(recipe),
@@ -65,11 +75,12 @@ def _write_beside_package(plan: Plan, home: Path, target: Target, recipe: recipe
     with explained("the traced program cannot be saved", VERSIONS_FIX):
         extra = {RECORD: json.dumps(record)}
         torch.export.save(plan.program, home / folder.PROGRAM_FILE, extra_files=extra)
-    small = reference.smallest_rows(plan.cases)
+
+
+def _write_beside_package(plan: Plan, home: Path) -> None:
+    annotation, small = plan.annotation, reference.smallest_rows(plan.cases)
     reference.write_references(home / folder.REFERENCE_FILE, annotation, small)
-    # With the rows that showed a mismatch, the server's own check cannot miss it.
-    shown = [*reversed(small), *filter(None, [plan.evidence])]
-    rows = [row for case in shown for row in case.rows]
+    rows = [case.rows[0] for case in reversed(small)]
     reference.write_examples(home / folder.EXAMPLES_FILE, annotation, rows)
     text = annotation.to_yaml(folder.MODULE_FILE)
     (home / folder.ANNOTATION_FILE).write_text(text, encoding="utf-8")

@@ -1,7 +1,6 @@
 """Compiles a folder's saved program for this machine and PyTorch, with no model source."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,18 +13,15 @@ from torch.export.passes import move_to_device_pass
 
 from lengthwise.exporter.annotation import Annotation
 from lengthwise.exporter.checking import check
-from lengthwise.exporter.checking.samples import collate
 from lengthwise.exporter.errors import ExportError, explained
 from lengthwise.exporter.packaging import compiler, folder, pipeline, reference
 from lengthwise.exporter.passes.quantization import recipe as recipes
 from lengthwise.exporter.progress import step
 from lengthwise.exporter.report import Mixing
 from lengthwise.exporter.target import Target
-from lengthwise.exporter.tracing import trace as tracing
+from lengthwise.exporter.tracing.trace import uncompiled
 
 _EXPORT_AGAIN = "Export the model again from its source."
-# The key, and any lines of a list or a value that continue it.
-_MODULE_ENTRY = re.compile(r"^module:.*(\n[ \t\-\]].*)*$", re.MULTILINE)
 
 
 def recompile(home: Path, device: str | None, *, native: bool) -> tuple[Path, float]:
@@ -35,8 +31,10 @@ def recompile(home: Path, device: str | None, *, native: bool) -> tuple[Path, fl
     """
     for name in (folder.ANNOTATION_FILE, folder.PROGRAM_FILE, folder.REFERENCE_FILE):
         if not (home / name).is_file():
-            raise ExportError(f"{home} has no {name}. Name a folder that an export wrote.")
-    text = (home / folder.ANNOTATION_FILE).read_text(encoding="utf-8")
+            raise ExportError(
+                f"{home} has no {name}. Name a folder that an export wrote, with its program."
+            )
+    text = (home / folder.ANNOTATION_FILE).read_text(encoding="utf-8-sig")
     listed = _listed_modules(text, home)
     with step("Loading the saved program"):
         program, record = _load(home / folder.PROGRAM_FILE)
@@ -84,17 +82,23 @@ def place(
 def with_modules(text: str, names: Sequence[str]) -> str:
     """model.yaml with another `module`, and the user's edits and comments as they were."""
     value = yaml.safe_dump(list(names), default_flow_style=True, width=1000).strip()
-    return _MODULE_ENTRY.sub(lambda _: f"module: {value[1:-1] if len(names) == 1 else value}", text)
+    key, old = _module_entry(text)
+    # A list in block style reaches up to the next key, past any comments.
+    last = old.value[-1] if isinstance(old, yaml.SequenceNode) and not old.flow_style else old
+    value = value[1:-1] if len(names) == 1 else value
+    return f"{text[: key.end_mark.index]}: {value}{text[last.end_mark.index :]}"
+
+
+def _module_entry(text: str) -> Any:
+    """The nodes of that key and of its value, which know their places in `text`."""
+    return {key.value: (key, value) for key, value in yaml.compose(text).value}["module"]
 
 
 def _listed_modules(text: str, home: Path) -> list[str]:
     problem = f"cannot read `module` from {home / folder.ANNOTATION_FILE}"
-    with explained(problem, "Give it a line of its own, as in `module: model.pt2`."):
-        entry = _MODULE_ENTRY.search(text)
-        if entry is None:
-            raise ValueError("no line starts with that key")
-        listed = yaml.safe_load(entry[0])["module"]
-        return [listed] if isinstance(listed, str) else [str(name) for name in listed]
+    with explained(problem, "Name the package there, as in `module: model.pt2`."):
+        listed = _module_entry(text)[1].value
+        return [listed] if isinstance(listed, str) else [str(node.value) for node in listed]
 
 
 def _load(path: Path) -> tuple[ExportedProgram, dict[str, Any]]:
@@ -112,7 +116,7 @@ def _moved(
         return program
     if annotation.layout == "packed" and (saved.device == "cpu") != (target.device == "cpu"):
         raise ExportError(
-            f"this model is packed, with attention kernels for {saved.device} only. Export it "
+            f"this model is packed, and batches for {saved.device} only. Export it "
             f"again with --device {target.device}, or with --layout padded to serve on both."
         )
     return move_to_device_pass(program, target.device)
@@ -126,11 +130,6 @@ def _more_cases(
     target: Target,
 ) -> list[check.Case]:
     """The usual sizes up to the longest, with the uncompiled program as their reference."""
-    run = tracing.uncompiled(program)
-
-    def alone(*tensors: torch.Tensor) -> Sequence[torch.Tensor]:
-        return run(collate(annotation, [tensors]) if annotation.layout == "packed" else tensors)
-
     example = reference.example_of(annotation, row.rows[0])
-    cases = check.reference_cases(alone, annotation, target.device, example)
+    cases = check.reference_cases(uncompiled(program), annotation, target.device, example)
     return cases if mixing == "padded" else [row for case in cases for row in case.alone()]

@@ -1,35 +1,51 @@
 """Gives any module the calling convention of a package: flat tensors in, flat tensors out."""
 
+import copy
 import dataclasses
 import inspect
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from lengthwise.exporter.errors import ExportError
+from lengthwise.exporter.sources.state import attributes_restored
 
 
 class Adapter(nn.Module):
-    """`names` are those of the inputs. `wanted` renames or chooses the outputs, if not empty.
+    """`names` are those of the inputs. `wanted` renames or chooses the outputs, if not empty."""
 
-    With `dtype`, floats are cast to it on the way in, and back to float32 on the way out.
-    """
-
-    def __init__(
-        self,
-        module: nn.Module,
-        names: Sequence[str],
-        wanted: Collection[str] = (),
-        dtype: torch.dtype | None = None,
-    ) -> None:
+    def __init__(self, module: nn.Module, names: Sequence[str], wanted: Collection[str] = ()):
         super().__init__()
         self.module = module
         self._names = names
         self._wanted = list(wanted)
-        self._dtype = dtype
-        self._by_keyword = _takes_keywords(module, list(_nested(dict.fromkeys(names))))
+        self._dtype: torch.dtype | None = None
+        self._makes_lists = True
+        self._keeps_state = False
+        self._by_keyword = _takes_keywords(module, list(_nested(dict.fromkeys(names), False)))
+
+    def cast(self, dtype: torch.dtype) -> "Adapter":
+        """A copy that casts floats to `dtype` on the way in, and to float32 on the way out."""
+        cast = copy.deepcopy(self).to(dtype)
+        cast._dtype = dtype
+        return cast
+
+    def keep_state(self) -> None:
+        """From now on, each call finds the module's attributes as they are now."""
+        self._keeps_state = True
+
+    def first_call(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+        """Settles whether `x.0` and `x.1` make a list, or a dict with those keys."""
+        try:
+            return self.named_outputs(tensors)
+        except (TypeError, AttributeError):
+            if not any(".0" in name for name in self._names):
+                raise
+        self._makes_lists = False
+        return self.named_outputs(tensors)
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         return self.run(tensors)
@@ -40,8 +56,10 @@ class Adapter(nn.Module):
     def named_outputs(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
         if self._dtype is not None:
             tensors = [x.to(self._dtype) if x.is_floating_point() else x for x in tensors]
-        arguments = _nested(dict(zip(self._names, tensors, strict=True)))
-        result = self.module(**arguments) if self._by_keyword else self.module(*arguments.values())
+        arguments = _nested(dict(zip(self._names, tensors, strict=True)), self._makes_lists)
+        positional, named = ((), arguments) if self._by_keyword else (arguments.values(), {})
+        with attributes_restored(self.module) if self._keeps_state else nullcontext():
+            result = self.module(*positional, **named)
         outputs = self._chosen(dict(_leaves(result)))
         return {name: x.float() if x.dtype == self._dtype else x for name, x in outputs.items()}
 
@@ -62,8 +80,8 @@ class Adapter(nn.Module):
         )
 
 
-def _nested(flat: Mapping[str, Any]) -> dict[str, Any]:
-    """{"a.b": x} -> {"a": {"b": x}}"""
+def _nested(flat: Mapping[str, Any], makes_lists: bool) -> dict[str, Any]:
+    """{"a.b": x, "c.0": y} -> {"a": {"b": x}, "c": [y]}"""
     tree: dict[str, Any] = {}
     for name, value in flat.items():
         *path, leaf = name.split(".")
@@ -71,7 +89,16 @@ def _nested(flat: Mapping[str, Any]) -> dict[str, Any]:
         for key in path:
             branch = branch.setdefault(key, {})
         branch[leaf] = value
-    return tree
+    return {key: _with_lists(part) for key, part in tree.items()} if makes_lists else tree
+
+
+def _with_lists(tree: Any) -> Any:
+    if not isinstance(tree, dict):
+        return tree
+    places = list(map(str, range(len(tree))))
+    if tree.keys() == set(places):
+        return [_with_lists(tree[place]) for place in places]
+    return {key: _with_lists(part) for key, part in tree.items()}
 
 
 def _takes_keywords(module: nn.Module, names: Sequence[str]) -> bool:

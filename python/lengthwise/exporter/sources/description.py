@@ -2,15 +2,16 @@
 
 import difflib
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from lengthwise.exporter.annotation import (
     BATCH,
+    MASKS,
     Annotation,
     Input,
     Length,
@@ -25,7 +26,13 @@ DTYPES = (
     *("bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"),
     *("float16", "bfloat16", "float32", "float64"),
 )
-_DERIVED_DTYPES = {"mask": "bool", "positions": "int64", "lengths": "int64"}
+_DERIVED_DTYPES = {
+    "mask": "bool",
+    "padding_mask": "bool",
+    "additive_mask": "float32",
+    "positions": "int64",
+    "lengths": "int64",
+}
 _OVERFLOWS = ("reject", "keep_head", "keep_tail", "windows")
 
 
@@ -38,6 +45,16 @@ class Description:
     example: Mapping[str, Tensor]
     # The outputs that the user named, each with any `shape` and `wire_name` given for it.
     outputs: Mapping[str, Mapping[str, Any]]
+    # Whether the exporter has loaded the module itself, and so need not copy it.
+    is_published: bool = False
+    # If the module wraps a model: what that model's library answers to a batch of one row.
+    library: Callable[[tuple[Tensor, ...]], Sequence[Tensor]] | None = None
+
+    def with_outputs(self, **outputs: Mapping[str, Any]) -> Self:
+        return replace(self, outputs=outputs)
+
+    def with_remark(self, remark: str) -> Self:
+        return replace(self, annotation=replace(self.annotation, remarks=(remark,)))
 
 
 def describe(
@@ -50,7 +67,7 @@ def describe(
     for argument, value in (("inputs", inputs), ("example", example), ("lengths", lengths)):
         if not isinstance(value, Mapping):
             raise ExportError(f"`{argument}` must be a dict by name, got {type(value).__name__}")
-    example = flattened(example)
+    example = flattened(example, list(inputs))
     _require_known("`example`", example, list(inputs))
     has_doubles = any(weight.dtype == torch.float64 for weight in module.parameters())
     items = {name: _tensor(name, value, has_doubles) for name, value in example.items()}
@@ -83,11 +100,14 @@ def dtype_name(dtype: object, subject: str) -> str:
     return name
 
 
-def flattened(example: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flattened(example: Mapping[str, Any], names: Sequence[str], prefix: str = "") -> dict[str, Any]:
+    """A list is one tensor, unless `names` has inputs for its parts."""
     flat: dict[str, Any] = {}
-    for name, value in example.items():
-        is_nested = isinstance(value, Mapping)
-        flat |= flattened(value, f"{prefix}{name}.") if is_nested else {f"{prefix}{name}": value}
+    for key, value in example.items():
+        name = f"{prefix}{key}"
+        if isinstance(value, list | tuple) and any(n.startswith(f"{name}.") for n in names):
+            value = {str(place): part for place, part in enumerate(value)}
+        flat |= flattened(value, names, f"{name}.") if isinstance(value, Mapping) else {name: value}
     return flat
 
 
@@ -142,7 +162,7 @@ def _input(name: str, entry: Any, example: Tensor | None) -> Input:
     if "shape" not in keys:
         raise ExportError(f'{subject} needs a shape, as in {{"shape": "(b, l_t)"}}')
     count = sum(map(is_length, keys["shape"]))
-    if (derive == "mask" and count == 0) or (derive == "positions" and count != 1):
+    if (derive in MASKS and count == 0) or (derive == "positions" and count != 1):
         raise ExportError(f"{subject} derives {derive}, so it needs a shape such as (b, l_t)")
     if derive is not None:
         implied: object = _DERIVED_DTYPES[derive]
@@ -153,6 +173,8 @@ def _input(name: str, entry: Any, example: Tensor | None) -> Input:
     else:
         raise ExportError(f"`example` lacks '{name}'. Give one item, without the batch axis.")
     keys["dtype"] = dtype_name(keys.get("dtype", implied), subject)
+    if derive == "additive_mask" and "float" not in keys["dtype"]:
+        raise ExportError(f"{subject} holds minus infinity on padding, so it needs a float dtype")
     if keys.get("range") not in (None, "any"):
         keys["range"] = _range(subject, keys["range"])
     with explained(f"{subject} has a bad pad or default", "Give numbers that fit its dtype."):
@@ -161,13 +183,15 @@ def _input(name: str, entry: Any, example: Tensor | None) -> Input:
     return Input(name, **keys)
 
 
-def _range(subject: str, given: Any) -> tuple[float, float]:
-    is_pair = isinstance(given, list | tuple) and len(given) == 2
-    if not (
-        is_pair and all(isinstance(end, int | float) for end in given) and given[0] <= given[1]
-    ):
-        raise ExportError(f'the range of {subject} must be (LOW, HIGH) or "any", got {given!r}')
-    return given[0], given[1]
+def _range(subject: str, given: Any) -> tuple[float, float | str]:
+    match given:
+        case (int() | float() as low, int() | float() as high) if low <= high:
+            return low, high
+        case (0, str(label)) if is_length(label):
+            return 0, label
+    raise ExportError(
+        f'the range of {subject} must be (LOW, HIGH), (0, "l_NAME") or "any", got {given!r}'
+    )
 
 
 def _with_counted_length(tensor: Input, labels: Sequence[str]) -> Input:
@@ -192,7 +216,8 @@ def example_sizes_of(inputs: Sequence[Input], items: Mapping[str, Tensor]) -> di
                 f"empty, got {_text(actual)}"
             )
     for tensor in inputs:
-        if unknown := [a for a in tensor.shape if isinstance(a, str) and a not in (BATCH, *sizes)]:
+        labels = (*tensor.shape, *(tensor.range if isinstance(tensor.range, tuple) else ()))
+        if unknown := [a for a in labels if isinstance(a, str) and a not in (BATCH, *sizes)]:
             raise ExportError(
                 f"input '{tensor.name}' has the axis {unknown[0]}, which no input that callers "
                 "send has. Use the label of such an input."
@@ -211,6 +236,13 @@ def _length(label: str, keys: Any, example: int) -> Length:
         raise ExportError(
             f"the example has {label}={example}, outside {shortest} to {longest}. "
             "Change the example or the bounds."
+        )
+    step = keys.get("multiple_of", 1)
+    if not isinstance(step, int) or step < 1:
+        raise ExportError(f"the multiple_of of {label} must be a whole number, got {step!r}")
+    if any(size % step for size in (keys.get("min", step), longest, example)):
+        raise ExportError(
+            f"the min, the max and the example of {label} must all be multiples of {step}."
         )
     length = Length(**keys)
     _require_overflow_form(label, length)

@@ -1,12 +1,12 @@
 """Which lengths a model accepts, and for which of them its traced graph is right."""
 
+import linecache
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
-from torch.export import ExportedProgram
 
 from lengthwise.exporter.annotation import BATCH, Annotation
 from lengthwise.exporter.checking.diagnosis import relative_error
@@ -17,12 +17,15 @@ from lengthwise.exporter.checking.samples import (
     format_sizes,
     random_rows,
 )
-from lengthwise.exporter.errors import ExportError
-from lengthwise.exporter.passes.masking.errors import NoRuleError
-from lengthwise.exporter.passes.masking.module import is_size_assertion
-from lengthwise.exporter.passes.masking.sizes import Symbols, evaluate, shape_of
-from lengthwise.exporter.tracing import trace as tracing
+from lengthwise.exporter.errors import ExportError, explained
+from lengthwise.exporter.tracing.findings import NoRuleError
+from lengthwise.exporter.tracing.reads import Site, Sizes
+from lengthwise.exporter.tracing.sizes import Symbols, evaluate, shape_of
+from lengthwise.exporter.tracing.trace import TRACED_ROWS, Guard, traced_sizes
 
+NARROWING = "Narrow `lengths` to the sizes that it takes.", "Lower --max-length."
+
+_LARGEST_MULTIPLE = 256
 _GRAPH_TOLERANCE = 1e-4
 _MOST_SWEPT = 2**20
 _LARGEST_UNPADDED_FACTOR = 4
@@ -52,7 +55,9 @@ class Subject:
 
     def with_shortest(self, shortest: Mapping[str, int]) -> "Subject":
         lengths = dict(self.annotation.lengths)
-        lengths |= {k: replace(lengths[k], min=size) for k, size in shortest.items() if size > 1}
+        for label, size in shortest.items():
+            if size > lengths[label].shortest:
+                lengths[label] = replace(lengths[label], min=lengths[label].nearest(size))
         return replace(self, annotation=replace(self.annotation, lengths=lengths))
 
 
@@ -60,11 +65,13 @@ class Subject:
 class Breach:
     """The least and the greatest size of one label at which a guard does not hold."""
 
-    guard: tracing.Guard
+    guard: Guard
     label: str
     first: dict[str, int]
     last: dict[str, int]
     is_unbroken: bool
+    # The least number at whose multiples it always holds or always fails, if there is one.
+    multiple: int | None
 
 
 def shortest_lengths(subject: Subject) -> dict[str, int]:
@@ -93,16 +100,51 @@ def shortest_lengths(subject: Subject) -> dict[str, int]:
     return {label: size for label, size in found.items() if label not in given}
 
 
+def require_traceable_size(subject: Subject) -> None:
+    """The traced lengths are odd ones, which a model that halves a length may not take."""
+    traced = traced_sizes(subject.annotation, subject.example)
+    if subject.run(traced) is not None:
+        return
+    fixes = NARROWING
+    for step in range(2, _LARGEST_MULTIPLE + 1):
+        multiples = [
+            {label: (size // step - fewer) * step for label, size in traced.items()}
+            for fewer in (0, 1)
+        ]
+        if min(multiples[1].values(), default=0) > 0 and all(map(subject.run, multiples)):
+            fixes = _multiples_only(step)
+            break
+    with torch.no_grad(), explained(f"the module fails with {format_sizes(traced)}", *fixes):
+        subject.module(*subject.batch(traced, 1))
+
+
+def review_flags(
+    subject: Subject, graph: fx.GraphModule, doubts: Sequence[tuple[Sizes, Site]]
+) -> None:
+    """Tries the graph wherever a flag that it has read from a tensor comes out the other way."""
+    symbols = Symbols.of(graph.graph, subject.annotation)
+    for given, (file, line, _) in {tuple(d[0].items()): d for d in doubts}.values():
+        sizes = {label: size for label, size in given.items() if label != BATCH}
+        lengths = subject.annotation.lengths.items()
+        is_legal = all(sizes[label] >= ends.shortest for label, ends in lengths)
+        if is_legal and not _graph_holds(subject, graph, symbols, sizes):
+            code = linecache.getline(file, line).strip()
+            raise ExportError(
+                f"with {format_sizes(sizes)} the model takes another path than the one that was "
+                f"traced.\n  {file}:{line}: {code}\n",
+                *NARROWING,
+            )
+
+
 def review_guards(
-    subject: Subject, program: ExportedProgram, adjustable: Sequence[str]
+    subject: Subject, graph: fx.GraphModule, guards: Sequence[Guard], adjustable: Sequence[str]
 ) -> tuple[Subject, list[dict[str, int]], list[str]]:
     """Tries the graph wherever one of its guards fails. Many only say that some size is not 1.
 
     If it is wrong only below some length that is `adjustable`, that becomes the `min`. Otherwise a
     wrong graph raises ExportError. Also returns the sizes that passed, and notes for the user.
     """
-    symbols = Symbols.of(program.graph, subject.annotation.shapes)
-    graph = program.module(check_guards=False)
+    symbols = Symbols.of(graph.graph, subject.annotation)
     verdicts: dict[tuple[int, ...], tuple[dict[str, int], bool]] = {}
 
     def holds(sizes: dict[str, int]) -> bool:
@@ -111,7 +153,7 @@ def review_guards(
             verdicts[key] = sizes, _graph_holds(subject, graph, symbols, sizes)
         return verdicts[key][1]
 
-    breaches = list(_breaches(subject, tracing.guards(program, symbols), symbols))
+    breaches = list(_breaches(subject, guards, symbols))
     wrong = [b for b in breaches if not holds(b.first) or not holds(b.last)]
     if not wrong:
         return subject, [sizes for sizes, _ in verdicts.values()], []
@@ -120,13 +162,15 @@ def review_guards(
     limits = subject.annotation.lengths.get(breach.label)
     is_prefix = limits and breach.is_unbroken and breach.first[breach.label] == limits.shortest
     if not is_prefix or breach.label not in adjustable:
-        raise ExportError(_branch_message(breach, symbols))
+        raise ExportError(_branch_message(breach, symbols), *_branch_fixes(breach))
     shortest = {breach.label: breach.last[breach.label] + 1}
     note = (
         f"The model takes another path below {format_sizes(shortest)}, so that is its shortest "
         f"length.{_where(breach.guard)}"
     )
-    subject, passed, notes = review_guards(subject.with_shortest(shortest), program, adjustable)
+    subject, passed, notes = review_guards(
+        subject.with_shortest(shortest), graph, guards, adjustable
+    )
     return subject, passed, [note, *notes]
 
 
@@ -134,17 +178,16 @@ def _has_nan(outputs: Sequence[Tensor]) -> bool:
     return any(bool(output.isnan().any()) for output in outputs)
 
 
-def _breaches(
-    subject: Subject, guards: Sequence[tracing.Guard], symbols: Symbols
-) -> Iterator[Breach]:
-    traced = tracing.traced_sizes(subject.annotation, subject.example)
+def _breaches(subject: Subject, guards: Sequence[Guard], symbols: Symbols) -> Iterator[Breach]:
+    traced = traced_sizes(subject.annotation, subject.example)
     for label, size in traced.items():
         limits = subject.annotation.lengths.get(label)
         ends = (limits.shortest, limits.max) if limits else (1, _LARGEST_UNPADDED_FACTOR * size)
-        swept = torch.arange(ends[0], min(ends[1], ends[0] + _MOST_SWEPT) + 1)
+        step = (limits and limits.multiple_of) or 1
+        swept = torch.arange(ends[0], min(ends[1], ends[0] + _MOST_SWEPT) + 1, step)
         swept[-1] = ends[1]
         values: dict[Any, Any] = {symbols.by_label[other]: n for other, n in traced.items()}
-        values |= {symbols.batch: tracing.TRACED_ROWS, symbols.by_label[label]: swept}
+        values |= {symbols.batch: TRACED_ROWS, symbols.by_label[label]: swept}
         for guard in guards:
             if symbols.by_label[label] not in guard.condition.free_symbols:
                 continue
@@ -155,10 +198,22 @@ def _breaches(
                 failing = swept
             if len(failing):
                 first, last = int(failing[0]), int(failing[-1])
-                is_unbroken = last - first + 1 == len(failing)
                 yield Breach(
-                    guard, label, traced | {label: first}, traced | {label: last}, is_unbroken
+                    guard,
+                    label,
+                    traced | {label: first},
+                    traced | {label: last},
+                    is_unbroken=(last - first) // step + 1 == len(failing),
+                    multiple=_multiple_among(swept, failing),
                 )
+
+
+def _multiple_among(swept: Tensor, failing: Tensor) -> int | None:
+    """The least number whose multiples all fall on one side, so that one trace serves them."""
+    for step in range(2, min(_LARGEST_MULTIPLE, int(swept[-1]) // 2) + 1):
+        if int((failing % step == 0).sum()) in (0, int((swept % step == 0).sum())):
+            return step
+    return None
 
 
 def _graph_holds(
@@ -174,7 +229,7 @@ def _graph_holds(
     try:
         with torch.no_grad():
             checker = _ShapeChecker(graph, values)
-            actual = checker.run(*subject.batch(sizes, 2), enable_io_processing=False)
+            actual = checker.run(*subject.batch(sizes, 2))
     except (RuntimeError, ValueError, IndexError):
         return False
     pairs = zip(actual, expected, strict=True)
@@ -192,8 +247,6 @@ class _ShapeChecker(fx.Interpreter):
         self._values = values
 
     def run_node(self, n: fx.Node) -> Any:
-        if is_size_assertion(n):
-            return None
         value, traced = super().run_node(n), n.meta.get("val")
         if isinstance(value, Tensor) and isinstance(traced, Tensor):
             shape = shape_of(traced)
@@ -202,7 +255,7 @@ class _ShapeChecker(fx.Interpreter):
         return value
 
 
-def _where(guard: tracing.Guard) -> str:
+def _where(guard: Guard) -> str:
     return f"\n  {guard.location}" if guard.location else ""
 
 
@@ -217,5 +270,20 @@ def _branch_message(breach: Breach, symbols: Symbols) -> str:
     return (
         f"the traced graph holds only while {breach.guard.condition.xreplace(names)}. At "
         f"{breach.label}={failing} the model takes another path, or fails.{_where(breach.guard)}\n"
-        f"Narrow the `min` and `max` of {breach.label}, or compute without a branch on its size."
+    )
+
+
+def _branch_fixes(breach: Breach) -> tuple[str, str]:
+    if breach.multiple and not breach.is_unbroken:
+        return _multiples_only(breach.multiple)
+    return (
+        f"Narrow the `min` and `max` of {breach.label}, or compute without a branch on its size.",
+        f"Pass --max-length {breach.first[breach.label] - 1}.",
+    )
+
+
+def _multiples_only(step: int) -> tuple[str, str]:
+    return (
+        f'If multiples of {step} will do, give the length "multiple_of": {step}.',
+        f"If multiples of {step} will do, pass --multiple-of {step}.",
     )

@@ -1,4 +1,4 @@
-"""The shapes of a program's outputs, in the labels of its inputs."""
+"""The shapes of a graph's outputs, in the labels of its inputs."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,26 +6,26 @@ from dataclasses import replace
 from typing import Any
 
 import sympy
-from torch.export import ExportedProgram
+from torch import fx
+from torch.utils._pytree import tree_leaves
 
 from lengthwise.exporter.annotation import BATCH, Annotation, Output, OutputLength, is_length
 from lengthwise.exporter.errors import ExportError
-from lengthwise.exporter.passes.masking.sizes import Expr, Symbols, shape_of
 from lengthwise.exporter.sources.description import dtype_name
 from lengthwise.exporter.tracing import formulas
+from lengthwise.exporter.tracing.sizes import Expr, Symbols, shape_of
 
 
 def with_outputs(
     annotation: Annotation,
-    program: ExportedProgram,
+    graph: fx.Graph,
     names: Sequence[str],
     given: Mapping[str, Mapping[str, Any]],
 ) -> Annotation:
     """`given` has the user's own keys for some outputs, which come before what is inferred."""
-    labeller = _Labeller(Symbols.of(program.graph, annotation.shapes), annotation)
-    results: Any = program.graph.output_node().args[0]
+    labeller = _Labeller(Symbols.of(graph, annotation), annotation)
     outputs = []
-    for name, node in zip(names, results[-len(names) :], strict=True):
+    for name, node in zip(names, tree_leaves(graph.output_node().args), strict=True):
         traced, keys = node.meta["val"], given.get(name, {})
         sizes = shape_of(traced)
         stated = keys.get("shape", [None] * len(sizes))
@@ -41,7 +41,7 @@ def with_outputs(
                 "of `outputs`."
             )
         dtype = dtype_name(traced.dtype, f"output '{name}'")
-        outputs.append(Output(name, dtype, shape, keys.get("wire_name")))
+        outputs.append(Output(name, dtype, **{**keys, "shape": shape}))
     _require_counts(outputs, labeller.lengths)
     return replace(annotation, outputs=tuple(outputs), output_lengths=labeller.lengths)
 

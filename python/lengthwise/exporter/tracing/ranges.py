@@ -1,76 +1,105 @@
 """The values that an integer input may hold, from the tables that it indexes."""
 
-import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from operator import getitem
 
 import torch
 from torch import fx
-from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves
 
 from lengthwise.exporter.annotation import Annotation, Input, is_length
 from lengthwise.exporter.errors import ExportError
+from lengthwise.exporter.passes import axes
+from lengthwise.exporter.tracing.sizes import Expr, Symbols, shape_of
 
 # Operations whose results hold only values of their inputs.
 _MOVES = {
     *("alias", "cat", "chunk", "clone", "contiguous", "detach", "expand", "flatten", "flip"),
     *("gather", "index", "index_select", "narrow", "permute", "repeat", "reshape", "roll"),
     *("select", "slice", "split", "squeeze", "stack", "t", "to", "_to_copy", "transpose"),
-    *("unbind", "unflatten", "unsqueeze", "view", operator.getitem.__name__),
+    *("unbind", "unflatten", "unsqueeze", "view", "split_with_sizes", "_unsafe_view"),
 }
-# Operations that index with their other tensors, in ways that `_table_size` does not follow.
-_OTHER_LOOKUPS = ("embedding_bag", "index_", "scatter", "take", "bincount")
+# Operations that index their first tensor with another, and the name of that one.
+_INDICES = {
+    **dict.fromkeys(("embedding", "index", "index_put"), "indices"),
+    **dict.fromkeys(("_embedding_bag", "_embedding_bag_forward_only"), "indices"),
+    **dict.fromkeys(("gather", "index_select", "index_add"), "index"),
+    **dict.fromkeys(("scatter", "scatter_add", "scatter_reduce"), "index"),
+    "one_hot": "self",
+}
 
 
-def with_ranges(annotation: Annotation, program: ExportedProgram) -> Annotation:
-    """Gives each integer input that callers send a range, and a pad value inside it."""
-    nodes = program.graph.find_nodes(op="placeholder")[-len(annotation.inputs) :]
-    return replace(annotation, inputs=tuple(map(_with_range, annotation.inputs, nodes)))
+def with_ranges(annotation: Annotation, graph: fx.Graph) -> Annotation:
+    """Gives each integer input that callers send a range, and a pad value inside it.
+
+    It fails closed: an operation that `axes` does not know may use any integer as an index.
+    """
+    labels = {size: label for label, size in Symbols.of(graph, annotation).lengths.items()}
+    pairs = zip(annotation.inputs, graph.find_nodes(op="placeholder"), strict=True)
+    return replace(annotation, inputs=tuple(_with_range(*pair, labels) for pair in pairs))
 
 
-def _with_range(tensor: Input, node: fx.Node) -> Input:
+def _with_range(tensor: Input, node: fx.Node, labels: Mapping[Expr, str]) -> Input:
     if tensor.derive is not None or not _holds_integers(node):
         return tensor
     lookups = list(_lookups(node, True, set()))
     if tensor.range is None:
-        sizes = [size for _, size in lookups if size is not None]
-        if len(sizes) < len(lookups):
+        sizes = {size for _, size in lookups}
+        if not sizes:
+            tensor = replace(tensor, range="any")
+        elif all(size is not None and size.is_Number for size in sizes):
+            highest = min(torch.iinfo(getattr(torch, tensor.dtype)).max + 1, *sizes) - 1
+            tensor = replace(tensor, range=(0, int(highest)))
+        elif len(sizes) == 1 and (label := labels.get(sizes.pop())):
+            tensor = replace(tensor, range=(0, label))
+        else:
             raise ExportError(
                 f"input '{tensor.name}' ends up as an index, in a way that does not show its "
                 "bounds, and an index out of bounds could crash the server. Give them: "
-                f'"{tensor.name}": {{"shape": ..., "range": (LOW, HIGH)}}'
+                f'"{tensor.name}": {{"shape": ..., "range": (LOW, HIGH)}}. A length\'s label as '
+                "HIGH means below that length."
             )
-        highest = min([torch.iinfo(getattr(torch, tensor.dtype)).max + 1, *sizes]) - 1
-        tensor = replace(tensor, range=(0, highest) if sizes else "any")
     if tensor.pad is not None or not isinstance(tensor.range, tuple):
         return tensor
     if not any(map(is_length, tensor.shape)):
         return tensor
-    low, high = tensor.range
+    low, high = tensor.range[0], tensor.range[0 if isinstance(tensor.range[1], str) else 1]
     # A model that finds the padding by its id looks for the table's padding_idx.
     marked = [_padding_index(user) for user, size in lookups if size is not None]
-    pad = next((index for index in [*marked, 0] if index is not None and low <= index <= high), low)
+    pad = next(
+        (index for index in [*marked, 0] if index is not None and low <= index <= float(high)), low
+    )
     return replace(tensor, pad=pad) if pad else tensor
 
 
 def _lookups(
     node: fx.Node, is_unchanged: bool, seen: set[tuple[fx.Node, bool]]
-) -> Iterator[tuple[fx.Node, int | None]]:
-    """Each lookup that `node` reaches as an index, and the size of the table if that bounds it."""
+) -> Iterator[tuple[fx.Node, Expr | None]]:
+    """Each lookup that `node` may reach as an index, and the table's size if that bounds it."""
     for user in node.users:
-        if _is_index(node, user):
+        name, operator = axes.name_of(user), user.target
+        is_operator = isinstance(operator, torch._ops.OpOverload)
+        is_move = name in _MOVES or operator is getitem
+        if name in _INDICES and node in tree_leaves(axes.arguments(user)[_INDICES[name]]):
             yield user, _table_size(node, user) if is_unchanged else None
-        elif _holds_integers(user):
-            step = (user, is_unchanged and _name(user) in _MOVES)
+        elif user.op == "output" or name in axes.FACTORIES:
+            continue
+        elif not (is_move or (is_operator and axes.is_known(operator))):
+            if _holds_integers(node):
+                yield user, None
+        elif _holds_integers(user) or (
+            _holds_floats(user) and (is_move or axes.is_pointwise(operator))
+        ):
+            step = (user, is_unchanged and is_move)
             if step not in seen:
                 seen.add(step)
                 yield from _lookups(*step, seen)
 
 
-def _name(node: fx.Node) -> str:
-    return getattr(node.target, "__name__", "").partition(".")[0]
+def _holds_floats(node: fx.Node) -> bool:
+    traced = node.meta.get("val")
+    return isinstance(traced, torch.Tensor) and traced.is_floating_point()
 
 
 def _holds_integers(node: fx.Node) -> bool:
@@ -80,32 +109,15 @@ def _holds_integers(node: fx.Node) -> bool:
     )
 
 
-def _is_index(node: fx.Node, user: fx.Node) -> bool:
-    name = _name(user)
-    if name == "one_hot":
-        return True
-    is_lookup = name in ("embedding", "index", "gather") or name.startswith(_OTHER_LOOKUPS)
-    return is_lookup and any(node is argument for argument in tree_leaves(user.args[1:]))
-
-
-def _table_size(node: fx.Node, user: fx.Node) -> int | None:
-    arguments: Sequence[Any] = user.args
-    table, *others = arguments
-    shape = table.meta["val"].shape
-    match _name(user):
-        case "embedding" | "embedding_bag" if others[0] is node:
-            size = shape[0]
-        case "one_hot":
-            size = user.meta["val"].shape[-1]
-        case "index":
-            size = shape[others[0].index(node)]
-        case "gather" | "index_select":
-            size = shape[others[0]]
-        case _:
-            size = None
-    return size if isinstance(size, int) else None
+def _table_size(node: fx.Node, user: fx.Node) -> Expr:
+    named = axes.arguments(user)
+    if axes.name_of(user) == "one_hot":
+        return shape_of(user.meta["val"])[-1]
+    places = named[_INDICES[axes.name_of(user)]]
+    axis = places.index(node) if isinstance(places, list) else named.get("dim", 0)
+    return shape_of(next(iter(named.values())).meta["val"])[axis]
 
 
 def _padding_index(user: fx.Node) -> int | None:
-    index = user.args[2] if _name(user) == "embedding" and len(user.args) > 2 else None
-    return index if isinstance(index, int) else None
+    index = axes.arguments(user)["padding_idx"] if axes.name_of(user) == "embedding" else -1
+    return index if index >= 0 else None

@@ -78,7 +78,7 @@ def _layers(cell: _Cell, steps: Tensor, initial: Any, *arguments: Any) -> tuple[
 
 def _refuse_packing(*_: object) -> NoReturn:
     raise ExportError(
-        "a PackedSequence cannot be traced. Give the recurrent layer the padded tensor: "
+        "this PackedSequence cannot be traced. Give the recurrent layer the padded tensor: "
         "the export masks it, which has the same effect."
     )
 

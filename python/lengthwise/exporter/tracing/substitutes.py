@@ -2,11 +2,10 @@
 
 import dataclasses
 import math
+import re
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
@@ -14,8 +13,9 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from lengthwise.exporter.passes.masking.errors import is_users
+from lengthwise.exporter.tracing.findings import is_users
 from lengthwise.exporter.tracing.recurrent import recurrent_stand_ins
+from lengthwise.exporter.tracing.simple_sizes import SimpleSizes
 
 
 def _max_pool1d(
@@ -76,6 +76,21 @@ def _embedding_bag(input: Tensor, weight: Tensor, **options: Any) -> Tensor:
     return total if options["mode"] == "sum" else total / counted.sum(1).clamp(min=1)
 
 
+def _fold(input: Tensor, output_size: Any, kernel_size: Any, **options: Any) -> Tensor:
+    """Patches that tile an image need only be put in order."""
+
+    def pair(size: Any) -> tuple[Any, ...]:
+        return tuple(size) if isinstance(size, Sequence) else (size, size)
+
+    (high, wide), (height, width) = pair(kernel_size), pair(output_size)
+    tiling = {"stride": (high, wide), "padding": (0, 0), "dilation": (1, 1)}
+    is_tiled = input.dim() == 3 and all(pair(options[key]) == tiling[key] for key in tiling)
+    if not is_tiled or height % high or width % wide:
+        return functional.fold(input, output_size, kernel_size, **options)
+    tiles = input.unflatten(2, (height // high, width // wide)).unflatten(1, (-1, high, wide))
+    return tiles.permute(0, 1, 4, 2, 5, 3).flatten(4).flatten(2, 3)
+
+
 _STAND_INS: Mapping[Callable[..., Any], Callable[..., Any]] = {
     functional.max_pool1d: _pooling(_max_pool1d, 1, torch.amax),
     torch.max_pool1d: _pooling(_max_pool1d, 1, torch.amax),
@@ -85,35 +100,32 @@ _STAND_INS: Mapping[Callable[..., Any], Callable[..., Any]] = {
     functional.avg_pool2d: _pooling(functional.avg_pool2d, 2, torch.mean),
     functional.avg_pool3d: _pooling(functional.avg_pool3d, 3, torch.mean),
     functional.embedding_bag: _embedding_bag,
+    functional.fold: _fold,
     torch.linspace: _linspace,
 }
 
 
-@contextmanager
-def substituted(environment: Any, sizes: Sequence[Any]) -> Iterator[None]:
+_STRIDED = re.compile(r"(conv|max_pool|avg_pool)\dd")
+
+
+def substituted(environment: Any, sizes: Sequence[Any], simple: SimpleSizes) -> TorchFunctionMode:
     """`environment` is the tracer's ShapeEnv, and `sizes` are its symbols for the inputs' axes."""
-    stand_ins = {**_STAND_INS, **recurrent_stand_ins(sizes)}
-    plain_sqrt = math.sqrt
 
-    def sqrt(value: Any) -> Any:
-        is_symbolic = isinstance(value, torch.SymInt | torch.SymFloat)
-        return torch.sym_sqrt(value) if is_symbolic else plain_sqrt(value)
+    def pad(input: Tensor, pad: Sequence[Any], *rest: Any, **named: Any) -> Tensor:
+        return functional.pad(input, list(map(simple.of, pad)), *rest, **named)
 
-    # The fused kernels of nn.MultiheadAttention would hide the attention from the masking pass.
-    was_fused = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        with mock.patch("math.sqrt", sqrt), _Substituting(stand_ins, environment.guards):
-            yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(was_fused)
+    stand_ins = {**_STAND_INS, **recurrent_stand_ins(sizes), functional.pad: pad}
+    return _Substituting(stand_ins, environment.guards, simple)
 
 
 class _Substituting(TorchFunctionMode):
     """Also blames each new guard on the user's line, where the tracer would name one of its own."""
 
-    def __init__(self, stand_ins: Mapping[Any, Callable[..., Any]], guards: list[Any]) -> None:
+    def __init__(
+        self, stand_ins: Mapping[Any, Callable[..., Any]], guards: list[Any], simple: SimpleSizes
+    ) -> None:
         super().__init__()
+        self._simple = simple
         self._stand_ins = stand_ins
         self._guards = guards
 
@@ -128,6 +140,8 @@ class _Substituting(TorchFunctionMode):
             return func(*args, **(kwargs or {}))
         known = len(self._guards)
         result = self._stand_ins.get(func, func)(*args, **(kwargs or {}))
+        if _STRIDED.fullmatch(getattr(func, "__name__", "")):
+            result = self._simple.restated(result)
         if len(self._guards) > known:
             frames = reversed(traceback.extract_stack())
             frame = next((frame for frame in frames if is_users(frame.filename)), None)

@@ -1,9 +1,12 @@
 """A module to a program with dynamic sizes, and the conditions under which that program holds."""
 
+import io
 import linecache
+import logging
 import traceback
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +15,7 @@ from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 from torch.utils._pytree import tree_leaves
 
-from lengthwise.exporter.annotation import BATCH, Annotation, Shape
+from lengthwise.exporter.annotation import BATCH, MOST_CELLS, Annotation, Shape, is_length
 from lengthwise.exporter.checking.samples import (
     NO_EXAMPLE,
     Batch,
@@ -22,14 +25,18 @@ from lengthwise.exporter.checking.samples import (
     random_rows,
 )
 from lengthwise.exporter.errors import ExportError, explained
-from lengthwise.exporter.passes.masking.errors import user_line
-from lengthwise.exporter.passes.masking.sizes import Expr, Symbols
+from lengthwise.exporter.tracing.findings import user_line
+from lengthwise.exporter.tracing.idioms import rewritten
+from lengthwise.exporter.tracing.reads import Reads, Replaying
+from lengthwise.exporter.tracing.simple_sizes import SimpleSizes
+from lengthwise.exporter.tracing.sizes import Expr, Symbols
 from lengthwise.exporter.tracing.substitutes import substituted
+from lengthwise.exporter.tracing.time_limit import time_limit
 
 # CUDA's attention kernels put the batch on a grid axis of this size.
 _MAX_ROWS = 65535
-# Eight times the server's default for 512 tokens. A bound lets CUDA kernels index in 32 bits.
-_MAX_TOTAL = 2**18
+# The axes of a packed batch.
+_TOTAL, _OFFSETS = "total", "offsets"
 
 # Kernels are tuned for the traced sizes, so these are typical ones. A size of 1 would become a
 # constant, and a multiple of 8 would let CUDA's attention assume that masks are aligned.
@@ -37,9 +44,16 @@ _MAX_TOTAL = 2**18
 TRACED_ROWS = 17
 _TRACED_LENGTH = 61
 
-_TRACING_FIX = (
-    "It must pass torch.export: no Python branch on a tensor's values, and no NumPy in forward()."
+_TRACING_FIXES = (
+    "It must pass torch.export: no Python branch on a tensor's values, and no NumPy in forward(). "
+    "torch.where can take the place of a branch.",
+    "This model's code cannot be captured by torch.export as it is. Copy its class, rewrite that "
+    "line, and export it with lengthwise.export.",
 )
+
+
+class FixedSizeError(ExportError):
+    """Python has needed a size as a plain number."""
 
 
 @dataclass(frozen=True)
@@ -51,28 +65,33 @@ class Guard:
 
 
 def trace(
-    module: nn.Module, annotation: Annotation, device: str, example: Example = NO_EXAMPLE
+    module: nn.Module,
+    annotation: Annotation,
+    device: str,
+    example: Example = NO_EXAMPLE,
+    reads: Reads | None = None,
 ) -> ExportedProgram:
-    """Captures `module`, which is already on `device`, for every batch size and length."""
+    """Captures `module`, which is already on `device`, for every batch size and length.
+
+    Raises ValueNeeded if it reads a tensor's value and there are no `reads`.
+    """
     sizes = traced_sizes(annotation, example)
     shortest = {label: limits.shortest for label, limits in annotation.lengths.items()}
-    # With one short row, a model cannot take a short cut that it keeps for unpadded batches.
+    # With one short row, the total of a packed batch is no multiple of its rows.
     rows = random_rows(annotation, [*[sizes] * (TRACED_ROWS - 1), shortest], device, example)
-    is_packed = annotation.layout == "packed"
     with (
         torch.no_grad(),
-        warnings.catch_warnings(),
-        explained("the model cannot be traced", _TRACING_FIX),
+        time_limit(),
+        _quietly(),
+        explained("the model cannot be traced", *_TRACING_FIXES),
     ):
-        # Recurrent layers refresh a private list of their weights, which does no harm.
-        warnings.filterwarnings("ignore", "The tensor attributes? .*_flat_weights")
         program = torch.export.export(
-            _Labelled(module, () if is_packed else annotation.shapes),
+            _Labelled(module, annotation, reads),
             collate(annotation, rows),
             dynamic_shapes=(_dynamic_shapes(annotation),),
             strict=False,
         )
-    if not is_packed:
+    if annotation.layout == "padded":
         _require_free_sizes(program, annotation)
     return program
 
@@ -80,10 +99,11 @@ def trace(
 def traced_sizes(annotation: Annotation, example: Example) -> dict[str, int]:
     sizes = example_sizes(annotation, example)
     for label, limits in annotation.lengths.items():
+        step = limits.multiple_of or 1
         # Well above the shortest, where some inner size is likely to be 1.
         size = max(sizes.get(label, 0), min(4 * limits.shortest, limits.max), _TRACED_LENGTH)
-        size = min(size, max(limits.max - 1, 2), limits.max)
-        sizes[label] = max(size - (size % 8 == 0), limits.shortest)
+        size = min(size, max(limits.max - step, 2), limits.max)
+        sizes[label] = limits.nearest(size - (size % 8 == 0 and step == 1))
     return sizes
 
 
@@ -105,51 +125,87 @@ def guards(program: ExportedProgram, symbols: Symbols) -> list[Guard]:
     return [Guard(condition, location) for condition, location in found.items()]
 
 
-class _Labelled(nn.Module):
-    """Tells the tracer that axes with one label have one size."""
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The tracer warns of harmless things, and on failure prints the whole graph so far."""
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(level)
 
-    def __init__(self, module: nn.Module, shapes: Sequence[Shape]) -> None:
+
+class _Labelled(nn.Module):
+    """Tells the tracer that axes with one label have one size, and puts the stand-ins in place."""
+
+    def __init__(self, module: nn.Module, annotation: Annotation, reads: Reads | None) -> None:
         super().__init__()
         self.module = module
-        self._shapes = shapes
+        self._annotation = annotation
+        self._reads = reads
 
     def forward(self, *tensors: Any) -> Any:
         sizes: dict[str, int] = {}
-        for tensor, shape in zip(tensors, self._shapes, strict=False):
+        for tensor, shape in zip(tensors, _given_shapes(self._annotation), strict=True):
             for axis, size in zip(shape, tensor.shape, strict=True):
+                if axis == _OFFSETS:
+                    axis, size = BATCH, size - 1
                 if isinstance(axis, str):
                     torch._check(size == sizes.setdefault(axis, size))
-        with substituted(tensors[0].fake_mode.shape_env, list(sizes.values())):
+        for label, limits in self._annotation.lengths.items():
+            if limits.multiple_of and label in sizes:
+                torch._check(sizes[label] % limits.multiple_of == 0)
+        simple = SimpleSizes(sizes, self._annotation.lengths)
+        with (
+            rewritten(self.module, with_builtins=self._reads is not None),
+            substituted(tensors[0].fake_mode.shape_env, list(sizes.values()), simple),
+            Replaying(self._reads, sizes),
+        ):
             return self.module(*tensors)
 
 
+def _given_shapes(annotation: Annotation) -> list[Shape]:
+    """As the module gets them."""
+    if annotation.layout == "padded":
+        return annotation.shapes
+    return [
+        (_OFFSETS,)
+        if x.derive == "offsets"
+        else (_TOTAL, *x.shape[2:])
+        if any(map(is_length, x.shape))
+        else x.shape
+        for x in annotation.inputs
+    ]
+
+
 def _dynamic_shapes(annotation: Annotation) -> tuple[Mapping[int, Any], ...]:
-    if annotation.layout == "packed":
-        rows, total = Dim(BATCH, min=1, max=_MAX_ROWS), Dim("total", min=1, max=_MAX_TOTAL)
-        return tuple({0: rows + 1 if x.derive == "offsets" else total} for x in annotation.inputs)
     # A named Dim fails on any guard, even a harmless one. `limits` judges them instead.
     longest = {label: limits.max for label, limits in annotation.lengths.items()}
+    longest |= {BATCH: _MAX_ROWS, _OFFSETS: _MAX_ROWS + 1, _TOTAL: MOST_CELLS}
     fixed = {label for label, ends in annotation.lengths.items() if ends.shortest == ends.max}
     return tuple(
         {
-            index: Dim.AUTO(max={**longest, BATCH: _MAX_ROWS}.get(axis))
+            index: Dim.AUTO(max=longest.get(axis))
             for index, axis in enumerate(shape)
             if isinstance(axis, str) and axis not in fixed
         }
-        for shape in annotation.shapes
+        for shape in _given_shapes(annotation)
     )
 
 
 def _require_free_sizes(program: ExportedProgram, annotation: Annotation) -> None:
-    sizes = Symbols.of(program.graph, annotation.shapes).by_label
+    sizes = Symbols.of(program.graph, annotation).by_label
     for label, size in sizes.items():
         limits = annotation.lengths.get(label)
         if size.is_Number and not (limits and limits.shortest == limits.max):
-            raise ExportError(
-                f"the traced model works only for {label}={size}.{_cause_of(program, size)}\n"
-                "A size becomes fixed when Python needs it as a plain number, as in range(n), "
-                "int(n) or len(x), or when a weight has that size. Use tensor operations and "
-                "x.shape[0], or write the size into the input's shape."
+            raise FixedSizeError(
+                f"the traced model works only for {label}={size}.{_cause_of(program, size)}\n",
+                "A size becomes fixed when Python needs it as a plain number, as in a loop over "
+                "range(n), or when a weight has that size. Use tensor operations, or write the "
+                "size into the input's shape.",
+                _TRACING_FIXES[1],
             )
         twin = next(
             other

@@ -6,9 +6,9 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from lengthwise.exporter.passes.axes import arguments
 from lengthwise.exporter.passes.kernels import operators
 from lengthwise.exporter.passes.kernels.graphs import (
-    arguments,
     is_float32,
     replace,
     same_sizes,
@@ -31,11 +31,12 @@ def replace_attention(graph: Graph) -> None:
 
 def _packed(node: Node) -> Node:
     call = node.graph.call_function
-    *operands, offsets, scale = arguments(node).values()
-    rows = [call(_aten.unsqueeze.default, (operand, 0)) for operand in operands]
+    *operands, offsets, scale, before, after, _ = arguments(node).values()
+    wide = [x if is_float32(x) else call(_aten.to.dtype, (x, torch.float32)) for x in operands]
+    rows = [call(_aten.unsqueeze.default, (operand, 0)) for operand in wide]
     heads = [call(_aten.transpose.int, (row, 1, 2)) for row in rows]
-    mixed = call(operators.attention, (*heads, None, offsets, False, scale))
-    return call(_aten.squeeze.dim, (mixed, 0))
+    mixed = call(operators.attention, (*heads, None, offsets, before, after, scale))
+    return call(_aten.to.dtype, (call(_aten.squeeze.dim, (mixed, 0)), node.meta["val"].dtype))
 
 
 def _fits(node: Node) -> bool:
@@ -60,8 +61,9 @@ def _padded(node: Node, masks: dict[Node, Node]) -> Node:
     if mask is not None and mask not in masks:
         masks[mask] = _additive(mask)
     scale = shape(query)[3] ** -0.5 if named["scale"] is None else named["scale"]
+    window = operators.UNLIMITED, 0 if named["is_causal"] else operators.UNLIMITED
     mixed = node.graph.call_function(
-        operators.attention, (query, key, value, masks.get(mask), None, named["is_causal"], scale)
+        operators.attention, (query, key, value, masks.get(mask), None, *window, scale)
     )
     return node.graph.call_function(_aten.transpose.int, (mixed, 1, 2))
 

@@ -9,13 +9,6 @@ from torch.fx import GraphModule, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 
-def arguments(node: Node) -> dict[str, Any]:
-    """An ATen operation's, by their names in its schema, with the defaults."""
-    schema: Any = getattr(node.target, "_schema", None)
-    named = {argument.name: argument.default_value for argument in schema.arguments}
-    return {**named, **dict(zip(named, node.args, strict=False)), **node.kwargs}
-
-
 def is_float32(value: Any) -> bool:
     traced = value.meta.get("val") if isinstance(value, Node) else None
     return isinstance(traced, Tensor) and traced.dtype == torch.float32 and traced.is_cpu

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
+from lengthwise.exporter.passes.axes import arguments
 from lengthwise.exporter.passes.kernels.graphs import (
     Constants,
-    arguments,
     is_float32,
     same_sizes,
     shape,

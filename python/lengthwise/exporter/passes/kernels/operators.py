@@ -15,6 +15,9 @@ from torch.nn import functional
 
 from lengthwise.exporter.passes.kernels import library
 
+# For a side of attention's window.
+UNLIMITED = -1
+
 _CONTIGUOUS = (torch.Tag.needs_contiguous_strides,)
 
 
@@ -28,23 +31,36 @@ class Activation(IntEnum):
 
 @torch.library.custom_op("lengthwise_export::packed_attention", mutates_args=(), tags=_CONTIGUOUS)
 def packed_attention(
-    query: Tensor, key: Tensor, value: Tensor, offsets: Tensor, scale: float
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    offsets: Tensor,
+    scale: float,
+    before: int = UNLIMITED,
+    after: int = UNLIMITED,
+    longest: int = 0,
 ) -> Tensor:
     """Attention within each row of [total, heads, width], given int32 [rows + 1].
 
-    Cells past the last offset come back as zeros.
+    A query sees so many keys `before` and `after` its own. Neighbouring heads may share their keys
+    and values. No row is over `longest`. Cells past the last offset come back as zeros.
     """
-    output = query.new_zeros(query.shape)
+    output = query.new_zeros((*query.shape[:2], value.shape[2]))
     for start, end in pairwise(offsets.tolist()):
-        q, k, v = (tensor[start:end].transpose(0, 1) for tensor in (query, key, value))
-        mixed = functional.scaled_dot_product_attention(q, k, v, scale=scale)
-        output[start:end] = mixed.transpose(0, 1)
+        q, k, v = (tensor[None, start:end].transpose(1, 2) for tensor in (query, key, value))
+        visible = torch.ones(end - start, end - start, dtype=torch.bool, device=query.device)
+        visible = visible if before == UNLIMITED else visible.triu(-before)
+        visible = visible if after == UNLIMITED else visible.tril(after)
+        mixed = functional.scaled_dot_product_attention(
+            q, k, v, visible, scale=scale, enable_gqa=True
+        )
+        output[start:end] = mixed[0].transpose(0, 1)
     return output
 
 
 @packed_attention.register_fake
-def _(query: Tensor, key: Tensor, value: Tensor, offsets: Tensor, scale: float) -> Tensor:
-    return query.new_empty(query.shape)
+def _(query: Tensor, key: Tensor, value: Tensor, *_: Any) -> Tensor:
+    return query.new_empty((*query.shape[:2], value.shape[2]))
 
 
 def _kernel(
@@ -93,12 +109,12 @@ linear = _kernel("linear", f"Tensor features, {_LAYER}, Tensor? norm, float epsi
 convolution = _kernel("convolution", f"Tensor images, {_LAYER}, int[] window", _fake_convolution)
 
 # Takes [rows, heads, positions, width], and returns [rows, positions, heads, width]. `mask` is
-# added to the scores, and any axis of it but the last may be 1. With `offsets`, as for
-# `packed_attention`, the one row holds many.
+# added to the scores, and any axis of it but the last may be 1. With `offsets` the one row holds
+# many. They and the window are as for `packed_attention`.
 attention = _kernel(
     "attention",
-    "Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor? offsets, bool causal, "
-    "float scale",
+    "Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor? offsets, int before, "
+    "int after, float scale",
     _fake_attention,
     tags=(torch.Tag.flexible_layout,),
 )

@@ -13,6 +13,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Interpreter, Node
 from torch.utils._pytree import tree_leaves
 
+from lengthwise.exporter.passes.axes import arguments
 from lengthwise.exporter.passes.kernels import graphs, operators, precision, weights
 from lengthwise.exporter.passes.kernels.attention import replace_attention
 from lengthwise.exporter.passes.kernels.layers import Layer, find_layers
@@ -129,7 +130,7 @@ class KernelGraph:
 
     def _share_with_table(self, matrix: Matrix) -> None:
         """An embedding that is tied to a layer, as in a language model, reads the layer's copy."""
-        graph, stored = self.module.graph, graphs.arguments(self.matrices[matrix][0])["words"]
+        graph, stored = self.module.graph, arguments(self.matrices[matrix][0])["words"]
         for node in graph.find_nodes(op="call_function", target=_aten.embedding.default):
             table, ids = node.args[:2]
             if table.op == "get_attr" and torch.equal(

@@ -4,12 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import sympy
+import torch
 from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from lengthwise.exporter.passes.masking.layout import inherit
+from lengthwise.exporter.passes import axes
+from lengthwise.exporter.passes.masking.layout import Axis, inherit
 from lengthwise.exporter.passes.masking.padded import Padded, Rows
-from lengthwise.exporter.passes.masking.sizes import Expr, expression, shape_of
+from lengthwise.exporter.tracing.sizes import Expr, expression, shape_of
 
 
 @dataclass(frozen=True)
@@ -21,14 +24,16 @@ class Call:
     sources: Mapping[str, Any]
     values: Mapping[str, Any]
     rows: Rows
+    # Whether to report, and not to run, what may yet turn out right.
+    diagnosing: bool = False
 
     @classmethod
-    def bind(cls, node: fx.Node, environment: Mapping[fx.Node, Any], rows: Rows) -> "Call":
-        schema = _operator(node)._schema.arguments
-        sources = {argument.name: argument.default_value for argument in schema}
-        sources |= dict(zip(sources, node.args, strict=False)) | dict(node.kwargs)
+    def bind(
+        cls, node: fx.Node, environment: Mapping[fx.Node, Any], rows: Rows, diagnosing: bool
+    ) -> "Call":
+        sources = axes.arguments(node)
         values = {name: fx.map_arg(arg, environment.__getitem__) for name, arg in sources.items()}
-        return cls(node, sources, values, rows)
+        return cls(node, sources, values, rows, diagnosing)
 
     def __getitem__(self, name: str) -> Any:
         return self.values[name]
@@ -39,7 +44,7 @@ class Call:
 
     @property
     def name(self) -> str:
-        return str(_operator(self.node).overloadpacket.__name__)
+        return axes.name_of(self.node)
 
     @property
     def x(self) -> Padded:
@@ -70,8 +75,34 @@ class Call:
         """Whether the argument is a number that a row would see differently alone."""
         if not isinstance(self.sources.get(name), fx.Node) or isinstance(self[name], Padded):
             return False
-        expr, symbols = self.expr(name), self.rows.symbols
-        return symbols.is_ragged(expr) or symbols.batch in expr.free_symbols
+        return self.rows.symbols.varies(self.expr(name))
+
+    def takes_a_size(self) -> bool:
+        """Whether any number among the arguments depends on the batch or on a length."""
+        traced = [source.meta.get("val") for source in self.node.all_input_nodes]
+        sizes = [expression(x) for x in traced if isinstance(x, torch.SymInt | torch.SymFloat)]
+        return any(map(self.rows.symbols.varies, sizes))
+
+    def crossed(self, x: Padded) -> list[int]:
+        """The axes of an operand along which this operation reads."""
+        pairs = zip(tree_leaves(dict(self.sources)), tree_leaves(dict(self.values)), strict=True)
+        sources = [source for source, value in pairs if value is x]
+        found = axes.crossings(self.node)
+        return [axis + x.lifted for source, along in found if source in sources for axis in along]
+
+    def factors_of(self, size: Expr) -> Axis:
+        """For a new axis whose cells are all alike, so that the batch may as well be outermost."""
+        symbols = self.rows.symbols
+        alone = size.xreplace({symbols.batch: sympy.Integer(1)})
+        if alone == size or not symbols.same(size, symbols.batch * alone):
+            return inherit([size], [], symbols)[0]
+        return (symbols.batch,) if alone == 1 else (symbols.batch, alone)
+
+    def fresh(self, data: Tensor) -> Padded:
+        """As `result`, for an operation that makes or stretches axes."""
+        known = [x.layout for x in self.operands]
+        new = tuple(map(self.factors_of, self.shape))
+        return Padded(data, inherit(self.shape, [*known, new], self.rows.symbols), self.rows)
 
     def run(self, first: Any = None, /, **changes: Any) -> Any:
         """The operation itself, with the first argument and any others replaced."""
@@ -99,17 +130,21 @@ class Call:
 # Returns the operation's results, each a Tensor or, to say more about its axes, a Padded.
 Rule = Callable[[Call], Any]
 
-# By the ATen operator's name, whatever its overload. An operation with no rule runs as it is.
+# By the ATen operator's name, whatever its overload.
 RULES: dict[str, Rule] = {}
 # The rules that can take a lifted tensor.
 LIFTING: set[Rule] = set()
+# The rules that may be asked to work along the batch axis. They raise if they cannot.
+ALONG_ROWS: set[Rule] = set()
 
 
-def rule(*names: str, lifts: bool = False) -> Callable[[Rule], Rule]:
+def rule(*names: str, lifts: bool = False, rows: bool = False) -> Callable[[Rule], Rule]:
     def register(function: Rule) -> Rule:
         RULES.update(dict.fromkeys(names, function))
         if lifts:
             LIFTING.add(function)
+        if rows:
+            ALONG_ROWS.add(function)
         return function
 
     return register

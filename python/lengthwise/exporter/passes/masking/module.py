@@ -5,54 +5,47 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
-from torch.export import ExportedProgram
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
+from lengthwise.exporter.annotation import Annotation
+from lengthwise.exporter.passes import axes
 from lengthwise.exporter.passes.masking import rules
-from lengthwise.exporter.passes.masking.call import LIFTING, Call
-from lengthwise.exporter.passes.masking.errors import Finding, MaskingError, NoRuleError
+from lengthwise.exporter.passes.masking.call import ALONG_ROWS, LIFTING, Call, Rule
 from lengthwise.exporter.passes.masking.layout import Layout, inherit
 from lengthwise.exporter.passes.masking.padded import Padded, Rows
-from lengthwise.exporter.passes.masking.sizes import Symbols, shape_of
+from lengthwise.exporter.tracing.findings import Finding, NoRuleError, ObstacleError
+from lengthwise.exporter.tracing.sizes import Expr, Symbols, shape_of
 
-Shapes = Sequence[Sequence[str | int]]
+_LIFTED = "reads a tensor that differs by row but has no batch axis"
+
 Observer = Callable[[fx.Node, Any], None]
 
 
-def is_size_assertion(node: fx.Node) -> bool:
-    """These restate guards, which the exporter judges itself before it relies on a graph."""
-    aten = torch.ops.aten
-    if node.target is aten._assert_scalar.default and isinstance(node.args[0], fx.Node):
-        return not free_unbacked_symbols(node.args[0].meta.get("val", ()))
-    return node.target is aten._assert_tensor_metadata.default
-
-
 class MaskedModule(nn.Module):
-    """Takes the program's inputs, then an integer [b] tensor for each of `labels`.
+    """Takes the graph's inputs, then an integer [b] tensor for each of `labels`.
 
-    Returns the program's outputs as a tuple, with the real cells first along every axis, or raises
-    MaskingError where it loses track of the rows. Not every operation has a rule, so its answers
-    must be compared with those of lone rows. Exporting it gives an ordinary graph.
+    Returns the graph's outputs as a tuple, with the real cells first along every axis. Raises
+    ObstacleError at an operation that reads across a length or across rows and has no rule,
+    whether or not these inputs would show it. Exporting it gives an ordinary graph.
+
+    Attributes:
+        labels: The lengths that it needs: all of them, until `drop_unread_lengths`.
     """
 
-    def __init__(self, program: ExportedProgram, shapes: Shapes) -> None:
-        """`program` takes and returns flat tensors, and `shapes` labels the inputs' axes."""
+    def __init__(self, graph: fx.GraphModule, annotation: Annotation) -> None:
+        """`graph` has been pruned. If `annotation` limits mixing, it only keeps rows apart."""
         super().__init__()
-        # An empty table removes mutation and aliasing, and keeps attention and the norms whole.
-        self.inner = program.run_decompositions({}).module(check_guards=False)
-        self._shapes = shapes
-        self.symbols = Symbols.of(self.inner.graph, shapes)
+        self.inner = graph
+        self._shapes = annotation.shapes
+        self.symbols = Symbols.of(graph.graph, annotation)
         self.labels = tuple(self.symbols.lengths)
+        self._read: set[Expr] = set()
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         return self.run(tensors)
 
     def run(self, tensors: Sequence[Tensor], observe: Observer | None = None) -> tuple[Tensor, ...]:
-        """`observe` sees each node and its value, in which every tensor is a Padded.
-
-        With it, an operation that its rule cannot treat is an error. Otherwise it runs as it is.
-        """
+        """`observe` sees each node and its value, in which every tensor is a Padded."""
         inputs, lengths = tensors[: len(self._shapes)], tensors[len(self._shapes) :]
         padded = {
             self.symbols.by_label[axis]: size
@@ -60,10 +53,16 @@ class MaskedModule(nn.Module):
             for axis, size in zip(shape, tensor.shape, strict=True)
             if isinstance(axis, str)
         }
-        each = zip(self.symbols.lengths.values(), lengths, strict=True)
-        rows = Rows(self.symbols, padded, {s: sizes.long() for s, sizes in each}, inputs[0].device)
-        interpreter = _Interpreter(self.inner, rows, observe)
-        return tuple(interpreter.run(*inputs, enable_io_processing=False))
+        each = zip(self.labels, lengths, strict=True)
+        own = {self.symbols.by_label[label]: sizes.long() for label, sizes in each}
+        rows = Rows(self.symbols, padded, own, inputs[0].device)
+        outputs = tuple(_Interpreter(self.inner, rows, observe).run(*inputs))
+        self._read |= rows.symbols_read()
+        return outputs
+
+    def drop_unread_lengths(self) -> None:
+        """After a run. With none left, padding could not reach a real cell anyway."""
+        self.labels = tuple(x for x in self.labels if self.symbols.by_label[x] in self._read)
 
 
 class _Interpreter(fx.Interpreter):
@@ -79,11 +78,11 @@ class _Interpreter(fx.Interpreter):
         try:
             value = self._compute(n)
         except NoRuleError as error:
-            raise MaskingError(Finding.at(n, str(error))) from None
+            raise ObstacleError(Finding.at(n, str(error))) from None
         except (RuntimeError, IndexError, TypeError) as error:
             # The model can still be served without masking, so this must not end its export.
             reason = str(error).partition("\n")[0]
-            raise MaskingError(Finding.at(n, f"fails on a padded batch: {reason}")) from error
+            raise ObstacleError(Finding.at(n, f"fails on a padded batch: {reason}")) from error
         if self._observe:
             self._observe(n, value)
         return value
@@ -94,21 +93,10 @@ class _Interpreter(fx.Interpreter):
             return self._describe(super().run_node(node), traced, [])
         if not isinstance(node.target, torch._ops.OpOverload):
             return self._compute_other(node)
-        if is_size_assertion(node):
-            return None
-        call = Call.bind(node, self.env, self._rows)
+        call = Call.bind(node, self.env, self._rows, diagnosing=self._observe is not None)
         rule = rules.find(node.target)
-        if rule not in LIFTING and any(x.lifted for x in call.operands):
-            raise NoRuleError("reads a tensor that differs by row but has no batch axis")
-        try:
-            result = rule(call)
-        except NoRuleError:
-            if self._observe or any(x.lifted for x in call.operands):
-                raise
-            # Later steps may undo the harm, as they do for a Conformer's relative positions.
-            result = (
-                call.run(call.x.data.contiguous()) if rule is rules.movement.view else call.run()
-            )
+        _require_treatable(call, rule)
+        result = rule(call) if rule else call.run()
         return self._describe(result, traced, [x.layout for x in call.operands])
 
     def _compute_other(self, node: fx.Node) -> Any:
@@ -118,8 +106,27 @@ class _Interpreter(fx.Interpreter):
             raise NoRuleError("is not a function")
         if not isinstance(node.target, torch._ops.HigherOrderOperator):
             return node.target(*args, **kwargs)
+        operands = [x for x in tree_leaves(args) if isinstance(x, Padded)]
+        if any(x.lifted for x in operands):
+            raise NoRuleError(_LIFTED)
+        if axes.name_of(node) == "scan":
+            self._require_causal(args[0], args[2])
+        elif any(x.batch_axis is not None or x.ragged() for x in operands):
+            raise NoRuleError("hides what it does with the rows of a batch")
         args, kwargs = tree_map_only(Padded, lambda x: x.data, (args, kwargs))
-        return self._describe(node.target(*args, **kwargs), node.meta.get("val"), [])
+        layouts = [x.layout for x in operands]
+        return self._describe(node.target(*args, **kwargs), node.meta.get("val"), layouts)
+
+    def _require_causal(self, body: fx.GraphModule, steps: Sequence[Padded]) -> None:
+        """A scan reads no padding before a real cell, if its body keeps the rows apart."""
+        symbols = self._rows.symbols
+        if any(x.batch_axis == 0 for x in steps):
+            raise NoRuleError("runs from one row of a batch to the next")
+        for node in body.graph.nodes:
+            is_operator = isinstance(node.target, torch._ops.OperatorBase)
+            for source, along in axes.crossings(node) if is_operator else ():
+                if any(symbols.varies(shape_of(source.meta["val"])[axis]) for axis in along):
+                    raise NoRuleError("reads across the rows of a batch, or across a length")
 
     def _describe(self, value: Any, traced: Any, operands: Sequence[Layout]) -> Any:
         if isinstance(value, tuple | list):
@@ -127,7 +134,10 @@ class _Interpreter(fx.Interpreter):
         if not isinstance(value, Tensor):
             return value
         shape = shape_of(value if traced is None else traced)
-        return Padded(value, inherit(shape, operands, self._rows.symbols), self._rows)
+        layout = inherit(shape, operands, self._rows.symbols)
+        if sum(self._rows.symbols.batch in axis for axis in layout) > 1:
+            raise NoRuleError("pairs each row of a batch with the others")
+        return Padded(value, layout, self._rows)
 
     def _finish(self, source: fx.Node) -> Tensor:
         output: Padded = self.env[source]
@@ -135,8 +145,21 @@ class _Interpreter(fx.Interpreter):
             for axis in range(output.rank):
                 output = output.compacted(axis)
         except NoRuleError as error:
-            raise MaskingError(Finding.at(source, str(error))) from None
+            raise ObstacleError(Finding.at(source, str(error))) from None
         return output.data
+
+
+def _require_treatable(call: Call, rule: Rule | None) -> None:
+    for x in call.operands:
+        if x.lifted and rule not in LIFTING:
+            raise NoRuleError(_LIFTED)
+        crossed = call.crossed(x)
+        if x.batch_axis in crossed and rule not in ALONG_ROWS:
+            raise NoRuleError("reads across the rows of a batch")
+        if rule is None and x.ragged(crossed):
+            raise NoRuleError("reads across a length, and has no rule")
+    if rule is None and call.takes_a_size():
+        raise NoRuleError("computes with a length, and has no rule")
 
 
 def _sources_of(output: fx.Node) -> list[fx.Node]:

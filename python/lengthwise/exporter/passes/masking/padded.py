@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lengthwise.exporter.passes.masking.errors import NoRuleError
 from lengthwise.exporter.passes.masking.layout import Layout, size_of
-from lengthwise.exporter.passes.masking.sizes import Expr, Symbols, evaluate
+from lengthwise.exporter.tracing.findings import NoRuleError
+from lengthwise.exporter.tracing.sizes import Expr, Symbols, evaluate
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,10 @@ class Rows:
     @property
     def count(self) -> Any:
         return self.padded[self.symbols.batch]
+
+    def symbols_read(self) -> set[Expr]:
+        """Those that `each` has been asked about."""
+        return {symbol for expr in self._known for symbol in expr.free_symbols}
 
     def each(self, expr: Expr) -> Tensor:
         """[b]: the value that `expr` would have for each row alone."""
@@ -67,6 +71,13 @@ class Padded:
 
     def holding(self, data: Tensor) -> "Padded":
         return replace(self, data=data)
+
+    def for_each_row(self) -> "Padded":
+        """Lifts it, if it has no batch axis."""
+        if self.batch_axis is not None:
+            return self
+        data = self.data.expand(self.rows.count, *self.data.shape)
+        return Padded(data, ((self.rows.symbols.batch,), *self.layout), self.rows, lifted=True)
 
     def positions(self, axis: int, count: Any = None) -> Tensor:
         """0, 1, ... along `axis`."""

@@ -19,17 +19,14 @@ def independent_of_batches(plan: Plan, package: check.Run) -> Plan:
     worst = check.compare(package, annotation, cases, limit)
     if worst.error <= limit:
         return replace(plan, cases=cases)
-    remark = "Each input runs alone, because in int8 a batch would change the answers."
-    text = f"{remark} Without that, {worst}. On a CPU this costs little speed."
+    text = (
+        f"Each input runs alone, because in int8 a batch would change the answers: {worst}. On a "
+        "CPU this costs little speed."
+    )
     note(text)
     return replace(
         plan,
-        annotation=replace(
-            annotation,
-            batching=replace(annotation.batching, max_rows=1),
-            remarks=(*annotation.remarks, remark),
-        ),
+        annotation=replace(annotation, batching=replace(annotation.batching, mixing="alone")),
         cases=[row for case in cases for row in case.alone()],
-        mixing="alone",
         notes=(*plan.notes, text),
     )

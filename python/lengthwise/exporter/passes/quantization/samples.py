@@ -58,7 +58,7 @@ def rows_like(annotation: Annotation, example: Example) -> list[Batch]:
 def _checked(annotation: Annotation, item: Any) -> dict[str, Tensor]:
     if not isinstance(item, Mapping):
         raise ExportError(f"it must be a dict of inputs by name, got {type(item).__name__}")
-    given = flattened(item)
+    given = flattened(item, [tensor.name for tensor in annotation.inputs])
     sent = [tensor for tensor in row_inputs(annotation) if tensor.derive is None]
     values = {}
     for tensor in sent:

@@ -19,7 +19,7 @@ from lengthwise.exporter.planning import Plan
 from lengthwise.exporter.progress import step
 from lengthwise.exporter.report import Loss, Quantization
 from lengthwise.exporter.target import TOLERANCES
-from lengthwise.exporter.tracing import trace as tracing
+from lengthwise.exporter.tracing.trace import uncompiled
 
 # One sample in this many sets the smoothing and ranks the layers. The others measure the loss.
 _CALIBRATION_STEP = 4
@@ -66,7 +66,7 @@ class Choice:
 
 
 def choose(plan: Plan, request: Request) -> Choice:
-    annotation, original = plan.annotation, tracing.uncompiled(plan.program)
+    annotation, original = plan.annotation, uncompiled(plan.program)
     calibration = request.samples[::_CALIBRATION_STEP]
     others = [row for index, row in enumerate(request.samples) if index % _CALIBRATION_STEP]
     with step(f"Measuring the loss of int8 on {len(others)} samples"):

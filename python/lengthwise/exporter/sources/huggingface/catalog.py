@@ -7,10 +7,12 @@ from lengthwise.exporter.errors import ExportError
 if TYPE_CHECKING:
     from lengthwise.exporter.sources.huggingface.files import ModelFiles
 
-EMBEDDING = "embedding"
+POOLINGS = ("mean", "cls", "max", "lasttoken", "weightedmean", "mean_sqrt_len_tokens")
 
 _SENTENCE = '"The ferry waits for the last bus."'
 _PAIR = f'"What does the ferry wait for?", {_SENTENCE}'
+_CLIP = "import soundfile", 'item, rate = soundfile.read("speech.wav")'
+_PICTURE = "from PIL import Image", 'item = Image.open("a.jpg").convert("RGB")'
 
 
 def _tokenized(text: str, after: str = "") -> tuple[str, str]:
@@ -20,19 +22,30 @@ def _tokenized(text: str, after: str = "") -> tuple[str, str]:
 
 # For each task: an import, and a line that makes one item to send.
 TASKS = {
-    EMBEDDING: _tokenized(_SENTENCE),
+    "embedding": _tokenized(_SENTENCE),
+    "sparse-embedding": _tokenized(_SENTENCE),
+    "token-embedding": _tokenized(_SENTENCE),
     "reranking": _tokenized(_PAIR),
     "classification": _tokenized(_SENTENCE),
     "tagging": _tokenized(_SENTENCE),
     "question-answering": _tokenized(_PAIR),
     "next-token": _tokenized('"The ferry waits for the"', '["input_ids"]'),
-    "speech": ("import soundfile", 'item, rate = soundfile.read("speech.wav")'),
-    "image-classification": ("from PIL import Image", 'item = Image.open("a.jpg").convert("RGB")'),
+    "speech": _CLIP,
+    "speech-encoding": _CLIP,
+    "image-classification": _PICTURE,
+    "image-embedding": _PICTURE,
 }
 
 PAIR_TASKS = ("reranking", "question-answering")
-TEXT_TASKS = (EMBEDDING, "classification", "tagging", "next-token", *PAIR_TASKS)
+TEXT_TASKS = tuple(task for task, item in TASKS.items() if item not in (_CLIP, _PICTURE))
 
+# By the `model_type` that sentence-transformers, or PyLate, saved.
+_LIBRARY_TYPES = {
+    "SparseEncoder": "sparse-embedding",
+    "MultiVectorEncoder": "token-embedding",
+    "ColBERT": "token-embedding",
+    "CrossEncoder": "reranking",
+}
 # By how the class that a model was saved from ends.
 _ARCHITECTURES = {
     "ForSequenceClassification": "classification",
@@ -42,24 +55,48 @@ _ARCHITECTURES = {
     "LMHeadModel": "next-token",
     "ForCTC": "speech",
     "ForImageClassification": "image-classification",
+    "HF_ColBERT": "token-embedding",
+    "TextModelWithProjection": "embedding",
+    "VisionModelWithProjection": "image-embedding",
 }
 
 
-def detect_task(files: "ModelFiles") -> str:
-    if files.has("modules.json") and "Pooling" in str(files.read_json("modules.json")):
-        return EMBEDDING
+def detect_task(files: "ModelFiles", is_pooled: bool = False) -> str:
+    if files.has("modules.json") or is_pooled:
+        kind = files.read_settings("config_sentence_transformers.json").get("model_type")
+        return _LIBRARY_TYPES.get(str(kind), "embedding")
     config = files.read_settings("config.json")
     if not config:
         raise ExportError(
             f"{files.source} has no config.json. Name a model that transformers saved."
         )
-    saved = str(next(iter(config.get("architectures") or ()), "model of no stated class"))
+    saved = saved_class(files) or "model of no stated class"
     task = next((task for end, task in _ARCHITECTURES.items() if saved.endswith(end)), None)
     if task is None:
         raise ExportError(
-            f"{files.source} is a {saved}, which does not say what it is for. Pass --task with one "
-            f"of {', '.join(TASKS)}, or export it from Python with lengthwise.export."
+            f"{files.source} is a {saved}, which does not say what it is for. {_choices(files)}"
         )
     return (
         "reranking" if task == "classification" and len(config.get("id2label", ())) == 1 else task
+    )
+
+
+def has_towers(files: "ModelFiles") -> bool:
+    """Whether it embeds text with a tower of its own, as CLIP does."""
+    is_pair = files.read_settings("config.json").keys() >= {"text_config", "vision_config"}
+    return is_pair or saved_class(files).endswith("TextModelWithProjection")
+
+
+def saved_class(files: "ModelFiles") -> str:
+    return str(next(iter(files.read_settings("config.json").get("architectures") or [""])))
+
+
+def _choices(files: "ModelFiles") -> str:
+    if has_towers(files):
+        return "Pass --task embedding for its text tower, or --task image-embedding."
+    if "num_mel_bins" in files.read_settings("config.json"):
+        return "Pass --task speech-encoding for its encoder: a request here is one forward pass."
+    return (
+        f"For embeddings pass --pooling. Otherwise pass --task with one of {', '.join(TASKS)}, or "
+        "export it from Python with lengthwise.export."
     )

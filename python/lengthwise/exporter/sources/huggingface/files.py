@@ -9,19 +9,36 @@ from huggingface_hub import errors as hub_errors
 
 from lengthwise.exporter.errors import ExportError, HubUnreachableError, explained
 
+# Settings, vocabularies and code.
+_SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.metadata", "*.py")
 # In order of preference. A repository often holds its weights in several formats.
 _WEIGHT_PATTERNS = ("model*.safetensors", "pytorch_model*.bin")
 
 
 class ModelFiles:
-    """Fetches the small JSON files at once, and weights only when asked."""
+    """Fetches the small files at once, and weights only when asked, all from one revision.
 
-    def __init__(self, source: str) -> None:
+    Attributes:
+        revision: The hub's commit, or None for a local folder.
+    """
+
+    def __init__(self, source: str, revision: str | None = None) -> None:
         self.source = source
-        self._is_local = Path(source).is_dir()
-        if not self._is_local and (Path(source).exists() or source.startswith((".", "/", "~"))):
+        is_local = Path(source).is_dir()
+        if not is_local and (Path(source).exists() or source.startswith((".", "/", "~"))):
             raise ExportError(f"{source} is not a folder. Name the folder that holds config.json.")
-        self.root = Path(source) if self._is_local else self._download("*.json")
+        if is_local and revision is not None:
+            raise ExportError(f"{source} is a local folder, with no revisions. Drop --revision.")
+        self.root = Path(source) if is_local else self._download(_SMALL_FILES, revision)
+        self.revision = None if is_local else self.root.name
+        for adapter in self.root.glob("**/adapter_config.json"):
+            # A training run keeps its checkpoints in subfolders, which no loader reads.
+            if adapter.parent in map(self.root.joinpath, self.subfolders()):
+                raise ExportError(
+                    f"{source} holds a LoRA or other PEFT adapter, which the export would leave "
+                    "out. Merge it with peft's merge_and_unload(), save the result with its "
+                    "tokenizer to a new folder, and export that."
+                )
 
     def has(self, *path: str) -> bool:
         return self.root.joinpath(*path).is_file()
@@ -38,40 +55,72 @@ class ModelFiles:
             raise ExportError(f"{PurePosixPath(*path)} of {self.source} must hold a JSON object.")
         return settings
 
-    def fetch_weights(self, subfolder: str) -> list[Path]:
-        """The weight files in `subfolder`, now on this machine. There is at least one."""
-        for pattern in _WEIGHT_PATTERNS:
-            if not self._is_local:
-                self._download(str(PurePosixPath(subfolder, pattern)), revision=self.root.name)
-            if found := sorted((self.root / subfolder).glob(pattern)):
-                return found
+    def stages(self) -> list[tuple[str, str]]:
+        """The class's name and the subfolder of each module that sentence-transformers saved."""
+        with explained(f"modules.json of {self.source} is malformed", "Save the model again."):
+            entries = self.read_json("modules.json") if self.has("modules.json") else []
+            return [(entry["type"].rpartition(".")[2], str(entry["path"])) for entry in entries]
+
+    def subfolders(self) -> list[str]:
+        return list(dict.fromkeys(["", *(subfolder for _, subfolder in self.stages())]))
+
+    def fetch_weights(self) -> None:
+        """Those of the model and of each of its stages. There must be some."""
+        if any([self._fetch_weights_in(subfolder) for subfolder in self.subfolders()]):  # noqa: C419
+            return
+        if self.revision is not None and not self._hub_answers():
+            raise self._unreachable("is cached without its weights")
         raise ExportError(
-            f"{PurePosixPath(self.source, subfolder)} has no model.safetensors or "
-            "pytorch_model.bin. Choose a model with PyTorch weights."
+            f"{self.source} has no model.safetensors or pytorch_model.bin. Choose a model with "
+            "PyTorch weights."
         )
 
-    def _download(self, pattern: str, revision: str | None = None) -> Path:
-        """Returns the snapshot's folder in the hub's cache, which is named after its revision."""
+    def _fetch_weights_in(self, subfolder: str) -> bool:
+        for pattern in _WEIGHT_PATTERNS:
+            if self.revision is not None:
+                self._download((str(PurePosixPath(subfolder, pattern)),), self.revision)
+            if any((self.root / subfolder).glob(pattern)):
+                return True
+        return False
+
+    def _hub_answers(self) -> bool:
+        try:
+            huggingface_hub.model_info(self.source, revision=self.revision)
+        except Exception:  # The hub's client lets its transport's own errors through.
+            return False
+        return True
+
+    def _download(self, patterns: tuple[str, ...], revision: str | None) -> Path:
+        """Returns the snapshot's folder in the hub's cache, which is named after its commit."""
         with explained(f"cannot download {self.source}", "Try again, or pass a local folder."):
             try:
                 snapshot = huggingface_hub.snapshot_download(
-                    self.source, allow_patterns=pattern, revision=revision
+                    self.source, allow_patterns=list(patterns), revision=revision
                 )
+            except hub_errors.GatedRepoError as error:
+                raise ExportError(
+                    f"'{self.source}' is gated. Accept its terms on its page on the hub, and set "
+                    "HF_TOKEN to a token of that account."
+                ) from error
+            except hub_errors.RevisionNotFoundError as error:
+                raise ExportError(
+                    f"'{self.source}' has no revision '{revision}'. Give --revision a branch, a "
+                    "tag or a whole commit hash."
+                ) from error
             except (hub_errors.HFValidationError, hub_errors.RepositoryNotFoundError) as error:
-                raise self._not_found() from error
+                raise ExportError(
+                    f"'{self.source}' is neither a local folder nor a model that you can read on "
+                    "the hub. Hub names look like sentence-transformers/all-MiniLM-L6-v2; a "
+                    "private model needs HF_TOKEN."
+                ) from error
             except hub_errors.LocalEntryNotFoundError as error:
-                raise self._unreachable() from error
+                is_partial = type(error).__name__ == "IncompleteSnapshotError"
+                state = "is only partly cached" if is_partial else "is not cached"
+                raise self._unreachable(state) from error
         return Path(snapshot)
 
-    def _not_found(self) -> ExportError:
-        return ExportError(
-            f"'{self.source}' is neither a local folder nor a model that you can read on the hub. "
-            "Hub names look like sentence-transformers/all-MiniLM-L6-v2; a private model needs "
-            "HF_TOKEN."
-        )
-
-    def _unreachable(self) -> ExportError:
+    def _unreachable(self, state: str) -> ExportError:
         return HubUnreachableError(
-            f"'{self.source}' is not a local folder, is not cached, and the hub did not serve it. "
+            f"'{self.source}' is not a local folder, {state}, and the hub did not serve it. "
             "Check the name, the network and HF_HUB_OFFLINE, or pass a local folder."
         )

@@ -5,14 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import transformers
-
 from lengthwise.exporter.annotation import Annotation
-from lengthwise.exporter.errors import ExportError, explained
+from lengthwise.exporter.errors import ExportError
 from lengthwise.exporter.passes.quantization.samples import parse_items, read_lines, require_count
 from lengthwise.exporter.sources.huggingface.catalog import PAIR_TASKS, TEXT_TASKS
-from lengthwise.exporter.sources.huggingface.encoder import TOKENS
-from lengthwise.exporter.sources.huggingface.files import ModelFiles
+from lengthwise.exporter.sources.huggingface.source import Source
+from lengthwise.exporter.sources.huggingface.tokens import TOKENS, load_tokenizer
 
 _SENTENCES = Path(__file__).with_name("sentences.txt")
 _PASSAGES = 32
@@ -25,7 +23,8 @@ Text = Sequence[str]
 class Samples:
     """Finds what is wrong with the file or the tokenizer before the model is loaded."""
 
-    def __init__(self, files: ModelFiles, task: str, path: Path | None) -> None:
+    def __init__(self, source: Source, path: Path | None) -> None:
+        task = source.task
         self._items: list[Any] = []
         self._texts: list[Text] = []
         if path is not None and path.suffix.lower() == ".jsonl":
@@ -35,7 +34,7 @@ class Samples:
         else:
             is_pair = task in PAIR_TASKS
             self._texts = _own_texts(is_pair) if path is None else _read_texts(path, is_pair)
-            self._tokenizer = _tokenizer(files)
+            self._tokenizer = _tokenizer(source)
         require_count(len(self._items) + len(self._texts))
 
     def items(self, annotation: Annotation) -> list[Any]:
@@ -72,13 +71,10 @@ def _own_texts(is_pair: bool) -> list[Text]:
     return [[query(text), text] if is_pair else [text] for text in texts]
 
 
-def _tokenizer(files: ModelFiles) -> Any:
-    """Without a vocabulary, transformers would make a tokenizer that knows no word."""
-    problem = f"int8 is measured on text, but the tokenizer of {files.source} cannot be loaded"
-    with explained(problem, _ITEMS_FIX):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(
-            files.source, trust_remote_code=False
+def _tokenizer(source: Source) -> Any:
+    if (tokenizer := load_tokenizer(source)) is None:
+        raise ExportError(
+            f"int8 is measured on text, but {source.files.source} has no tokenizer with a "
+            f"vocabulary. {_ITEMS_FIX}"
         )
-        if len(tokenizer) <= len(tokenizer.all_special_tokens):
-            raise ValueError("it has no vocabulary")
     return tokenizer

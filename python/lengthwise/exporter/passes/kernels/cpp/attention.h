@@ -61,7 +61,7 @@ class Head {
 
   // Softmax ignores what all keys share, so training lets that part drift until float32 cannot
   // tell the scores apart. Subtracting the first key takes it out, at the price of half a bit where
-  // there was none. The encoders that run packed have none.
+  // there was none. Packed rows go without, as they do in CUDA's flash attention.
   void LayOutKeys() const {
     const int64_t width = job_.key_width;
     const int64_t stride = job_.key.position_stride;
@@ -100,13 +100,19 @@ class Head {
     }
   }
 
-  int64_t Visible(int64_t query) const { return job_.causal ? std::min(query + 1, keys_) : keys_; }
+  // The keys that a query sees.
+  Span Visible(int64_t query) const {
+    const int64_t end = std::min(query + job_.after + 1, keys_);
+    return {std::clamp<int64_t>(query - job_.before, 0, end), end};
+  }
 
+  // Scores count from `first`, the start of the first line of keys that any of `queries` sees.
   void Attend(Span queries) const {
-    const int64_t keys = Visible(queries.end - 1);
+    const int64_t first = Visible(queries.begin).begin / kLineWidth * kLineWidth;
+    const int64_t keys = Visible(queries.end - 1).end - first;
     MultiplyAll({.left = AsWords(query_ + queries.begin * job_.query.position_stride),
                  .left_stride = job_.query.position_stride,
-                 .right = AsWords(memory_.keys),
+                 .right = AsWords(memory_.keys + first * key_lines_),
                  .panel_stride = key_lines_ * kLineWidth,
                  .lines = job_.key_width,
                  .sums = reinterpret_cast<Word*>(memory_.scores),
@@ -116,12 +122,12 @@ class Head {
     float largest[kQueriesAtOnce];
     float totals[kQueriesAtOnce];
     for (int64_t i = 0; i < queries.size(); ++i)
-      largest[i] = Mask(memory_.scores + i * scores_stride_, queries.begin + i, keys);
+      largest[i] = Mask(memory_.scores + i * scores_stride_, queries.begin + i, first, keys);
     for (int64_t i = 0; i < queries.size(); ++i)
       totals[i] = Exponentiate(memory_.scores + i * scores_stride_, keys, largest[i]);
     MultiplyAll({.left = AsWords(memory_.scores),
                  .left_stride = scores_stride_,
-                 .right = AsWords(memory_.values),
+                 .right = AsWords(memory_.values + first * kLineWidth),
                  .panel_stride = keys_ * kLineWidth,
                  .lines = keys,
                  .sums = reinterpret_cast<Word*>(memory_.mixed),
@@ -140,9 +146,10 @@ class Head {
 
   // Adds the mask, hides what the query may not see up to a whole line past `keys`, and returns the
   // largest score.
-  float Mask(float* scores, int64_t query, int64_t keys) const {
-    const int64_t visible = Visible(query);
-    const float* const mask = mask_ ? mask_ + query * job_.mask.position_stride : nullptr;
+  float Mask(float* scores, int64_t query, int64_t first, int64_t keys) const {
+    const int64_t visible = Visible(query).end - first;
+    const float* const mask = mask_ ? mask_ + query * job_.mask.position_stride + first : nullptr;
+    std::fill_n(scores, Visible(query).begin - first, kHidden);
     Floats largest = Splat(std::numeric_limits<float>::lowest());
     int64_t key = 0;
     for (; mask == nullptr && key + 2 * kLanes <= visible; key += 2 * kLanes)

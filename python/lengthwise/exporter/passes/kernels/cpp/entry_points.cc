@@ -152,7 +152,7 @@ extern "C" AOTITorchError aoti_torch_cpu_lengthwise_convolution(
 
 extern "C" AOTITorchError aoti_torch_cpu_lengthwise_attention(
     AtenTensorHandle query, AtenTensorHandle key, AtenTensorHandle value, AtenTensorHandle* mask,
-    AtenTensorHandle* offsets, int32_t causal, double scale, AtenTensorHandle* result) {
+    AtenTensorHandle* offsets, int64_t before, int64_t after, double scale, AtenTensorHandle* result) {
   const std::span<const int64_t> queries = Tensor(query).sizes;
   const std::span<const int64_t> values = Tensor(value).sizes;
   const int64_t heads = queries[1];
@@ -173,7 +173,8 @@ extern "C" AOTITorchError aoti_torch_cpu_lengthwise_attention(
       .key_width = queries[3],
       .value_width = width,
       .scale = static_cast<float>(scale),
-      .causal = causal != 0};
+      .before = before < 0 ? values[2] + queries[2] : before,
+      .after = after < 0 ? values[2] + queries[2] : after};
   if (offsets) Pack(job, Tensor(*offsets));
   Fastest().attend(job);
   *result = output.release();

@@ -23,8 +23,9 @@ AOTITorchError aoti_torch_cpu_lengthwise_convolution(
 
 AOTITorchError aoti_torch_cpu_lengthwise_attention(AtenTensorHandle query, AtenTensorHandle key,
                                                    AtenTensorHandle value, AtenTensorHandle* mask,
-                                                   AtenTensorHandle* offsets, int32_t causal,
-                                                   double scale, AtenTensorHandle* result);
+                                                   AtenTensorHandle* offsets, int64_t before,
+                                                   int64_t after, double scale,
+                                                   AtenTensorHandle* result);
 
 // The instruction set that the kernels use in this process.
 const char* lengthwise_kernels_isa();

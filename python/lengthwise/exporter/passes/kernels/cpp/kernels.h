@@ -104,7 +104,8 @@ struct Attention {
   int64_t key_width;
   int64_t value_width;
   float scale;
-  bool causal;
+  int64_t before;  // How many keys a query sees before its own position,
+  int64_t after;   // and after it.
 };
 
 // One build of variant.cc. Both functions use the caller's OpenMP threads, and may throw bad_alloc.

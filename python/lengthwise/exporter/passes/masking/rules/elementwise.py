@@ -6,14 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lengthwise.exporter.passes import axes
 from lengthwise.exporter.passes.masking.call import Call, rule
-from lengthwise.exporter.passes.masking.errors import NoRuleError
-from lengthwise.exporter.passes.masking.layout import inherit
+from lengthwise.exporter.passes.masking.layout import inherit, size_of
 from lengthwise.exporter.passes.masking.padded import Padded
-from lengthwise.exporter.passes.masking.sizes import evaluate
+from lengthwise.exporter.tracing.findings import NoRuleError
+from lengthwise.exporter.tracing.sizes import evaluate
 
 
-@rule("_to_copy", "alias", "detach", "floor_divide", "rsub", "where", lifts=True)
+@rule(*axes.POINTWISE, lifts=True)
 def pointwise(call: Call) -> Any:
     """`x / x.shape[1]` divides each row by its own length."""
     varying = [name for name in call.values if call.varies(name)]
@@ -27,11 +28,11 @@ def pointwise(call: Call) -> Any:
     return result.holding(call.run_any_overload(**changes).to(call.example.dtype))
 
 
-@rule("full", "full_like", "new_full", "fill", "scalar_tensor")
+@rule(*axes.FACTORIES - {"arange", "sym_size"}, "fill")
 def constant(call: Call) -> Any:
-    name = next(name for name in ("fill_value", "value", "s") if name in call.values)
-    if not call.varies(name):
-        return call.run()
+    name = next((name for name in ("fill_value", "value", "s") if call.varies(name)), None)
+    if name is None:
+        return call.fresh(call.run())
     result = _per_row_result(call)
     values = result.spread(_values(call, name)).to(call.example.dtype)
     return result.holding(values.expand(result.data.shape))
@@ -40,6 +41,13 @@ def constant(call: Call) -> Any:
 @rule("arange")
 def counting(call: Call) -> Any:
     """Counting up from a fixed start gives the same leading cells at any length."""
+    if call.varies("step") and call.rows.symbols.batch not in call.shape[0].free_symbols:
+        raise NoRuleError("counts in steps that depend on a length")
+    if call.rows.symbols.batch in call.shape[0].free_symbols:
+        # Each row counts as it would alone.
+        x = call.fresh(call.run())
+        inner = evaluate(size_of(x.layout[0][1:]), call.rows.padded)
+        return x.holding(x.data[x.positions(0) % inner])
     if not call.varies("start"):
         return call.run()
     result = _per_row_result(call)

@@ -8,17 +8,34 @@ import torch
 from torch import Tensor
 
 from lengthwise.exporter.passes.masking.call import Call, rule
-from lengthwise.exporter.passes.masking.errors import NoRuleError
-from lengthwise.exporter.passes.masking.layout import regroup, size_of
+from lengthwise.exporter.passes.masking.layout import regroup
 from lengthwise.exporter.passes.masking.padded import Padded
-from lengthwise.exporter.passes.masking.sizes import evaluate, shape_of
+from lengthwise.exporter.tracing.findings import NoRuleError
+from lengthwise.exporter.tracing.sizes import evaluate, shape_of
 
 
-@rule("view", "_unsafe_view", "reshape")
+@rule("view", "_unsafe_view", "reshape", lifts=True)
 def view(call: Call) -> Any:
+    x, rows = call.x, call.rows
+    if call.get("dtype"):
+        return call.run()
     # Masking may change strides, so what was a view may now need a copy.
-    data = call.x.data.reshape(call.get("size", call.get("shape")))
-    return Padded(data, regroup(call.x.layout, call.shape, call.rows.symbols), call.rows)
+    shape = [*[rows.count] * x.lifted, *(evaluate(size, rows.padded) for size in call.shape)]
+    data = x.data.reshape(shape)
+    try:
+        layout = regroup(x.layout[x.lifted :], call.shape, rows.symbols)
+    except NoRuleError:
+        if x.lifted or call.diagnosing:
+            raise
+        # Later moves may undo the harm, as they do for a Conformer's relative positions. Whether
+        # they do depends on the sizes alone, so samples can tell.
+        return data
+    return replace(x, data=data, layout=(*x.layout[: x.lifted], *layout))
+
+
+@rule("expand")
+def expand(call: Call) -> Any:
+    return call.fresh(call.run())
 
 
 @rule("squeeze")
@@ -27,20 +44,21 @@ def squeeze(call: Call) -> Any:
     return call.x.data.reshape([evaluate(size, call.rows.padded) for size in call.shape])
 
 
-@rule("permute", "transpose")
+@rule("permute", "transpose", lifts=True)
 def permute(call: Call) -> Any:
     """Sizes alone cannot tell `h * w` from `w * h`, so the axes are followed one by one."""
     x, order = call.x, call.get("dims")
     if order is None:
-        order = list(range(x.rank))
+        order = list(range(len(call.shape)))
         order[call["dim0"]], order[call["dim1"]] = order[call["dim1"]], order[call["dim0"]]
-    return replace(x, data=call.run(), layout=tuple(x.layout[axis] for axis in order))
+    order = [*[0] * x.lifted, *(axis % len(order) + x.lifted for axis in order)]
+    return replace(x, data=x.data.permute(order), layout=tuple(x.layout[axis] for axis in order))
 
 
 @rule("select")
 def select(call: Call) -> Any:
     axis = call["dim"]
-    if not call.x.ragged([axis]) or call.expr("index") == 0:
+    if not (call.x.ragged([axis]) or call.varies("index")) or call.expr("index") == 0:
         return call.run()
     x = call.x.compacted(axis)
     if not _counts_from_end(call, "index"):
@@ -53,6 +71,9 @@ def slice_(call: Call) -> Any:
     """The end needs nothing: it shows in the result's size."""
     axis, moves = call["dim"], _counts_from_end(call, "start")
     if not (call.x.ragged([axis]) or call.varies("start")):
+        return call.run()
+    if moves and call.x.batch_axis is None and not call.diagnosing:
+        # The middle of a table of relative positions. As in `view`, later moves may make it right.
         return call.run()
     x = call.x.compacted(axis)
     if not moves:
@@ -115,7 +136,9 @@ def flip(call: Call) -> Any:
 @rule("roll")
 def roll(call: Call) -> Any:
     x = call.x
-    if not call["dims"] or not x.ragged(call["dims"]):
+    if not call["dims"] and x.ragged():
+        raise NoRuleError("rolls a flattened length")
+    if not x.ragged(call["dims"]) and not call.takes_a_size():
         return call.run()
     for index, axis in enumerate(call["dims"]):
         x = x.compacted(axis)
@@ -124,13 +147,16 @@ def roll(call: Call) -> Any:
     return x
 
 
-@rule("cat", "concat", "concatenate")
+@rule("cat", lifts=True)
 def concatenate(call: Call) -> Any:
     """Each part must start where the real cells of the one before it end."""
-    axis = call["dim"]
+    axis = call["dim"] % len(call.shape) - len(call.shape)
     # PyTorch lets an empty vector stand in for a part of any rank, as empty caches do.
-    parts = [x.compacted(axis) for x in call["tensors"] if x.rank == len(call.shape)]
-    joined = call.result(torch.cat([x.data for x in parts], axis).to(call.example.dtype), parts)
+    parts = [x for x in call["tensors"] if x.rank - x.lifted == len(call.shape)]
+    lifted = any(x.lifted for x in parts)
+    parts = [(x.for_each_row() if lifted else x).compacted(axis) for x in parts]
+    data = torch.cat([x.data for x in parts], axis).to(call.example.dtype)
+    joined = parts[0].resized(axis, data, call.shape[axis])
     if not any(x.ragged([axis]) for x in parts[:-1]):
         return joined
     places = joined.positions(axis)
@@ -141,20 +167,25 @@ def concatenate(call: Call) -> Any:
     return joined.holding(joined.take(axis, index))
 
 
-@rule("repeat", "tile")
+@rule("repeat", rows=True)
 def repeat(call: Call) -> Any:
-    x, counts = call.x, call.get("repeats", call.get("dims"))
-    for axis in x.ragged(range(-min(x.rank, len(counts)), 0)):
-        if not call.rows.symbols.same(call.shape[axis - x.rank], size_of(x.layout[axis])):
-            raise NoRuleError("repeats a length, padding included")
-    return call.run()
+    """The count is the outer factor, as in DeBERTa's `repeat(b, 1, 1)` into `b * heads`."""
+    x, batch = call.x, call.rows.symbols.batch
+    layout = [*[()] * (len(call.shape) - x.rank), *x.layout]
+    for axis, factors in enumerate(layout):
+        if (count := call.expr("repeats", axis)) != 1:
+            inner = [factor for factor in factors if factor != 1]
+            layout[axis] = (*call.factors_of(count), *inner)
+            if layout[axis].count(batch) > 1:
+                raise NoRuleError("repeats the rows of a batch")
+    return Padded(call.run(), tuple(layout), call.rows)
 
 
 @rule("pad", "constant_pad_nd")
 def pad(call: Call) -> Any:
     x, amounts, mode = call.x, call["pad"], call.get("mode", "constant")
     axes = range(-1, -1 - len(amounts) // 2, -1)
-    if not x.ragged(axes):
+    if not x.ragged(axes) and not call.takes_a_size():
         return call.run()
     if mode == "constant" and all(call.expr("pad", 2 * i).is_Number for i in range(len(axes))):
         grown = [axis for i, axis in enumerate(axes) if call.expr("pad", 2 * i + 1) != 0]
@@ -171,41 +202,12 @@ def pad(call: Call) -> Any:
     return x
 
 
-@rule("embedding")
-def embedding(call: Call) -> Any:
-    return call.run(indices=_harmless(call["indices"]))
-
-
-@rule("gather", "index_select")
-def gather(call: Call) -> Any:
-    x = call.x.compacted(call["dim"])
-    return call.run(x.data, index=_harmless(call["index"]))
-
-
-@rule("index")
-def index(call: Call) -> Any:
-    """A negative index counts from the row's own end."""
-    x, indices = call.x, list(call["indices"])
-    given = [(axis, places) for axis, places in enumerate(indices) if places is not None]
-    if any(places.data.dtype == torch.bool for _, places in given):
-        return call.run()
-    for axis, places in given:
-        indices[axis] = data = _harmless(places)
-        if not x.ragged([axis]):
-            continue
-        x = x.compacted(axis)
-        if places.batch_axis is not None:
-            extent = places.spread(call.rows.each(x.layout[axis][0]))
-            indices[axis] = torch.where(data < 0, data + extent, data)
-        elif len(given) == 1 and places.rank == 1 and x.batch_axis is not None:
-            data = data[x.positions(axis, data.shape[0])]
-            return x.take(axis, torch.where(data < 0, data + x.extent(axis), data))
-    return call.run(x.data, indices=indices)
-
-
-def _harmless(indices: Padded) -> Tensor:
-    """An index that was computed from padding could be out of bounds."""
-    return indices.data if indices.batch_axis is None else indices.filled(0)
+@rule("tril", "triu", "unfold", "stft", "diagonal")
+def from_the_start(call: Call) -> Any:
+    """These count from the first cell, and a real result reads only real cells."""
+    if any(len(call.x.layout[axis]) > 1 for axis in call.x.ragged(call.crossed(call.x))):
+        raise NoRuleError("works along a length that is merged with another axis")
+    return call.run()
 
 
 def _counts_from_end(call: Call, name: str) -> bool:

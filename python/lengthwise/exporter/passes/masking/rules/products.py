@@ -7,23 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lengthwise.exporter.passes.axes import FACTORS
 from lengthwise.exporter.passes.masking.call import Call, rule
 from lengthwise.exporter.passes.masking.layout import size_of
 from lengthwise.exporter.passes.masking.padded import Padded
-
-# The names of the left and the right factor.
-_FACTORS = {
-    "matmul": ("self", "other"),
-    "mm": ("self", "mat2"),
-    "bmm": ("self", "mat2"),
-    "addmm": ("mat1", "mat2"),
-    "baddbmm": ("batch1", "batch2"),
-}
+from lengthwise.exporter.tracing.findings import NoRuleError
 
 
-@rule(*_FACTORS)
+@rule(*FACTORS)
 def matrix_product(call: Call) -> Any:
-    left, right = _FACTORS[call.name]
+    left, right = FACTORS[call.name]
     inner = -min(2, call[right].rank)
     return call.run(**{left: _zeroed(call[left], [-1]), right: _zeroed(call[right], [inner])})
 
@@ -48,6 +41,8 @@ def cosine_similarity(call: Call) -> Any:
 @rule("scaled_dot_product_attention")
 def attention(call: Call) -> Any:
     query, key, value = call["query"], call["key"], call["value"]
+    if call.varies("scale") or query.ragged([-1]):
+        raise NoRuleError("scales its scores by a length")
     if not key.ragged([-2]):
         return call.run()
     # A weight of zero does not stop a NaN, so the keys and values are cleared as well as hidden.

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from lengthwise.exporter.passes.masking.call import Call, rule
-from lengthwise.exporter.passes.masking.errors import NoRuleError
 from lengthwise.exporter.passes.masking.padded import Padded
-from lengthwise.exporter.passes.masking.sizes import evaluate
+from lengthwise.exporter.tracing.findings import NoRuleError
+from lengthwise.exporter.tracing.sizes import evaluate
 
 # What padding must hold to have no effect, and the reduction over several axes that keeps them.
 _NEUTRAL: dict[str, tuple[float, Callable[..., Tensor]]] = {
@@ -36,7 +36,7 @@ def mean_of(x: Padded, axes: Sequence[int]) -> Tensor:
     return widened(x.filled(0, axes)).sum(tuple(axes), keepdim=True) / x.extent(*axes)
 
 
-@rule("sum", "nansum", "any", "all", "amax", "amin", "logsumexp")
+@rule("sum", "nansum", "any", "all", "amax", "amin", "logsumexp", rows=True)
 def total(call: Call) -> Any:
     if not (axes := _axes(call)):
         return _unmasked(call)
@@ -46,13 +46,13 @@ def total(call: Call) -> Any:
     return _finished(call, reduce(data, axes, keepdim=True))
 
 
-@rule("mean")
+@rule("mean", rows=True)
 def mean(call: Call) -> Any:
     axes = _axes(call)
     return _finished(call, mean_of(call.x, axes)) if axes else _unmasked(call)
 
 
-@rule("var", "std", "var_mean", "std_mean")
+@rule("var", "std", "var_mean", "std_mean", rows=True)
 def spread(call: Call) -> Any:
     if not (axes := _axes(call)):
         return _unmasked(call)
@@ -64,13 +64,13 @@ def spread(call: Call) -> Any:
     return (result, _finished(call, centre)) if call.name.endswith("mean") else result
 
 
-@rule("linalg_vector_norm", "linalg_norm", "norm")
+@rule("linalg_vector_norm", "linalg_norm", "norm", rows=True)
 def norm(call: Call) -> Any:
     if not (axes := _axes(call)):
         return _unmasked(call)
     order = call.get("ord", call.get("p"))
     if call.name == "linalg_norm" and order not in (None, "fro") and len(axes) > 1:
-        return call.run(call.x.filled(0, axes))
+        return _unmasked(call) if _crosses_rows(call) else call.run(call.x.filled(0, axes))
     order = 2 if order in (None, "fro") else order
     data = call.x.filled(math.inf if order < 0 else 0, axes)
     return _finished(call, torch.linalg.vector_norm(widened(data), order, axes, keepdim=True))
@@ -91,7 +91,7 @@ def mean_of_numbers(call: Call) -> Any:
     return call.run(call.x.filled(math.nan, _axes(call)))
 
 
-@rule("aminmax")
+@rule("aminmax", rows=True)
 def extremes(call: Call) -> Any:
     if not (axes := _axes(call)):
         return _unmasked(call)
@@ -99,12 +99,16 @@ def extremes(call: Call) -> Any:
     return [_finished(call, pick(call.x.filled(far, axes), axes, True)) for far, pick in pairs]
 
 
-@rule("max", "min", "argmax", "argmin", "topk", "sort", "argsort")
+@rule("max", "min", "argmax", "argmin", "topk", "sort", "argsort", rows=True)
 def ranking(call: Call) -> Any:
     """These return places too, which count real cells only."""
-    if call.get("dim") is None:
-        return total(call) if call.name in _NEUTRAL else call.run()
-    axis = call["dim"]
+    if call.get("dim") is None and call.name in _NEUTRAL:
+        return total(call)
+    if _crosses_rows(call):
+        return _ranking_of_one(call)
+    if call.get("dim") is None and call.x.ragged():
+        raise NoRuleError("ranks a flattened length")
+    axis = call["dim"] or 0
     if not call.x.rank or not call.x.ragged([axis]):
         return call.run()
     x = call.x.compacted(axis)
@@ -128,6 +132,15 @@ def running(call: Call) -> Any:
     if call.name in ("cummax", "cummin"):
         return [x.holding(result) for result in call.run(x.data)]
     return x.holding(call.run(x.data))
+
+
+def _ranking_of_one(call: Call) -> Any:
+    """Sorting a batch, as for a PackedSequence, leaves a lone row where it is."""
+    x = call.x
+    if "sort" not in call.name or len(x.layout[call["dim"]]) > 1:
+        raise NoRuleError("ranks the rows of a batch")
+    places = x.holding(torch.zeros_like(x.data, dtype=torch.int64))
+    return places if call.name == "argsort" else [x, places]
 
 
 def _reduced(call: Call) -> list[int]:

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from lengthwise.exporter.passes.masking.call import Call, rule
-from lengthwise.exporter.passes.masking.errors import NoRuleError
 from lengthwise.exporter.passes.masking.padded import Padded
 from lengthwise.exporter.passes.masking.rules.reductions import mean_of, widened
+from lengthwise.exporter.tracing.findings import NoRuleError
 
 
 def _in_each_rank(*patterns: str) -> list[str]:

@@ -1,15 +1,20 @@
 """Why an operation could not be made exact, and where the user's code calls it."""
 
-import contextlib
 import re
+import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
+import sympy
 import torch
 from torch import fx
 
 _FRAME = re.compile(r'File "(?P<file>[^"]+)", line (?P<line>\d+), in .*(?:\n +(?P<code>.*))?')
-_LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[3], Path(contextlib.__file__))
+_LIBRARIES = (
+    *(Path(library.__file__).parent for library in (torch, sympy)),
+    Path(__file__).parents[2],
+)
+_PYTHON = Path(sysconfig.get_path("stdlib"))
 
 
 class NoRuleError(Exception):
@@ -18,6 +23,7 @@ class NoRuleError(Exception):
 
 @dataclass(frozen=True)
 class Finding:
+    # Empty if no one operation is to blame.
     operation: str
     problem: str
     # "file:line: code", or empty if only PyTorch's own code is on the stack.
@@ -30,10 +36,13 @@ class Finding:
 
     def __str__(self) -> str:
         where = f"\n  {self.location}" if self.location else ""
-        return f"`{self.operation}` {self.problem}{where}"
+        subject = f"`{self.operation}` " if self.operation else ""
+        return f"{subject}{self.problem}{where}"
 
 
-class MaskingError(Exception):
+class ObstacleError(Exception):
+    """A pass cannot rewrite this graph."""
+
     def __init__(self, finding: Finding) -> None:
         super().__init__(str(finding))
         self.finding = finding
@@ -49,5 +58,7 @@ def user_line(stack: str) -> str:
 
 
 def is_users(file: str) -> bool:
-    is_generated = file.startswith("<eval_with_key>")
-    return not is_generated and not any(map(Path(file).is_relative_to, _LIBRARIES))
+    path = Path(file)
+    is_pythons = path.is_relative_to(_PYTHON) and "site-packages" not in path.parts
+    is_generated = file.startswith(("<eval_with_key>", "<frozen"))
+    return not (is_pythons or is_generated or any(map(path.is_relative_to, _LIBRARIES)))

@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -12,13 +12,12 @@ import torch
 from torch import Tensor, fx
 from torch.utils._sympy.functions import Max, Min
 
-from lengthwise.exporter.passes.masking.errors import NoRuleError
+from lengthwise.exporter.annotation import BATCH, Annotation
+from lengthwise.exporter.tracing.findings import NoRuleError
 
 Expr: TypeAlias = Any  # sympy has no type annotations.
 # An expression's values at a few fixed points. See Symbols.probe.
 Probe = tuple[int, ...]
-
-BATCH = "b"
 
 _PROBE_ROWS = (7, 11, 13, 17, 19, 23)
 # Far above any stride, with every remainder of small divisors among them.
@@ -87,6 +86,10 @@ def evaluate(expr: Expr, values: Mapping[Expr, Any]) -> Any:
     return function(*(evaluate(argument, values) for argument in expr.args))
 
 
+def is_number(value: Any) -> bool:
+    return isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool | int | float)
+
+
 def expression(size: Any) -> Expr:
     """Of a number in a node's metadata, symbolic or not."""
     is_symbolic = isinstance(size, torch.SymInt | torch.SymFloat | torch.SymBool)
@@ -106,18 +109,23 @@ class Symbols:
     """The symbols that stand for the labels of a graph's inputs: `b`, `l_x` and `m_x`."""
 
     by_label: Mapping[str, Expr]
+    # What each length is a multiple of.
+    steps: Mapping[str, int]
+    # Whether the rows of one batch may differ in their lengths.
+    is_mixed: bool
     _probes: dict[Expr, Probe] = field(default_factory=dict, compare=False)
 
     @classmethod
-    def of(cls, graph: fx.Graph, shapes: Sequence[Sequence[str | int]]) -> "Symbols":
-        """`shapes` has the axes of each input, which are the graph's last placeholders."""
-        inputs = graph.find_nodes(op="placeholder")[-len(shapes) :]
+    def of(cls, graph: fx.Graph, annotation: Annotation) -> "Symbols":
+        """The annotation's inputs are the graph's last placeholders."""
+        inputs = graph.find_nodes(op="placeholder")[-len(annotation.inputs) :]
         by_label: dict[str, Expr] = {}
-        for node, shape in zip(inputs, shapes, strict=True):
+        for node, shape in zip(inputs, annotation.shapes, strict=True):
             for axis, size in zip(shape, shape_of(node.meta["val"]), strict=True):
                 if isinstance(axis, str):
                     by_label.setdefault(axis, size)
-        return cls(by_label)
+        steps = {label: ends.multiple_of or 1 for label, ends in annotation.lengths.items()}
+        return cls(by_label, steps, is_mixed=annotation.batching.mixing is None)
 
     @property
     def batch(self) -> Expr:
@@ -125,13 +133,17 @@ class Symbols:
 
     @functools.cached_property
     def lengths(self) -> dict[str, Expr]:
-        """Without those whose bounds allow a single size."""
-        labelled = self.by_label.items()
-        return {label: s for label, s in labelled if label.startswith("l_") and s.is_Symbol}
+        """Those in which rows may differ."""
+        labelled = self.by_label.items() if self.is_mixed else ()
+        return {label: size for label, size in labelled if label in self.steps and size.is_Symbol}
 
     def is_ragged(self, expr: Expr) -> bool:
         """Whether rows of one batch may differ in it."""
         return not expr.free_symbols.isdisjoint(self.lengths.values())
+
+    def varies(self, expr: Expr) -> bool:
+        """Whether a row would see another value alone."""
+        return self.is_ragged(expr) or self.batch in expr.free_symbols
 
     def same(self, left: Expr, right: Expr) -> bool:
         # Probes are long, and would take `max(t, 20)` for `t`.
@@ -150,8 +162,9 @@ class Symbols:
 
     def _point(self, expr: Expr, index: int) -> dict[Expr, int]:
         order = list(self.by_label.values())
-        point = {}
+        point, steps = {}, {self.by_label[label]: step for label, step in self.steps.items()}
         for symbol in expr.free_symbols:
             rank = order.index(symbol) if symbol in order else len(order)
-            point[symbol] = _PROBE_LENGTHS[(index + rank) % len(_PROBE_LENGTHS)] + 1009 * rank
+            size = _PROBE_LENGTHS[(index + rank) % len(_PROBE_LENGTHS)] + 1009 * rank
+            point[symbol] = size * steps.get(symbol, 1)
         return point | {self.batch: _PROBE_ROWS[index]}

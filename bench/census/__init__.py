@@ -1,0 +1,1 @@
+"""How many unchanged architectures export, batch and answer rightly."""

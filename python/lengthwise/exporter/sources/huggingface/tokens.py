@@ -1,0 +1,90 @@
+"""The inputs of a model that takes token ids, whatever is put on top of it."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+import transformers
+from torch import nn
+
+from lengthwise.exporter.errors import ExportError
+from lengthwise.exporter.sources.description import Description, describe
+from lengthwise.exporter.sources.huggingface.source import Source
+
+TOKENS = "l_tok"
+SHAPE = f"(b, {TOKENS})"
+
+_LONGEST = 2048
+_LONGEST_EMBEDDED = 8192
+
+
+def token_inputs(model: Any, takes_mask: bool = True) -> dict[str, Any]:
+    """`model` is from transformers."""
+    config = model.config.get_text_config()
+    count, pad = config.vocab_size, getattr(config, "pad_token_id", None)
+    is_token = isinstance(pad, int) and 0 <= pad < count
+    inputs: dict[str, Any] = {
+        "input_ids": {"shape": SHAPE, "range": (0, count - 1), "pad": pad if is_token else 0}
+    }
+    if takes_mask:
+        inputs["attention_mask"] = {"shape": SHAPE, "dtype": "int64", "derive": "mask"}
+    takes_types = "token_type_ids" in inspect.signature(model.forward).parameters
+    # A table with one type leaves the caller nothing to choose.
+    if takes_mask and takes_types and (types := getattr(config, "type_vocab_size", 0)) > 1:
+        inputs["token_type_ids"] = {"shape": SHAPE, "range": (0, types - 1), "default": 0}
+    return inputs
+
+
+def describe_tokens(
+    source: Source, module: nn.Module, model: Any, inputs: Mapping[str, Any]
+) -> Description:
+    """`module` wraps `model`, or is it."""
+    positions = _positions(model)
+    if source.longest and positions and source.longest > positions:
+        raise ExportError(f"{source.files.source} has {positions} positions. Lower --max-length.")
+    most = _LONGEST_EMBEDDED if "embedding" in source.task else _LONGEST
+    length = source.length(min(positions or _LONGEST, most))
+    example = {"input_ids": torch.zeros(source.example_size(16, length), dtype=torch.int64)}
+    return describe(module, inputs, example, {TOKENS: length})
+
+
+def with_text(described: Description, **settings: Any) -> Description:
+    text = {key: value for key, value in settings.items() if value}
+    return replace(described, annotation=replace(described.annotation, text=text))
+
+
+def load_tokenizer(source: Source) -> Any | None:
+    """None if the model has none. Without a vocabulary, transformers makes one with no words."""
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            source.files.root, trust_remote_code=source.trust_remote_code
+        )
+    except (OSError, ValueError, TypeError, ImportError):
+        return None
+    return tokenizer if len(tokenizer) > len(tokenizer.all_special_tokens) else None
+
+
+def most_tokens(stated: object) -> int | None:
+    """A tokenizer with no limit states a huge one."""
+    return stated if isinstance(stated, int) and stated < 2**31 else None
+
+
+def last_token_is_pooled(model: Any) -> None:
+    """A decoder's classifier finds a row's end by the pad id, and refuses a batch if it has none.
+
+    Alone, such a model reads the last token, as it does if no token can be the pad.
+    """
+    config = model.config.get_text_config()
+    if getattr(config, "pad_token_id", 0) is None:
+        vars(config)["pad_token_id"] = -1
+
+
+def _positions(model: Any) -> int | None:
+    positions: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    if positions and (pad := getattr(table, "padding_idx", None)) is not None:
+        # RoBERTa and its kin count on from the row that they keep for padding.
+        positions -= pad + 1
+    return positions if positions and positions > 0 else None

@@ -1,0 +1,140 @@
+"""Stand-ins for Python's own functions, and PyTorch's plain ones, where they would fix a size."""
+
+import builtins
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor, nn
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.nn.utils import rnn
+
+from lengthwise.exporter.errors import ExportError
+from lengthwise.exporter.tracing.findings import is_users
+
+_sqrt = math.sqrt
+
+
+@dataclass(frozen=True)
+class _WholeRows:
+    """In place of a PackedSequence. A row alone has no padding, and the export masks the rest."""
+
+    # [time, b, ...]
+    steps: Tensor
+    lengths: Any
+
+
+@contextmanager
+def rewritten(module: nn.Module, with_builtins: bool) -> Iterator[None]:
+    """Names are replaced in the files that define the module's code, for this block.
+
+    Builtins are replaced only on request, since code may also use `int` as a type.
+    """
+    code = [x for part in module.modules() for x in (type(part), *vars(part).values())]
+    files = {sys.modules.get(x.__module__) for x in code if isinstance(x, type | FunctionType)}
+    ours = [file for file in files if file and is_users(getattr(file, "__file__", None) or "<frozen")]
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch("math.sqrt", _square_root))
+        for file in (*ours, rnn):
+            for name, value in vars(file).copy().items():
+                if stand_in := next((new for old, new in _STAND_INS if value is old), None):
+                    stack.enter_context(mock.patch.object(file, name, stand_in))
+        for file in ours if with_builtins else ():
+            for name, stand_in in {"range": _range, "int": _Int, "len": _len}.items():
+                if name not in vars(file):
+                    stack.enter_context(mock.patch.object(file, name, stand_in, create=True))
+        for layer in (nn.LSTM, nn.GRU, nn.RNN):
+            stack.enter_context(mock.patch.object(layer, "forward", _on_whole_rows(layer.forward)))
+        # The fused kernels of nn.MultiheadAttention would hide the attention from the passes.
+        stack.callback(
+            torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()
+        )
+        torch.backends.mha.set_fastpath_enabled(False)
+        yield
+
+
+def _square_root(value: Any) -> Any:
+    is_symbolic = isinstance(value, torch.SymInt | torch.SymFloat)
+    return torch.sym_sqrt(value) if is_symbolic else _sqrt(value)
+
+
+def _range(*bounds: Any) -> Any:
+    """A loop over chunks that are as large as the whole runs once."""
+    if len(bounds) == 3 and isinstance(bounds[2], torch.SymInt):
+        start, stop, step = bounds
+        if statically_known_true(start + step == stop):
+            return [start]
+    return range(*bounds)
+
+
+def _len(value: Any) -> Any:
+    return value.shape[0] if isinstance(value, Tensor) else len(value)
+
+
+class _LikeInt(type):
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, builtins.int)
+
+
+class _Int(int, metaclass=_LikeInt):
+    """`int`, except that a size stays a symbol."""
+
+    def __new__(cls, *given: Any, **named: Any) -> Any:
+        value = given[0].item() if len(given) == 1 and isinstance(given[0], Tensor) else None
+        given = given if value is None else (value,)
+        is_symbolic = len(given) == 1 and isinstance(given[0], torch.SymInt | torch.SymFloat)
+        return torch.sym_int(given[0]) if is_symbolic else int(*given, **named)
+
+
+def _pack(
+    input: Tensor, lengths: Any, batch_first: bool = False, enforce_sorted: bool = True
+) -> _WholeRows:
+    steps = input.transpose(0, 1) if batch_first else input
+    try:
+        is_whole = isinstance(lengths, Tensor) and bool((lengths == steps.shape[0]).all())
+    except RuntimeError:
+        is_whole = False
+    if not is_whole:
+        raise ExportError(
+            "pack_padded_sequence gets lengths that are not the rows' own. Give it a tensor that "
+            'comes from an input declared as {"derive": "lengths"} or as a mask, or give the '
+            "recurrent layer the padded tensor: the export masks it, which has the same effect."
+        )
+    return _WholeRows(steps, lengths)
+
+
+def _unpack(
+    sequence: _WholeRows,
+    batch_first: bool = False,
+    padding_value: float = 0.0,
+    total_length: int | None = None,
+) -> tuple[Tensor, Any]:
+    steps = sequence.steps
+    if total_length is not None and not statically_known_true(total_length == steps.shape[0]):
+        amounts = [0] * (2 * steps.dim() - 1) + [total_length - steps.shape[0]]
+        steps = nn.functional.pad(steps, amounts, value=padding_value)
+    return steps.transpose(0, 1) if batch_first else steps, sequence.lengths
+
+
+def _on_whole_rows(forward: Callable[..., Any]) -> Callable[..., Any]:
+    def run(self: nn.RNNBase, input: Any, hx: Any = None) -> Any:
+        if not isinstance(input, _WholeRows):
+            return forward(self, input, hx)
+        swapped = (0, int(self.batch_first))
+        steps, state = forward(self, input.steps.transpose(*swapped), hx)
+        return _WholeRows(steps.transpose(*swapped), input.lengths), state
+
+    return run
+
+
+_STAND_INS: tuple[tuple[object, object], ...] = (
+    (rnn.pack_padded_sequence, _pack),
+    (rnn.pad_packed_sequence, _unpack),
+    (_sqrt, _square_root),
+)
