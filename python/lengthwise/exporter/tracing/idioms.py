@@ -1,6 +1,7 @@
 """Stand-ins for Python's own functions, and PyTorch's plain ones, where they would fix a size."""
 
 import builtins
+import inspect
 import math
 import sys
 from collections.abc import Callable, Iterator
@@ -12,13 +13,16 @@ from unittest import mock
 
 import torch
 from torch import Tensor, nn
+from torch._higher_order_ops.associative_scan import associative_scan
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn.utils import rnn
 
 from lengthwise.exporter.errors import ExportError
 from lengthwise.exporter.tracing.findings import is_users
+from lengthwise.exporter.tracing.recurrent import sequential_scan
 
 _sqrt = math.sqrt
+_IS_EXPORTING = "is_torchdynamo_exporting"
 
 
 @dataclass(frozen=True)
@@ -38,13 +42,18 @@ def rewritten(module: nn.Module, with_builtins: bool) -> Iterator[None]:
     """
     code = [x for part in module.modules() for x in (type(part), *vars(part).values())]
     files = {sys.modules.get(x.__module__) for x in code if isinstance(x, type | FunctionType)}
-    ours = [file for file in files if file and is_users(getattr(file, "__file__", None) or "<frozen")]
+    ours = [
+        file for file in files if file and is_users(getattr(file, "__file__", None) or "<frozen")
+    ]
     with ExitStack() as stack:
         stack.enter_context(mock.patch("math.sqrt", _square_root))
-        for file in (*ours, rnn):
+        for file in (*ours, rnn, sys.modules[associative_scan.__module__]):
             for name, value in vars(file).copy().items():
                 if stand_in := next((new for old, new in _STAND_INS if value is old), None):
                     stack.enter_context(mock.patch.object(file, name, stand_in))
+            if _IS_EXPORTING in vars(file) and "associative_scan" in inspect.getsource(file):
+                # Mamba and its kin would otherwise loop over the length in Python.
+                stack.enter_context(mock.patch.object(file, _IS_EXPORTING, return_value=False))
         for file in ours if with_builtins else ():
             for name, stand_in in {"range": _range, "int": _Int, "len": _len}.items():
                 if name not in vars(file):
@@ -137,4 +146,5 @@ _STAND_INS: tuple[tuple[object, object], ...] = (
     (rnn.pack_padded_sequence, _pack),
     (rnn.pad_packed_sequence, _unpack),
     (_sqrt, _square_root),
+    (associative_scan, sequential_scan),
 )

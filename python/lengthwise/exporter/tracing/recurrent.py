@@ -76,6 +76,30 @@ def _layers(cell: _Cell, steps: Tensor, initial: Any, *arguments: Any) -> tuple[
     return (steps.transpose(0, 1) if is_batch_first else steps), *last
 
 
+def sequential_scan(
+    combine_fn: Callable[[Any, Any], Any], xs: Sequence[Tensor], dim: int, **_: object
+) -> tuple[Tensor, ...]:
+    """In place of `associative_scan` over several tensors, whose tree would fix the length."""
+    steps = [x.movedim(dim, 0).contiguous() for x in xs]
+    sizes = [size for size in steps[0].shape if isinstance(size, torch.SymInt)]
+
+    def step(states: list[Tensor], given: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        has_begun, *before = states
+        pairs = zip(combine_fn(tuple(before), tuple(given)), given, strict=True)
+        after = [_reading(sizes, torch.where(has_begun, *pair)) for pair in pairs]
+        return [torch.ones_like(has_begun), *after], [state.clone() for state in after]
+
+    initial = [steps[0].new_zeros((), dtype=torch.bool), *(torch.zeros_like(x[0]) for x in steps)]
+    return tuple(x.movedim(0, dim) for x in scan(step, initial, steps)[1])
+
+
+def _reading(sizes: Sequence[Any], x: Tensor) -> Tensor:
+    """AOTInductor can size a scan's result only in terms of the symbols that its body reads."""
+    for size in sizes:
+        x = x + torch.full((), size, dtype=torch.int64, device=x.device) * 0
+    return x
+
+
 def _refuse_packing(*_: object) -> NoReturn:
     raise ExportError(
         "this PackedSequence cannot be traced. Give the recurrent layer the padded tensor: "
@@ -95,13 +119,7 @@ def recurrent_stand_ins(sizes: Sequence[Any]) -> dict[Callable[..., Any], Callab
     """`sizes` are the symbolic sizes of the model's inputs."""
 
     def reading_sizes(cell: _Cell) -> _Cell:
-        # AOTInductor can size a scan's result only in terms of the symbols that its body reads.
-        def step(given: Tensor, recalled: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
-            for size in sizes:
-                given = given + torch.full((), size, dtype=torch.int64, device=given.device) * 0
-            return cell(given, recalled, states)
-
-        return step
+        return lambda given, recalled, states: cell(_reading(sizes, given), recalled, states)
 
     layers = {
         kind: functools.partial(_layers, reading_sizes(cell)) for kind, cell in _CELLS.items()
