@@ -4,9 +4,9 @@
 # Usage: bench/gpu.sh [KIT]
 #
 # The host needs g++, CMake, Ninja, the CUDA toolkit, and a Python (PYTHON, or python3) with a CUDA
-# wheel of PyTorch, transformers, matplotlib and prometheus-client. KIT holds the other C++
-# libraries: make it with bench/gpu_kit.sh on a machine that has a network. Without one, CMake looks
-# for them on the host.
+# wheel of PyTorch, sentence-transformers, Pillow, matplotlib and prometheus-client. KIT holds the
+# other C++ libraries: make it with bench/gpu_kit.sh on a machine that has a network. Without one,
+# CMake looks for them on the host.
 # Everything is written to build-gpu/, and the benchmark's table and plots to build-gpu/results/.
 set -euo pipefail
 
@@ -36,8 +36,8 @@ if torch.cuda.is_available():
 { read -r architecture && read -r prefixes && read -r description; } <<<"$facts"
 echo "$description"
 # Otherwise their absence would show only after the build.
-"$python" -c 'import matplotlib, prometheus_client' ||
-  fail "the measurements need matplotlib and prometheus-client; install them for $python"
+"$python" -c 'import PIL, matplotlib, prometheus_client, sentence_transformers' ||
+  fail "install sentence-transformers, pillow, matplotlib and prometheus-client for $python"
 
 mkdir -p "$work"
 if [[ -n $kit ]]; then

@@ -28,7 +28,7 @@ def main() -> int:
     parser.add_argument("--only", choices=_HEADINGS, help="print just this table")
     arguments = parser.parse_args()
     models = chosen(arguments.models)
-    if any(model.task == "speech" for model in models):
+    if any(model.task.startswith("speech") for model in models):
         require_synthesiser()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

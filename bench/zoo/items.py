@@ -1,4 +1,4 @@
-"""Seeded inputs of mixed sizes: English text, synthesised speech and drawn pictures."""
+"""Seeded inputs of mixed sizes: English text, proteins, synthesised speech and drawn pictures."""
 
 import itertools
 import math
@@ -23,12 +23,13 @@ SAMPLE_RATE = 16_000
 
 _SECONDS = (1, 20)
 _SIDES = (64, 320)
+_AMINO_ACIDS = "ACDEFGHIKLMNPQRSTVWY"
 # Flite's voices that speak at SAMPLE_RATE.
 _VOICES = ("slt", "rms", "awb")
 
 
 def items_for(model: Model) -> list[Item]:
-    if model.task == "speech":
+    if model.task.startswith("speech"):
         return [{"waveform": clip} for clip in _clips(model.count)]
     if model.task == "image-classification":
         return [{"image": _picture(seed)} for seed in range(model.count)]
@@ -38,13 +39,15 @@ def items_for(model: Model) -> list[Item]:
     # Mostly short, with a long tail: the median is 30 words.
     counts = [1 + int(chooser.lognormvariate(math.log(30), 0.9)) for _ in range(model.count)]
     texts = [" ".join(chooser.choice(passages).split()[:words]) for words in counts]
+    family = transformers.AutoConfig.from_pretrained(model.source).model_type
+    if family == "esm":
+        texts = ["".join(chooser.choices(_AMINO_ACIDS, k=min(4 * n, 1000))) for n in counts]
     if model.task in ("reranking", "question-answering"):
         encoded = tokenizer(chooser.choices(queries, k=len(texts)), texts, truncation=True)
     else:
         encoded = tokenizer(texts, truncation=True)
     # Only BERT proper reads token types, and the server makes the mask.
-    has_types = transformers.AutoConfig.from_pretrained(model.source).model_type == "bert"
-    names = ["input_ids", "token_type_ids"][: 1 + has_types]
+    names = ["input_ids", "token_type_ids"][: 1 + (family == "bert")]
     return [{name: np.array(encoded[name][row]) for name in names} for row in range(len(texts))]
 
 

@@ -17,6 +17,8 @@ class Model:
     task: str
     # How many inputs to send. The heavier models get fewer.
     count: int
+    # For a plain encoder.
+    pooling: str | None = None
 
     @property
     def name(self) -> str:
@@ -28,7 +30,8 @@ class Model:
 
     def export(self, *, reuse: bool) -> None:
         if not (reuse and (self.folder / "model.yaml").is_file()):
-            command = exporter_command(self.source, self.folder)
+            flags = ["--task", self.task, *(["--pooling", self.pooling] if self.pooling else [])]
+            command = exporter_command(self.source, self.folder, *flags)
             subprocess.run(
                 command, env=exporter_environment(), stdout=subprocess.DEVNULL, check=True
             )
@@ -37,12 +40,15 @@ class Model:
 MODELS = (
     Model("sentence-transformers/all-mpnet-base-v2", "embedding", 96),
     Model("intfloat/e5-small-v2", "embedding", 256),
+    Model("google-t5/t5-small", "embedding", 96, "mean"),
+    Model("facebook/esm2_t6_8M_UR50D", "embedding", 96, "mean"),
     Model("cross-encoder/ms-marco-MiniLM-L6-v2", "reranking", 256),
     Model("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "classification", 128),
     Model("dslim/bert-base-NER", "tagging", 96),
     Model("distilbert/distilbert-base-cased-distilled-squad", "question-answering", 128),
     Model("distilbert/distilgpt2", "next-token", 128),
     Model("facebook/wav2vec2-base-960h", "speech", 12),
+    Model("openai/whisper-tiny", "speech-encoding", 12),
     Model("microsoft/resnet-50", "image-classification", 48),
 )
 

@@ -1,15 +1,12 @@
 """Each model as its own library runs it, on one input. Shares no code with the exporter."""
 
-import json
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-import huggingface_hub
-import numpy as np
 import torch
 import transformers
 from sentence_transformers import SentenceTransformer
+from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from zoo.items import SAMPLE_RATE, Item
 from zoo.models import Model
@@ -26,8 +23,9 @@ def load_original(model: Model) -> Callable[[Item], Item]:
     makers = {
         "embedding": _embedder,
         "next-token": _next_token,
-        "speech": _listener,
-        "image-classification": _viewer,
+        "speech": _speech_model,
+        "speech-encoding": _speech_encoder,
+        "image-classification": _image_model,
     }
     forward = makers.get(model.task, _text_model)(model)
 
@@ -49,6 +47,7 @@ def _batch_of_one(item: Item) -> dict[str, torch.Tensor]:
 
 
 def _embedder(model: Model) -> Callable[[Item], Any]:
+    """The library gives a plain encoder mean pooling."""
     library = SentenceTransformer(model.source, device="cpu").eval()
     return lambda item: {"embedding": library(_batch_of_one(item))["sentence_embedding"]}
 
@@ -64,21 +63,21 @@ def _next_token(model: Model) -> Callable[[Item], Any]:
     return lambda item: {"logits": network(**_batch_of_one(item), logits_to_keep=1).logits[:, -1]}
 
 
-def _listener(model: Model) -> Callable[[Item], Any]:
+def _speech_model(model: Model) -> Callable[[Item], Any]:
     extractor = transformers.AutoFeatureExtractor.from_pretrained(model.source)
     network = transformers.AutoModelForCTC.from_pretrained(model.source)
     options = {"sampling_rate": SAMPLE_RATE, "return_tensors": "pt"}
     return lambda item: network(**extractor(item["waveform"], **options))
 
 
-def _viewer(model: Model) -> Callable[[Item], Any]:
-    """Scales as the model's image processor does, without its resizing."""
-    settings = huggingface_hub.hf_hub_download(model.source, "preprocessor_config.json")
-    scaling = json.loads(Path(settings).read_text())
+def _speech_encoder(model: Model) -> Callable[[Item], Any]:
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(model.source)
+    network = transformers.AutoModel.from_pretrained(model.source).get_encoder()
+    options = {"sampling_rate": SAMPLE_RATE, "return_tensors": "pt"}
+    return lambda item: {"hidden_states": network(**extractor(item["waveform"], **options))[0]}
+
+
+def _image_model(model: Model) -> Callable[[Item], Any]:
+    processor = AutoImageProcessor.from_pretrained(model.source)
     network = transformers.AutoModelForImageClassification.from_pretrained(model.source)
-
-    def forward(item: Item) -> Any:
-        pixels = (item["image"] / 255 - np.array(scaling["image_mean"])) / scaling["image_std"]
-        return network(torch.from_numpy(pixels).float().permute(2, 0, 1)[None])
-
-    return forward
+    return lambda item: network(**processor(item["image"], do_resize=False, return_tensors="pt"))

@@ -36,6 +36,8 @@ def test_importing_the_package_and_the_demo_leaves_torch_alone():
         (["some/model"], 2, "give SOURCE and DIR, or --recompile DIR"),
         (["--recompile", "out", "--dtype", "float16"], 2, "takes only --device and --native"),
         (["some/model", "out", "--max-length", "0"], 2, "must be at least 1"),
+        (["some/model", "out", "--multiple-of", "0"], 2, "must be at least 1"),
+        ([".", "out", "--revision", "v2"], 1, "a local folder, with no revisions"),
         (["some/model", "out", "--dtype", "int4"], 2, "invalid choice: 'int4'"),
         (["some/model", "out", "--dtype", "int8", "--device", "cuda"], 1, "the CPU only"),
         (["some/model", "out", "--dtype", "int8", "--max-loss", "0"], 2, "above 0 and at most 1"),

@@ -1,4 +1,4 @@
-"""Embedders, planned but not compiled, against what sentence-transformers makes of texts."""
+"""Embedders and rerankers, against what sentence-transformers makes of texts."""
 
 import json
 import shutil
@@ -37,8 +37,8 @@ from lengthwise.exporter.target import TOLERANCES
 PAIRS = [("what bus ?", text) for text in TEXTS]
 
 
-def assert_matches(library, plan):
-    answers = in_one_batch(plan, list(map(tokenizer(), TEXTS)))
+def assert_matches(library, plan, **how):
+    answers = in_one_batch(plan, list(map(tokenizer(), TEXTS)), **how)
     for text, (embedding,) in zip(TEXTS, answers, strict=True):
         assert_near(embedding, torch.as_tensor(library.encode(text)).to_dense())
 
@@ -73,6 +73,12 @@ def test_each_family_matches_and_runs_packed_unless_its_attention_has_a_bias(fam
         assert (plan.mixing, plan.unpacked.problem) == ("padded", "adds a bias to its scores")
     else:
         assert plan.annotation.layout == "packed", plan.unpacked
+
+
+def test_windows_grouped_heads_and_rotary_positions_are_served_packed(tmp_path):
+    folder = save_tiny_model(tmp_path / "model", "gemma3_text")
+    library = SentenceTransformer(str(folder), device="cpu")
+    assert_matches(library, planned(folder, layout="packed"), serve=True)
 
 
 @pytest.mark.parametrize(

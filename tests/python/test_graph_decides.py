@@ -203,11 +203,14 @@ def test_sizes_and_flags_may_pass_through_tensors(module):
     assert worst_error(plan) <= 1e-5
 
 
-def test_a_flag_that_differs_by_length_must_not_change_the_graph():
+@pytest.mark.parametrize(
+    ("flag", "length"), [(lambda n: bool(n > 39), 40), (lambda n: bool(n % 32 == 29), 29)]
+)
+def test_a_flag_that_differs_by_length_must_not_change_the_graph(flag, length):
     def forward(x):
-        return x * 2 if torch.ones(x.shape[1]).sum() > 39 else x
+        return x * 2 if flag(torch.ones(x.shape[1]).sum()) else x
 
-    with pytest.raises(ExportError, match=r"with l_t=40 the model takes another path.*\n.*> 39"):
+    with pytest.raises(ExportError, match=rf"l_t={length} the model takes another path.*\n.*> 39"):
         plan_for(Function(forward))
 
 

@@ -95,7 +95,7 @@ def test_a_package_whose_answers_change_with_the_batch_runs_each_row_alone(plan)
     assert independent_of_batches(plan, lambda batch: [batch[0]]).mixing == "padded"
     limited = independent_of_batches(plan, lambda batch: [run(batch)[0] * 1.001 ** len(batch[0])])
     assert limited.mixing == "alone"
-    assert "batching: {max_rows: 1}" in limited.annotation.to_yaml("model.pt2")
+    assert "mixing: alone" in limited.annotation.to_yaml("model.pt2")
     assert {len(case.rows) for case in limited.cases} == {1}
 
 
@@ -173,7 +173,7 @@ def test_minilm_keeps_its_cosine_on_the_built_in_texts(minilm_export):
 def test_a_served_answer_is_the_same_to_the_bit_in_any_batch_and_after_recompiling(tmp_path):
     module, folder = Encoder().eval(), tmp_path / "encoder"
     options = {"inputs": INPUTS, "lengths": LENGTHS, "example": items()[3], "dtype": "int8"}
-    report = lengthwise.export(module, folder, samples=iter(items()), **options)
+    report = lengthwise.export(module, folder, samples=iter(items()), layout="padded", **options)
     assert (report.masked, report.mixing, report.error) == (True, "padded", 0)
     assert (report.quantization.layers, report.quantization.kept) == (5, ())
     assert 1e-6 < report.quantization.loss.value < 0.002

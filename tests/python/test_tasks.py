@@ -182,7 +182,9 @@ def test_each_of_clips_towers_embeds(tmp_path):
     assert_near(embedding, model.get_image_features(pixels).pooler_output[0])
 
 
+# With a table of positions that grows on demand, as the code of nomic and gte has.
 OWN_CODE = """
+import torch
 import transformers
 
 class OwnConfig(transformers.BertConfig):
@@ -190,9 +192,13 @@ class OwnConfig(transformers.BertConfig):
 
 class OwnModel(transformers.BertForTokenClassification):
     config_class = OwnConfig
+    cached = 0
 
     def forward(self, input_ids, attention_mask):
-        return {"logits": -super().forward(input_ids, attention_mask).logits}
+        length = input_ids.shape[1]
+        if length > self.cached:
+            self.cached, self.table = length, torch.arange(length).cos()[:, None]
+        return {"logits": super().forward(input_ids, attention_mask).logits * self.table[:length]}
 """
 
 
@@ -207,9 +213,11 @@ def test_a_models_own_code_runs_only_if_it_is_trusted(tmp_path, monkeypatch):
     with pytest.raises(ExportError, match="--trust-remote-code"):
         described(tmp_path)
     assert not (tmp_path / "code").exists()
-    ids = torch.tensor([2, 11, 3])
-    [(logits,)] = in_one_batch(planned(tmp_path, trust_remote_code=True), [{"input_ids": ids}])
-    assert_near(logits, -model(ids[None]).logits[0])
+    plan, rows = planned(tmp_path, trust_remote_code=True), [torch.arange(n) for n in (1, 42, 7)]
+    assert (plan.annotation.layout, plan.notes) == ("packed", ())
+    answers = in_one_batch(plan, [{"input_ids": ids} for ids in rows])
+    for ids, (logits,) in zip(rows, answers, strict=True):
+        assert_near(logits, model(ids[None]).logits[0] * ids.cos()[:, None])
 
 
 @pytest.mark.parametrize("with_base", [False, True])

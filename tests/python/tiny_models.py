@@ -1,16 +1,22 @@
 """Small random models, saved by the real transformers and sentence-transformers."""
 
 import json
+import os
+import tempfile
 from pathlib import Path
 
 import tokenizers
 import torch
 import transformers
+import yaml
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
+import lengthwise
+from harness.server import Server
 from lengthwise.exporter import planning
 from lengthwise.exporter.checking import check, samples
+from lengthwise.exporter.packaging import pipeline
 from lengthwise.exporter.sources.huggingface.catalog import detect_task
 from lengthwise.exporter.sources.huggingface.files import ModelFiles
 from lengthwise.exporter.sources.huggingface.loading import load
@@ -43,6 +49,8 @@ FAMILIES = {
     "modernbert": {"local_attention": 8, "global_attn_every_n_layers": 2, "pad_token_id": 0},
     "qwen3": _DECODER,
     "gemma3_text": {**_DECODER, **_WINDOWS, "use_bidirectional_attention": True},
+    "gte": {},
+    "nomic_bert": {},
     "t5": {"d_kv": 8, "d_ff": 2 * WIDTH},
     "esm": {"position_embedding_type": "rotary", "pad_token_id": 0, "mask_token_id": 4},
 }
@@ -90,15 +98,33 @@ def planned(folder, task=None, layout=None, dtype="float32", **choices):
     return planning.plan(described(folder, task, **choices), Target(dtype=dtype), layout)
 
 
-def in_one_batch(plan, items):
-    """Each item's outputs, from the program that would be compiled."""
+def in_one_batch(plan, items, serve=False):
+    """Each item's outputs, from the program that would be compiled, or else from a server."""
     annotation = plan.annotation
     sent = [x.name for x in annotation.inputs if x.derive is None]
     items = [{k: torch.as_tensor(item[k]) for k in sent if k in item} for item in items]
+    if serve or os.environ.get("LENGTHWISE_SERVE_PLANS"):
+        return _served(plan, items)
     rows = [samples.row_of(annotation, item) for item in items]
     with torch.no_grad():
         results = uncompiled(plan.program)(samples.collate(annotation, rows))
     return check.split(annotation, results, [samples.sizes_of(annotation, row) for row in rows])
+
+
+def _served(plan, items):
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "model")
+        pipeline.write(plan, folder, Target(), keep_program=False)
+        settings = yaml.safe_load((folder / "model.yaml").read_text())
+        settings["batching"] = {"grouper": "fifo", "max_rows": len(items), "max_wait": "60s"}
+        (folder / "model.yaml").write_text(yaml.safe_dump(settings))
+        with (
+            Server(folder) as server,
+            lengthwise.Client(server.address) as client,
+        ):
+            replies = client.map([{k: x.numpy() for k, x in item.items()} for item in items])
+            assert server.metrics().sum("lengthwise_batches_total") == 1
+    return [[torch.tensor(reply[x.name]) for x in plan.annotation.outputs] for reply in replies]
 
 
 def assert_near(actual, expected, tolerance=1e-5):

@@ -23,6 +23,8 @@ from lengthwise.exporter.tracing.time_limit import time_limit
 from lengthwise.exporter.tracing.trace import FixedSizeError, guards, trace, traced_sizes
 
 _REPEAT_TOLERANCE = 1e-5
+# A threshold shows at the shortest or the longest length, and a remainder within this many.
+_UNBROKEN_LENGTHS = 33
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,8 @@ def _record(subject: limits.Subject) -> Reads:
     picks = [traced]
     for label, ends in annotation.lengths.items():
         step = ends.multiple_of or 1
-        sizes = (1, ends.shortest + step, traced[label] - step, traced[label] - 2 * step, ends.max)
+        unbroken = range(ends.shortest, ends.shortest + _UNBROKEN_LENGTHS * step, step)
+        sizes = (*unbroken, traced[label] - step, traced[label] - 2 * step, ends.max)
         picks += [traced | {label: size} for size in dict.fromkeys(map(ends.nearest, sizes))]
     runs = []
     for number, sizes in enumerate([*picks, traced]):

@@ -5,7 +5,6 @@ lengths, those expressions say which cells of any intermediate tensor are real. 
 invariant: the real cells lead along each length, and hold what that row would compute alone. The
 other cells may hold anything, NaN included.
 
-`sizes` evaluates the expressions, `layout` follows axes through views, `padded` finds and moves
-real cells, `rules` treats each operation that would break the invariant, and `module` applies them.
-This package is not part of the public interface.
+`layout` follows axes through views, `padded` finds and moves real cells, `call` presents one
+operation, `rules` treats each one that would break the invariant, and `module` applies them.
 """

@@ -13,6 +13,7 @@ from lengthwise.exporter.errors import ExportError, HubUnreachableError, explain
 _SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.metadata", "*.py")
 # In order of preference. A repository often holds its weights in several formats.
 _WEIGHT_PATTERNS = ("model*.safetensors", "pytorch_model*.bin")
+_NO_WEIGHTS = "is cached without its weights"
 
 
 class ModelFiles:
@@ -69,7 +70,7 @@ class ModelFiles:
         if any([self._fetch_weights_in(subfolder) for subfolder in self.subfolders()]):  # noqa: C419
             return
         if self.revision is not None and not self._hub_answers():
-            raise self._unreachable("is cached without its weights")
+            raise self._unreachable(_NO_WEIGHTS)
         raise ExportError(
             f"{self.source} has no model.safetensors or pytorch_model.bin. Choose a model with "
             "PyTorch weights."
@@ -114,8 +115,7 @@ class ModelFiles:
                     "private model needs HF_TOKEN."
                 ) from error
             except hub_errors.LocalEntryNotFoundError as error:
-                is_partial = type(error).__name__ == "IncompleteSnapshotError"
-                state = "is only partly cached" if is_partial else "is not cached"
+                state = "is not wholly cached" if patterns is _SMALL_FILES else _NO_WEIGHTS
                 raise self._unreachable(state) from error
         return Path(snapshot)
 
