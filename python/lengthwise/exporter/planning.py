@@ -8,8 +8,9 @@ import torch
 from torch import nn
 from torch.export import ExportedProgram
 
-from lengthwise.exporter.annotation import Annotation, is_length
+from lengthwise.exporter.annotation import Annotation
 from lengthwise.exporter.checking import check
+from lengthwise.exporter.checking.original import Original
 from lengthwise.exporter.checking.polarity import require_right_masks
 from lengthwise.exporter.errors import ExportError, explained
 from lengthwise.exporter.passes import layout as layouts
@@ -20,8 +21,8 @@ from lengthwise.exporter.sources.adapter import Adapter
 from lengthwise.exporter.sources.description import Description
 from lengthwise.exporter.target import TOLERANCES, Target
 from lengthwise.exporter.tracing.findings import Finding
-from lengthwise.exporter.tracing.study import Study, study
-from lengthwise.exporter.tracing.trace import trace, traced_sizes
+from lengthwise.exporter.tracing.study import study
+from lengthwise.exporter.tracing.trace import trace
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Plan:
     annotation: Annotation
     # What the package must reproduce.
     cases: Sequence[check.Case]
+    original: Original
     masked: bool = False
     notes: tuple[str, ...] = ()
     # What kept it from running packed, if that was tried.
@@ -62,7 +64,11 @@ def plan(description: Description, target: Target, layout: Layout | None = None)
     with step("Tracing"):
         found = study(adapter, description, target.device)
     with step("Comparing batches with lone rows"):
-        cases = _cases(adapter, description, found, target)
+        if not description.is_published:
+            require_right_masks(adapter.run, found.annotation, description.example, target.device)
+        run = description.library or adapter.run
+        original = Original(run, found.annotation, description.example, target.device)
+        cases = original.usual_cases(found.awkward)
         tolerance = TOLERANCES[_precision_of(module)]
         trial = layouts.Trial(found.annotation, description.example, cases, target, tolerance)
         if description.library is not None:
@@ -80,7 +86,9 @@ def plan(description: Description, target: Target, layout: Layout | None = None)
     with step(f"Tracing for {arranged.annotation.layout} batches"):
         program = trace(arranged.module, arranged.annotation, target.device, example)
     masked = arranged.annotation.layout == "padded" and len(arranged.annotation.inputs) > len(names)
-    return Plan(program, arranged.annotation, arranged.cases, masked, notes, choice.unpacked)
+    return Plan(
+        program, arranged.annotation, arranged.cases, original, masked, notes, choice.unpacked
+    )
 
 
 def _precision_of(module: nn.Module) -> str:
@@ -99,20 +107,6 @@ def _copy_of(module: nn.Module) -> nn.Module:
     fix = "The export works on a copy. Leave locks, files and the like out of its attributes."
     with explained("the module cannot be copied", fix):
         return copy.deepcopy(module, computed)
-
-
-def _cases(
-    adapter: Adapter, description: Description, found: Study, target: Target
-) -> list[check.Case]:
-    annotation, example = found.annotation, description.example
-    if not description.is_published:
-        require_right_masks(adapter.run, annotation, example, target.device)
-    batches = check.batch_sizes(annotation, example)
-    traced = {k: size for k, size in traced_sizes(annotation, example).items() if is_length(k)}
-    for sizes in found.awkward:
-        batches[-1:-1] = [[sizes], [sizes, sizes | traced]]
-    run = description.library or adapter.run
-    return check.reference_cases(run, annotation, target.device, example, batches)
 
 
 def _require_library_answers(adapter: Adapter, trial: layouts.Trial) -> None:

@@ -1,6 +1,5 @@
 """From a plan to a checked model folder."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -10,8 +9,9 @@ import torch
 from torch.export import ExportedProgram
 
 from lengthwise.exporter.checking import check
+from lengthwise.exporter.checking.original import allowed
 from lengthwise.exporter.errors import explained
-from lengthwise.exporter.packaging import compiler, folder, reference
+from lengthwise.exporter.packaging import compiler, folder, reference, saved_program
 from lengthwise.exporter.passes.quantization import recipe as recipes
 from lengthwise.exporter.passes.quantization import search
 from lengthwise.exporter.passes.quantization.independence import independent_of_batches
@@ -19,9 +19,6 @@ from lengthwise.exporter.planning import Plan
 from lengthwise.exporter.progress import step
 from lengthwise.exporter.report import ExportReport
 from lengthwise.exporter.target import Target
-
-# Inside the program's archive: what `recompile` needs, whatever becomes of model.yaml.
-RECORD = "lengthwise.json"
 
 VERSIONS_FIX = f"This is PyTorch {torch.__version__}; Lengthwise supports 2.11 and 2.14."
 _COMPILING_FIX = (
@@ -44,6 +41,8 @@ def write(
     recipe, quantization = choice.recipe if choice else {}, None
     with folder.staged(destination) as staging:
         with built(plan.program, staging / folder.MODULE_FILE, target, recipe) as run:
+            more = plan.original.cases_after_compiling(plan.program, plan.annotation, plan.cases)
+            plan = replace(plan, cases=[*plan.cases, *allowed(more, plan.mixing)])
             if choice:
                 quantization, plan = choice.confirmed(run), independent_of_batches(plan, run)
             error = check.verify(run, plan.annotation, plan.cases, target.check_limit)
@@ -72,9 +71,7 @@ def _save_program(plan: Plan, home: Path, target: Target, recipe: recipes.Recipe
         "target": asdict(target),
         "recipe": recipes.to_json(recipe),
     }
-    with explained("the traced program cannot be saved", VERSIONS_FIX):
-        extra = {RECORD: json.dumps(record)}
-        torch.export.save(plan.program, home / folder.PROGRAM_FILE, extra_files=extra)
+    saved_program.save(plan.program, record, home / folder.PROGRAM_FILE)
 
 
 def _write_beside_package(plan: Plan, home: Path) -> None:

@@ -1,27 +1,23 @@
 """Compiles a folder's saved program for this machine and PyTorch, with no model source."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
 import yaml
 from torch.export import ExportedProgram
 from torch.export.passes import move_to_device_pass
 
 from lengthwise.exporter.annotation import Annotation
 from lengthwise.exporter.checking import check
+from lengthwise.exporter.checking.original import Original, allowed
 from lengthwise.exporter.errors import ExportError, explained
-from lengthwise.exporter.packaging import compiler, folder, pipeline, reference
+from lengthwise.exporter.packaging import compiler, folder, pipeline, reference, saved_program
 from lengthwise.exporter.passes.quantization import recipe as recipes
 from lengthwise.exporter.progress import step
-from lengthwise.exporter.report import Mixing
 from lengthwise.exporter.target import Target
 from lengthwise.exporter.tracing.trace import uncompiled
-
-_EXPORT_AGAIN = "Export the model again from its source."
 
 
 def recompile(home: Path, device: str | None, *, native: bool) -> tuple[Path, float]:
@@ -37,19 +33,23 @@ def recompile(home: Path, device: str | None, *, native: bool) -> tuple[Path, fl
     text = (home / folder.ANNOTATION_FILE).read_text(encoding="utf-8-sig")
     listed = _listed_modules(text, home)
     with step("Loading the saved program"):
-        program, record = _load(home / folder.PROGRAM_FILE)
+        program, record = saved_program.load(home / folder.PROGRAM_FILE)
         annotation, saved = Annotation.from_dict(record["annotation"]), Target(**record["target"])
         target = replace(saved, device=device or saved.device, native=native)
         program = _moved(program, annotation, saved, target)
-        with explained(f"cannot use {home / folder.REFERENCE_FILE}", _EXPORT_AGAIN):
+        with explained(f"cannot use {home / folder.REFERENCE_FILE}", saved_program.EXPORT_AGAIN):
             rows = reference.read_references(
                 home / folder.REFERENCE_FILE, annotation, target.device
             )
-            more = _more_cases(program, annotation, rows[-1], record["mixing"], target)
+            example = reference.example_of(annotation, rows[-1].rows[0])
+            original = Original(uncompiled(program), annotation, example, target.device)
+            more = original.usual_cases()
     with folder.staged(home) as staging:
         package = staging / folder.MODULE_FILE
         recipe = recipes.from_json(record.get("recipe", {}))
         with pipeline.built(program, package, target, recipe) as run:
+            more += original.cases_after_compiling(program, annotation, more)
+            more = allowed(more, record["mixing"])
             more = check.against_itself(run, annotation, more) if recipe else more
             error = max(
                 check.verify(run, annotation, rows, target.tolerance),
@@ -101,13 +101,6 @@ def _listed_modules(text: str, home: Path) -> list[str]:
         return [listed] if isinstance(listed, str) else [str(node.value) for node in listed]
 
 
-def _load(path: Path) -> tuple[ExportedProgram, dict[str, Any]]:
-    extra = {pipeline.RECORD: ""}
-    with explained(f"PyTorch {torch.__version__} cannot load {path}", _EXPORT_AGAIN):
-        program = torch.export.load(path, extra_files=extra)
-        return program, json.loads(extra[pipeline.RECORD])
-
-
 def _moved(
     program: ExportedProgram, annotation: Annotation, saved: Target, target: Target
 ) -> ExportedProgram:
@@ -120,16 +113,3 @@ def _moved(
             f"again with --device {target.device}, or with --layout padded to serve on both."
         )
     return move_to_device_pass(program, target.device)
-
-
-def _more_cases(
-    program: ExportedProgram,
-    annotation: Annotation,
-    row: check.Case,
-    mixing: Mixing,
-    target: Target,
-) -> list[check.Case]:
-    """The usual sizes up to the longest, with the uncompiled program as their reference."""
-    example = reference.example_of(annotation, row.rows[0])
-    cases = check.reference_cases(uncompiled(program), annotation, target.device, example)
-    return cases if mixing == "padded" else [row for case in cases for row in case.alone()]

@@ -7,12 +7,14 @@ from torch.fx import Graph, GraphModule
 
 from lengthwise.exporter.passes.flash import use_flash_attention
 from lengthwise.exporter.passes.kernels.rewrite import KernelGraph
+from lengthwise.exporter.passes.pooling import remove_ceil_mode
 from lengthwise.exporter.passes.quantization import recipe as recipes
 from lengthwise.exporter.passes.rounding import centre_keys
 from lengthwise.exporter.target import Target
 
 _LAST_PASSES: tuple[Callable[[Graph], object], ...] = (
     use_flash_attention,
+    remove_ceil_mode,
     Graph.eliminate_dead_code,
     centre_keys,
 )

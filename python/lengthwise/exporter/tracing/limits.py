@@ -1,7 +1,7 @@
 """Which lengths a model accepts, and for which of them its traced graph is right."""
 
 import linecache
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,17 +18,14 @@ from lengthwise.exporter.checking.samples import (
     random_rows,
 )
 from lengthwise.exporter.errors import ExportError, explained
-from lengthwise.exporter.tracing.findings import NoRuleError
+from lengthwise.exporter.tracing.breaches import LARGEST_MULTIPLE, Breach, find_breaches
 from lengthwise.exporter.tracing.reads import Site, Sizes
 from lengthwise.exporter.tracing.sizes import Symbols, evaluate, shape_of
-from lengthwise.exporter.tracing.trace import TRACED_ROWS, Guard, traced_sizes
+from lengthwise.exporter.tracing.trace import Guard, traced_sizes
 
 NARROWING = "Narrow `lengths` to the sizes that it takes.", "Lower --max-length."
 
-_LARGEST_MULTIPLE = 256
 _GRAPH_TOLERANCE = 1e-4
-_MOST_SWEPT = 2**20
-_LARGEST_UNPADDED_FACTOR = 4
 
 
 @dataclass(frozen=True)
@@ -59,19 +56,6 @@ class Subject:
             if size > lengths[label].shortest:
                 lengths[label] = replace(lengths[label], min=lengths[label].nearest(size))
         return replace(self, annotation=replace(self.annotation, lengths=lengths))
-
-
-@dataclass(frozen=True)
-class Breach:
-    """The least and the greatest size of one label at which a guard does not hold."""
-
-    guard: Guard
-    label: str
-    first: dict[str, int]
-    last: dict[str, int]
-    is_unbroken: bool
-    # The least number at whose multiples it always holds or always fails, if there is one.
-    multiple: int | None
 
 
 def shortest_lengths(subject: Subject) -> dict[str, int]:
@@ -106,7 +90,7 @@ def require_traceable_size(subject: Subject) -> None:
     if subject.run(traced) is not None:
         return
     fixes = NARROWING
-    for step in range(2, _LARGEST_MULTIPLE + 1):
+    for step in range(2, LARGEST_MULTIPLE + 1):
         multiples = [
             {label: (size // step - fewer) * step for label, size in traced.items()}
             for fewer in (0, 1)
@@ -153,7 +137,7 @@ def review_guards(
             verdicts[key] = sizes, _graph_holds(subject, graph, symbols, sizes)
         return verdicts[key][1]
 
-    breaches = list(_breaches(subject, guards, symbols))
+    breaches = find_breaches(subject.annotation, subject.example, guards, symbols)
     wrong = [b for b in breaches if not holds(b.first) or not holds(b.last)]
     if not wrong:
         return subject, [sizes for sizes, _ in verdicts.values()], []
@@ -176,44 +160,6 @@ def review_guards(
 
 def _has_nan(outputs: Sequence[Tensor]) -> bool:
     return any(bool(output.isnan().any()) for output in outputs)
-
-
-def _breaches(subject: Subject, guards: Sequence[Guard], symbols: Symbols) -> Iterator[Breach]:
-    traced = traced_sizes(subject.annotation, subject.example)
-    for label, size in traced.items():
-        limits = subject.annotation.lengths.get(label)
-        ends = (limits.shortest, limits.max) if limits else (1, _LARGEST_UNPADDED_FACTOR * size)
-        step = (limits and limits.multiple_of) or 1
-        swept = torch.arange(ends[0], min(ends[1], ends[0] + _MOST_SWEPT) + 1, step)
-        swept[-1] = ends[1]
-        values: dict[Any, Any] = {symbols.by_label[other]: n for other, n in traced.items()}
-        values |= {symbols.batch: TRACED_ROWS, symbols.by_label[label]: swept}
-        for guard in guards:
-            if symbols.by_label[label] not in guard.condition.free_symbols:
-                continue
-            try:
-                failing = swept[~evaluate(guard.condition, values)]
-            except (NoRuleError, RuntimeError):
-                # The condition cannot be evaluated here, so assume the worst.
-                failing = swept
-            if len(failing):
-                first, last = int(failing[0]), int(failing[-1])
-                yield Breach(
-                    guard,
-                    label,
-                    traced | {label: first},
-                    traced | {label: last},
-                    is_unbroken=(last - first) // step + 1 == len(failing),
-                    multiple=_multiple_among(swept, failing),
-                )
-
-
-def _multiple_among(swept: Tensor, failing: Tensor) -> int | None:
-    """The least number whose multiples all fall on one side, so that one trace serves them."""
-    for step in range(2, min(_LARGEST_MULTIPLE, int(swept[-1]) // 2) + 1):
-        if int((failing % step == 0).sum()) in (0, int((swept % step == 0).sum())):
-            return step
-    return None
 
 
 def _graph_holds(

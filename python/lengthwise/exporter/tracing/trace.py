@@ -7,7 +7,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -111,6 +111,16 @@ def uncompiled(program: ExportedProgram) -> Callable[[Batch], Sequence[Tensor]]:
     """Runs the graph as a package does: without checking the lower bounds of its sizes."""
     graph = program.module(check_guards=False)
     return lambda batch: tree_leaves(graph.forward(*batch))
+
+
+def symbols_of(program: ExportedProgram, annotation: Annotation) -> Symbols:
+    """Of a packed program, the length stands for the total, which it is for a lone row."""
+    if annotation.layout == "padded":
+        return Symbols.of(program.graph, annotation)
+    names = {_OFFSETS: BATCH, _TOTAL: next(iter(annotation.lengths))}
+    shapes = [tuple(names.get(str(a), a) for a in shape) for shape in _given_shapes(annotation)]
+    inputs = [replace(x, shape=shape) for x, shape in zip(annotation.inputs, shapes, strict=True)]
+    return Symbols.of(program.graph, replace(annotation, inputs=tuple(inputs)))
 
 
 def guards(program: ExportedProgram, symbols: Symbols) -> list[Guard]:

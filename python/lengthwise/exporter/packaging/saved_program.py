@@ -1,0 +1,39 @@
+"""program.pt2: the uncompiled program, and a record of what else a recompile needs."""
+
+import json
+import math
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._export.serde import serialize
+from torch.export import ExportedProgram
+
+from lengthwise.exporter.errors import explained
+
+EXPORT_AGAIN = "Export the model again from its source."
+
+# Inside the archive, where no edit to model.yaml can change it.
+_RECORD = "lengthwise.json"
+
+
+def save(program: ExportedProgram, record: Mapping[str, Any], path: Path) -> None:
+    problem, fix = "the traced program cannot be saved", "Only a recompile needs it: pass "
+    with explained(problem, f"{fix}keep_program=False.", f"{fix}--no-program."), _with_rounding():
+        torch.export.save(program, path, extra_files={_RECORD: json.dumps(record)})
+
+
+def load(path: Path) -> tuple[ExportedProgram, dict[str, Any]]:
+    extra = {_RECORD: ""}
+    problem = f"PyTorch {torch.__version__} cannot load {path}"
+    with explained(problem, EXPORT_AGAIN), _with_rounding():
+        program = torch.export.load(path, extra_files=extra)
+        return program, json.loads(extra[_RECORD])
+
+
+def _with_rounding() -> AbstractContextManager[object]:
+    """PyTorch traces a size that is rounded up or down, but has left that out of its format."""
+    return mock.patch.object(serialize, "_SYM_OPS", {*serialize._SYM_OPS, math.ceil, math.floor})
