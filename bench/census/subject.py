@@ -38,7 +38,7 @@ def at_trained_scale(module: nn.Module) -> nn.Module:
             for name, weight in part.named_parameters(recurse=False):
                 is_table = isinstance(part, nn.Embedding) or "weight" not in name
                 if weight.dim() < 2:
-                    weight += 0.2 * torch.randn_like(weight)
+                    weight.add_(torch.randn_like(weight), alpha=0.2)
                 else:
                     weight.normal_(0, 0.5 if is_table else weight[0].numel() ** -0.5)
             if isinstance(getattr(part, "running_var", None), torch.Tensor):

@@ -71,7 +71,8 @@ def try_subject(subject: Subject, *, is_compiled: bool) -> Outcome:
 
 
 def _served(subject: Subject, scratch: Path) -> tuple[Any, Sequence[str], list[Item], Answers]:
-    folder, notes = scratch / "model", ()
+    folder = scratch / "model"
+    notes: Sequence[str] = ()
     if subject.is_published:
         arguments = [_saved(subject, scratch), str(folder), "--max-length", str(_LONGEST_PUBLISHED)]
         with contextlib.redirect_stdout(io.StringIO()):

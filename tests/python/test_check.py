@@ -23,7 +23,7 @@ def masked_mean(ids, mask):
 
 
 def verify(package):
-    cases = check.reference_cases(masked_mean, ANNOTATION, "cpu")
+    cases = check.reference_cases(lambda batch: [masked_mean(*batch)], ANNOTATION, "cpu")
     return check.verify(lambda batch: [package(*batch)], ANNOTATION, cases, tolerance=1e-4)
 
 

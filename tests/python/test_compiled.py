@@ -184,6 +184,6 @@ def test_module_list_puts_the_most_demanding_package_first():
     assert names == [name, "wide.pt2", "model.pt2", "old.pt"]
     assert name == "model-x86_64-cuda90.pt2"
 
-    text = recompile.with_modules("module:\n  - a.pt2\n- b.pt2\ninputs: []  # Kept.\n", names)
+    text = recompile.with_modules("module:\n- a.pt2\n- b.pt2\ninputs: []  # Kept.\n", names)
     assert yaml.safe_load(text) == {"module": names, "inputs": []}
     assert text.endswith("# Kept.\n")

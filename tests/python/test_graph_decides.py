@@ -15,6 +15,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from lengthwise import ExportError
 from lengthwise.exporter import planning
 from lengthwise.exporter.checking import check
+from lengthwise.exporter.passes.quantization.samples import rows_of
 from lengthwise.exporter.sources.description import describe
 from lengthwise.exporter.target import Target
 
@@ -142,6 +143,9 @@ def test_an_index_into_a_length_is_bounded_by_it():
     plan = plan_for(module, {**LENGTHS, "l_e": {"max": 30}}, example, at="(b, l_e)")
     assert plan.annotation.inputs[1].range == (0, "l_t")
     assert worst_error(plan, fill=math.nan) == 0
+    assert len(rows_of(plan.annotation, [example] * 8)) == 8
+    with pytest.raises(ExportError, match="values of 'at' must be from 0 to 11"):
+        rows_of(plan.annotation, [example | {"at": [12]}] * 8)
 
 
 class Stateful(nn.Module):
@@ -259,12 +263,12 @@ def test_padding_to_the_same_size_keeps_sizes_simple():
         for _ in range(7):
             size = x.shape[2]
             pad = max((math.ceil(size / 2) - 1) * 2 + 3 - size, 0)
-            x = conv(F.pad(x, (pad // 2, pad - pad // 2)))
+            x = conv(F.pad(x.double(), (pad // 2, pad - pad // 2)))
         return x
 
-    plan = planned(Function(forward, nn.Conv1d(4, 4, 3, 2)), longest=900, l_t={"min": 1})
+    plan = planned(Function(forward, nn.Conv1d(4, 4, 3, 2)).double(), longest=900, l_t={"min": 1})
     assert plan.annotation.output_lengths["l_output"].formula == "(l_t + 127) // 128"
-    assert worst_error(plan, fill=math.nan) <= 1e-5
+    assert worst_error(plan, fill=math.nan) <= 1e-10
 
 
 def test_a_trace_that_does_not_end_is_stopped_at_its_line(monkeypatch):

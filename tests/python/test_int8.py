@@ -74,7 +74,7 @@ def items(count=24):
 @pytest.fixture(scope="module")
 def plan():
     description = describe(Encoder(fragile=True), INPUTS, items()[3], LENGTHS)
-    return planning.plan(description, Target(dtype="int8"))
+    return planning.plan(description, Target(dtype="int8"), "padded")
 
 
 def test_only_the_layer_that_hurts_stays_in_float32(plan):

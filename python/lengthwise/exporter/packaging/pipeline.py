@@ -60,7 +60,7 @@ def write(
         notes=plan.notes,
         quantization=quantization,
         layout=plan.annotation.layout,
-        why_padded=plan.unpacked and str(plan.unpacked),
+        why_padded=str(plan.unpacked) if plan.unpacked else None,
     )
 
 

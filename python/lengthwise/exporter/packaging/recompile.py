@@ -91,7 +91,8 @@ def with_modules(text: str, names: Sequence[str]) -> str:
 
 def _module_entry(text: str) -> Any:
     """The nodes of that key and of its value, which know their places in `text`."""
-    return {key.value: (key, value) for key, value in yaml.compose(text).value}["module"]
+    root: Any = yaml.compose(text)
+    return {key.value: (key, value) for key, value in root.value}["module"]
 
 
 def _listed_modules(text: str, home: Path) -> list[str]:

@@ -2,8 +2,12 @@
 
 import re
 import sysconfig
-from dataclasses import dataclass
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import sympy
 import torch
@@ -11,7 +15,7 @@ from torch import fx
 
 _FRAME = re.compile(r'File "(?P<file>[^"]+)", line (?P<line>\d+), in .*(?:\n +(?P<code>.*))?')
 _LIBRARIES = (
-    *(Path(library.__file__).parent for library in (torch, sympy)),
+    *(Path(str(library.__file__)).parent for library in (torch, sympy)),
     Path(__file__).parents[2],
 )
 _PYTHON = Path(sysconfig.get_path("stdlib"))
@@ -55,6 +59,20 @@ def user_line(stack: str) -> str:
         if is_users(file):
             return f"{file}:{frame['line']}" + (f": {code}" if code else "")
     return ""
+
+
+@contextmanager
+def blamed_on_user(guards: list[Any]) -> Iterator[None]:
+    """Gives each new guard the user's line, where the tracer would name a stand-in's or its own."""
+    known = len(guards)
+    yield
+    if len(guards) > known:
+        frames = reversed(traceback.extract_stack())
+        frame = next((frame for frame in frames if is_users(frame.filename)), None)
+        guards[known:] = [
+            guard._replace(sloc=replace(guard.sloc, framework_loc=frame))
+            for guard in guards[known:]
+        ]
 
 
 def is_users(file: str) -> bool:

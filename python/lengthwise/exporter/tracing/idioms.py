@@ -18,7 +18,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn.utils import rnn
 
 from lengthwise.exporter.errors import ExportError
-from lengthwise.exporter.tracing.findings import is_users
+from lengthwise.exporter.tracing.findings import blamed_on_user, is_users
 from lengthwise.exporter.tracing.recurrent import sequential_scan
 
 _sqrt = math.sqrt
@@ -79,7 +79,9 @@ def _range(*bounds: Any) -> Any:
         start, stop, step = bounds
         if statically_known_true(start + step == stop):
             return [start]
-    return range(*bounds)
+    size: Any = next((bound for bound in bounds if isinstance(bound, torch.SymInt)), None)
+    with blamed_on_user([] if size is None else size.node.shape_env.guards):
+        return range(*bounds)
 
 
 def _len(value: Any) -> Any:

@@ -45,7 +45,7 @@ def _with_range(tensor: Input, node: fx.Node, labels: Mapping[Expr, str]) -> Inp
         return tensor
     lookups = list(_lookups(node, True, set()))
     if tensor.range is None:
-        sizes = {size for _, size in lookups}
+        sizes: set[Expr] = {size for _, size in lookups}
         if not sizes:
             tensor = replace(tensor, range="any")
         elif all(size is not None and size.is_Number for size in sizes):
@@ -78,18 +78,18 @@ def _lookups(
 ) -> Iterator[tuple[fx.Node, Expr | None]]:
     """Each lookup that `node` may reach as an index, and the table's size if that bounds it."""
     for user in node.users:
-        name, operator = axes.name_of(user), user.target
-        is_operator = isinstance(operator, torch._ops.OpOverload)
-        is_move = name in _MOVES or operator is getitem
+        name = axes.name_of(user)
+        operator = user.target if isinstance(user.target, torch._ops.OpOverload) else None
+        is_move = name in _MOVES or user.target is getitem
         if name in _INDICES and node in tree_leaves(axes.arguments(user)[_INDICES[name]]):
             yield user, _table_size(node, user) if is_unchanged else None
         elif user.op == "output" or name in axes.FACTORIES:
             continue
-        elif not (is_move or (is_operator and axes.is_known(operator))):
+        elif not (is_move or (operator and axes.is_known(operator))):
             if _holds_integers(node):
                 yield user, None
         elif _holds_integers(user) or (
-            _holds_floats(user) and (is_move or axes.is_pointwise(operator))
+            _holds_floats(user) and (is_move or (operator and axes.is_pointwise(operator)))
         ):
             step = (user, is_unchanged and is_move)
             if step not in seen:

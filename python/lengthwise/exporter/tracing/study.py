@@ -99,8 +99,8 @@ def _record(subject: limits.Subject) -> Reads:
     for label, ends in annotation.lengths.items():
         step = ends.multiple_of or 1
         unbroken = range(ends.shortest, ends.shortest + _UNBROKEN_LENGTHS * step, step)
-        sizes = (*unbroken, traced[label] - step, traced[label] - 2 * step, ends.max)
-        picks += [traced | {label: size} for size in dict.fromkeys(map(ends.nearest, sizes))]
+        tried = (*unbroken, traced[label] - step, traced[label] - 2 * step, ends.max)
+        picks += [traced | {label: size} for size in dict.fromkeys(map(ends.nearest, tried))]
     runs = []
     for number, sizes in enumerate([*picks, traced]):
         count = 3 if number == len(picks) else 2

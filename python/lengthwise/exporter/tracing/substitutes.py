@@ -1,9 +1,7 @@
 """Stand-ins, while tracing, for functions that would fix a length or hide it from masking."""
 
-import dataclasses
 import math
 import re
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +11,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from lengthwise.exporter.tracing.findings import is_users
+from lengthwise.exporter.tracing.findings import blamed_on_user
 from lengthwise.exporter.tracing.recurrent import recurrent_stand_ins
 from lengthwise.exporter.tracing.simple_sizes import SimpleSizes
 
@@ -87,7 +85,8 @@ def _fold(input: Tensor, output_size: Any, kernel_size: Any, **options: Any) -> 
     is_tiled = input.dim() == 3 and all(pair(options[key]) == tiling[key] for key in tiling)
     if not is_tiled or height % high or width % wide:
         return functional.fold(input, output_size, kernel_size, **options)
-    tiles = input.unflatten(2, (height // high, width // wide)).unflatten(1, (-1, high, wide))
+    grid = height // high, width // wide
+    tiles: Tensor = input.unflatten(2, grid).unflatten(1, (-1, high, wide))
     return tiles.permute(0, 1, 4, 2, 5, 3).flatten(4).flatten(2, 3)
 
 
@@ -119,8 +118,6 @@ def substituted(environment: Any, sizes: Sequence[Any], simple: SimpleSizes) -> 
 
 
 class _Substituting(TorchFunctionMode):
-    """Also blames each new guard on the user's line, where the tracer would name one of its own."""
-
     def __init__(
         self, stand_ins: Mapping[Any, Callable[..., Any]], guards: list[Any], simple: SimpleSizes
     ) -> None:
@@ -138,15 +135,7 @@ class _Substituting(TorchFunctionMode):
     ) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return func(*args, **(kwargs or {}))
-        known = len(self._guards)
-        result = self._stand_ins.get(func, func)(*args, **(kwargs or {}))
-        if _STRIDED.fullmatch(getattr(func, "__name__", "")):
-            result = self._simple.restated(result)
-        if len(self._guards) > known:
-            frames = reversed(traceback.extract_stack())
-            frame = next((frame for frame in frames if is_users(frame.filename)), None)
-            self._guards[known:] = [
-                guard._replace(sloc=dataclasses.replace(guard.sloc, framework_loc=frame))
-                for guard in self._guards[known:]
-            ]
-        return result
+        with blamed_on_user(self._guards):
+            result = self._stand_ins.get(func, func)(*args, **(kwargs or {}))
+            is_strided = _STRIDED.fullmatch(getattr(func, "__name__", ""))
+            return self._simple.restated(result) if is_strided else result

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, fx, nn
 from torch.utils._pytree import tree_leaves
 
-from lengthwise.exporter.annotation import BATCH, MOST_CELLS, Annotation, Input, is_length
+from lengthwise.exporter.annotation import BATCH, MOST_CELLS, Annotation, Input, Output, is_length
 from lengthwise.exporter.checking.samples import Example
 from lengthwise.exporter.passes import axes
 from lengthwise.exporter.passes.packing import along, attention, cells  # noqa: F401 - their rules
@@ -17,7 +17,7 @@ from lengthwise.exporter.passes.packing.static import Static
 from lengthwise.exporter.passes.packing.step import RULES, Batch, Step
 from lengthwise.exporter.target import Target
 from lengthwise.exporter.tracing.findings import Finding, NoRuleError, ObstacleError
-from lengthwise.exporter.tracing.sizes import expression, is_number
+from lengthwise.exporter.tracing.sizes import Expr, expression, is_number
 
 # With attention, a CPU gains nothing from more cells at once, and callers would only wait longer.
 _CPU_CELLS = 512
@@ -55,7 +55,7 @@ class PackedModule(nn.Module):
         positions, offsets, *given = tensors
         symbols = self._static.symbols.by_label
         inputs: list[Tensor | Packed] = []
-        sizes = {}
+        sizes: dict[Expr, int] = {}
         for tensor, shape in zip(given, self._shapes, strict=True):
             per_cell = any(map(is_length, shape))
             tensor = tensor[None] if per_cell else tensor
@@ -143,7 +143,8 @@ def _unfit_shapes(annotation: Annotation) -> str | None:
         return "an output has a length of its own"
     if any(limits.max > MOST_CELLS for limits in lengths.values()):
         return f"its length may be over {MOST_CELLS}"
-    for tensor in (*annotation.inputs, *annotation.outputs):
+    tensors: list[Input | Output] = [*annotation.inputs, *annotation.outputs]
+    for tensor in tensors:
         leading = (BATCH, *lengths) if any(map(is_length, tensor.shape)) else (BATCH,)
         is_fit = tensor.shape[: len(leading)] == leading
         if BATCH in tensor.shape and not (is_fit and sum(map(is_length, tensor.shape)) < 2):

@@ -72,15 +72,23 @@ def _checked(annotation: Annotation, item: Any) -> dict[str, Tensor]:
             raise ExportError(
                 f"{label} must be from {limits.shortest} to {limits.max}, got {sizes[label]}"
             )
-    return values
+        if sizes[label] % (limits.multiple_of or 1):
+            raise ExportError(f"{label} must be a multiple of {limits.multiple_of}")
+    for tensor in sent:
+        if tensor.name in values:
+            _require_range(tensor, values[tensor.name], sizes)
+    return {x.name: values[x.name].to(getattr(torch, x.dtype)) for x in sent if x.name in values}
 
 
 def _tensor(tensor: Input, value: Any) -> Tensor:
-    name = wire_name(tensor)
-    with explained(f"'{name}' is not a tensor", "Give numbers, in lists of equal lengths."):
-        values = torch.as_tensor(value).detach().cpu()
+    problem = f"'{wire_name(tensor)}' is not a tensor"
+    with explained(problem, "Give numbers, in lists of equal lengths."):
+        return torch.as_tensor(value).detach().cpu()
+
+
+def _require_range(tensor: Input, values: Tensor, sizes: Mapping[str, int]) -> None:
     if isinstance(tensor.range, tuple):
-        low, high = tensor.range
+        low, end = tensor.range
+        high = sizes[end] - 1 if isinstance(end, str) else end
         if ((values.double() < low) | (values.double() > high)).any():
-            raise ExportError(f"the values of '{name}' must be from {low} to {high}")
-    return values.to(getattr(torch, tensor.dtype))
+            raise ExportError(f"the values of '{wire_name(tensor)}' must be from {low} to {high}")

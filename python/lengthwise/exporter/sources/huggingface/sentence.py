@@ -106,7 +106,7 @@ def _load(source: Source) -> Any:
             encoder = modules.Transformer(
                 root, model_kwargs=precision | trust, config_kwargs=trust, processor_kwargs=trust
             )
-            pooling = modules.Pooling(encoder.get_embedding_dimension(), source.pooling)  # type: ignore[arg-type]
+            pooling = modules.Pooling(encoder.get_embedding_dimension(), source.pooling)
             model = sentence_transformers.SentenceTransformer(
                 modules=[encoder, pooling], device="cpu"
             )

@@ -152,7 +152,8 @@ extern "C" AOTITorchError aoti_torch_cpu_lengthwise_convolution(
 
 extern "C" AOTITorchError aoti_torch_cpu_lengthwise_attention(
     AtenTensorHandle query, AtenTensorHandle key, AtenTensorHandle value, AtenTensorHandle* mask,
-    AtenTensorHandle* offsets, int64_t before, int64_t after, double scale, AtenTensorHandle* result) {
+    AtenTensorHandle* offsets, int64_t before, int64_t after, double scale,
+    AtenTensorHandle* result) {
   const std::span<const int64_t> queries = Tensor(query).sizes;
   const std::span<const int64_t> values = Tensor(value).sizes;
   const int64_t heads = queries[1];
