@@ -13,12 +13,16 @@ dependencies:
   - libabseil=20260526
 
   - cli11=2.7
+  - libboost-headers=1.91  # Beast, for HTTP.
+  - libutf8proc=2.11
   - libzip=1.11
   - nlohmann_json=3.12
+  - oniguruma=6.9  # The regular expressions of Hugging Face's tokenizers.
   - prometheus-cpp=1.3
+  - simdjson=4.6
   - spdlog=1.17
   - yaml-cpp=0.8
-  - zlib=1.3  # The CMake packages of gRPC and protobuf look for its headers.
+  - zlib=1.3
 
   - benchmark=1.9
   - gmock=1.17

@@ -3,6 +3,7 @@
 #define LENGTHWISE_CLI_COMMANDS_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,11 @@ struct RunFlags {
   std::string file;
   std::string output;             // Empty: standard output.
   std::vector<std::string> keep;  // Keys to copy from each line to its result.
+  std::vector<std::string> only;  // The outputs to write. Empty means all.
+  bool resume = false;
+  std::optional<std::string> prompt_name;
+  bool truncate = true;
+  std::optional<uint64_t> dimensions;
 };
 
 // One result or error record for each line, in order. An error if any line failed.

@@ -63,22 +63,36 @@ CLI::App* AddModelCommand(CLI::App& app, const std::string& name, const std::str
   return command;
 }
 
-void AddCommands(CLI::App& app, Arguments& arguments) {
-  AddModelCommand(app, "serve", "Serve models over gRPC", arguments);
-  AddModelCommand(app, "check", "Compare batched answers with lone ones", arguments);
-
+void AddRunCommand(CLI::App& app, Arguments& arguments) {
   CLI::App* run = AddModelCommand(
       app, "run", "Run a JSON Lines file through a model, with no server", arguments);
   run->add_option("file", arguments.run.file, "One item on each line; - for standard input")
       ->required()
       ->type_name("FILE");
   run->add_option("-o,--output", arguments.run.output,
-                  "Where results go; by default, standard output")
+                  "Where results go, as JSON Lines or a .npy array; by default, standard output")
       ->type_name("FILE");
   run->add_option("--keep", arguments.run.keep,
                   "A key, such as id, to copy from each line to its result")
       ->type_name("KEY")
       ->allow_extra_args(false);
+  run->add_option("--only", arguments.run.only, "An output to write; by default, all")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
+  run->add_flag("--resume", arguments.run.resume, "Go on after the results that --output has")
+      ->needs("--output");
+  run->add_option("--prompt-name", arguments.run.prompt_name,
+                  "One of the model's prompts, for text")
+      ->type_name("NAME");
+  run->add_flag("!--no-truncate", arguments.run.truncate, "Fail a text that is too long");
+  run->add_option("--dimensions", arguments.run.dimensions, "Cut an embedding to its first N")
+      ->type_name("N");
+}
+
+void AddCommands(CLI::App& app, Arguments& arguments) {
+  AddModelCommand(app, "serve", "Serve models over gRPC and HTTP", arguments);
+  AddModelCommand(app, "check", "Compare batched answers with lone ones", arguments);
+  AddRunCommand(app, arguments);
 
   CLI::App* thresholds =
       app.add_subcommand("thresholds", "Find the best bucket edges for a file of lengths");

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <atomic>
 #include <filesystem>
-#include <fstream>
 #include <iostream>
 #include <map>
 #include <optional>
@@ -12,20 +11,21 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/str_join.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "cli/commands.h"
 #include "cli/ordered_lines.h"
 #include "cli/progress.h"
+#include "cli/results.h"
 #include "nlohmann/json.hpp"
 #include "serving/load.h"
+#include "spdlog/spdlog.h"
 
 #include "core/base/catching.h"
 #include "core/base/line_reader.h"
 #include "core/base/status.h"
 #include "core/json/item_json.h"
 #include "core/json/json.h"
-#include "core/json/tensor_json.h"
 #include "core/rows/stack.h"
 #include "core/runtime/loader.h"
 
@@ -52,27 +52,24 @@ struct Line {
   bool complete = false;
 };
 
-std::string FormatObject(const std::map<std::string, std::string>& members) {
-  const auto format = [](std::string* out, const auto& member) {
-    absl::StrAppend(out, FormatJson(member.first), ":", member.second);
-  };
-  return absl::StrCat("{", absl::StrJoin(members, ",", format), "}");
-}
-
 int64_t SizeOf(const std::string& file) {
   std::error_code unknown;
   const auto size = static_cast<int64_t>(fs::file_size(file, unknown));
   return unknown ? 0 : size;
 }
 
+bool IsNpy(const RunFlags& flags) { return flags.output.ends_with(".npy"); }
+
 class FileRun {
  public:
-  FileRun(const Model& model, const RunFlags& flags, LineReader reader, std::ostream& out)
+  FileRun(const Model& model, const RunFlags& flags, OutputChoice outputs, LineReader reader,
+          int64_t skipped_bytes, Results& results)
       : model_(model),
         flags_(flags),
+        outputs_(std::move(outputs)),
         reader_(std::move(reader)),
-        out_(out),
-        progress_(SizeOf(flags.file), std::cerr,
+        results_(results),
+        progress_(SizeOf(flags.file) - skipped_bytes, std::cerr,
                   /*redraw=*/isatty(STDERR_FILENO) != 0 &&
                       (!flags.output.empty() || isatty(STDOUT_FILENO) == 0)) {}
 
@@ -84,9 +81,11 @@ class FileRun {
     ABSL_RETURN_IF_ERROR(read);
     if (write_failed_) return absl::DataLossError("cannot write the results; is the disk full?");
     progress_.Finish(failures_);
+    if (truncations_ > 0 && IsNpy(flags_)) spdlog::warn("{} lines were truncated", truncations_);
     if (failures_ == 0) return absl::OkStatus();
-    return Invalid("%d of %d lines failed, and have error records. The first: %s", failures_,
-                   progress_.lines(), first_failure_);
+    return Invalid("%d of %d lines failed, and have %s. The first: %s", failures_,
+                   progress_.lines(), IsNpy(flags_) ? "rows of NaN, or of 0" : "error records",
+                   first_failure_);
   }
 
  private:
@@ -124,14 +123,32 @@ class FileRun {
       const nlohmann::json& value = record[key];
       const bool may_be_rounded = value.is_number_float() || value.is_structured();
       line.kept[key] = may_be_rounded ? MembersAsWritten(text).at(key) : FormatJson(value);
-      if (!FindByWireName(signature.inputs, key).ok()) record.erase(key);
+      // Beside token ids, a text is only a note to keep.
+      const bool is_text = (key == "text" || key == "text_pair") && model_.preprocessor().ok() &&
+                           !record.contains("input_ids");
+      if (!is_text && !FindByWireName(signature.inputs, key).ok()) record.erase(key);
     }
-    ABSL_ASSIGN_OR_RETURN(line.tensors, TensorsFromJson(record, signature.inputs));
-    InferenceRequest request{.items = Items(signature), .outputs = AllOutputs(signature)};
-    ABSL_ASSIGN_OR_RETURN(line.stack, Stack::OfOne(AsSent(line.tensors), request.items));
+    InferenceRequest request{
+        .items = Items(signature), .outputs = outputs_, .dimensions = flags_.dimensions};
+    ABSL_ASSIGN_OR_RETURN(line.stack, AddItem(record, line, request.items));
     line.rows = std::ssize(request.items.rows());
-    line.bytes += BytesOf(line.tensors);
+    line.bytes += BytesOf(line.tensors) + request.items.kept_bytes();
     return request;
+  }
+
+  absl::StatusOr<Stack> AddItem(const nlohmann::json& record, Line& line, Items& items) const {
+    const absl::StatusOr<std::optional<OwnedText>> text = TextFromJson(record);
+    if (!text.ok()) return Invalid("%s; name it with --keep", text.status().message());
+    if (!*text) {
+      if (flags_.prompt_name) return Invalid("--prompt-name is for text, and this line has none");
+      ABSL_ASSIGN_OR_RETURN(line.tensors, TensorsFromJson(record, model_.signature().inputs));
+      return Stack::OfOne(AsSent(line.tensors), items);
+    }
+    ABSL_ASSIGN_OR_RETURN(const Preprocessor* preprocessor, model_.preprocessor());
+    const Text item{.text = (*text)->text, .pair = (*text)->pair};
+    const TextOptions options{.prompt_name = flags_.prompt_name, .truncate = flags_.truncate};
+    ABSL_RETURN_IF_ERROR(preprocessor->Add({&item, 1}, options, items));
+    return Stack::OfList(items, /*has_batch_axis=*/false);
   }
 
   void Complete(Line& line, absl::StatusOr<InferenceReply> reply) {
@@ -146,41 +163,46 @@ class FileRun {
 
   void WriteAll() {
     while (const std::unique_ptr<Line> line = window_.Take()) {
-      std::map<std::string, std::string> record = line->kept;
-      if (const absl::Status added = Catching([&] { return AddOutputs(*line, record); });
-          !added.ok()) {
-        const std::string error = absl::StrCat("line ", line->number, ": ", added.message());
-        if (failures_++ == 0) first_failure_ = error;
-        record = std::move(line->kept);
-        record["error"] = FormatJson(error);
-        record["line"] = FormatJson(line->number);
+      Result result{.line = line->number,
+                    .kept = std::move(line->kept),
+                    .outputs = Catching([&] { return Outputs(*line); }),
+                    .truncated = line->reply.ok() && line->reply->truncated};
+      if (!result.outputs.ok()) {
+        result.outputs = About(absl::StrCat("line ", line->number), result.outputs.status());
+        if (failures_++ == 0) first_failure_ = result.outputs.status().message();
       }
-      out_ << FormatObject(record) << '\n';
-      if (!window_.NextIsReady()) out_.flush();
-      if (!out_) write_failed_ = true;
+      truncations_ += result.truncated ? 1 : 0;
+      const auto write = [&]() -> absl::StatusOr<bool> {
+        return results_.Write(result) && (window_.NextIsReady() || results_.Flush());
+      };
+      // Nothing may follow a result that was lost, or a resumed run would be out of step.
+      write_failed_ = write_failed_ || !Catching(write).value_or(false);
       progress_.DrawIfDue(failures_);
     }
   }
 
-  absl::Status AddOutputs(Line& line, std::map<std::string, std::string>& record) const {
+  absl::StatusOr<NamedTensors> Outputs(Line& line) const {
     ABSL_RETURN_IF_ERROR(line.reply.status());
-    for (size_t output = 0; line.stack && output < line.reply->outputs.size(); ++output) {
-      ABSL_ASSIGN_OR_RETURN(const HostTensor tensor,
-                            line.stack->Restack(output, line.reply->outputs[output]));
-      record[model_.signature().outputs[output].spec.wire_name] = FormatJson(TensorToJson(tensor));
+    NamedTensors tensors;
+    for (size_t i = 0; line.stack && i < outputs_.size(); ++i) {
+      ABSL_ASSIGN_OR_RETURN(HostTensor tensor,
+                            line.stack->Restack(outputs_[i], line.reply->outputs[i]));
+      tensors.push_back(
+          {model_.signature().outputs[outputs_[i]].spec.wire_name, std::move(tensor)});
     }
-    if (line.reply->truncated) record["truncated"] = FormatJson(true);
-    return absl::OkStatus();
+    return tensors;
   }
 
   const Model& model_;
   const RunFlags& flags_;
+  const OutputChoice outputs_;
   LineReader reader_;
-  std::ostream& out_;
+  Results& results_;
   Progress progress_;
   OrderedLines<Line> window_{kMostRows, kMostBytes};
   std::atomic<bool> write_failed_ = false;
-  int64_t failures_ = 0;  // The writer's, as is the next.
+  int64_t failures_ = 0;  // The writer's, as are the next two.
+  int64_t truncations_ = 0;
   std::string first_failure_;
 };
 
@@ -206,6 +228,44 @@ absl::StatusOr<std::unique_ptr<Model>> LoadOnlyModel(const std::string& director
   return std::move(loaded.model);
 }
 
+absl::Status CheckFlags(const RunFlags& flags, const Model& model) {
+  for (const std::string& key : flags.keep) {
+    if (key == "error" || key == "truncated" ||
+        FindByWireName(model.signature().outputs, key).ok()) {
+      return Invalid("--keep %s would clash with the result's own key of that name", key);
+    }
+  }
+  if (flags.dimensions) ABSL_RETURN_IF_ERROR(model.CheckDimensions(*flags.dimensions));
+  if (!flags.prompt_name) return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(const Preprocessor* preprocessor, model.preprocessor());
+  return preprocessor->Prompt({.prompt_name = flags.prompt_name}).status();
+}
+
+absl::StatusOr<OutputChoice> ChooseOutputs(const RunFlags& flags, const Signature& signature) {
+  OutputChoice outputs;
+  for (const std::string& name : flags.only) {
+    ABSL_ASSIGN_OR_RETURN(const Leaf* leaf, FindByWireName(signature.outputs, name));
+    outputs.push_back(leaf - signature.outputs.data());
+  }
+  return outputs.empty() ? AllOutputs(signature) : outputs;
+}
+
+// Passes over the lines that an earlier run answered, and returns about their size.
+absl::StatusOr<int64_t> Skip(int64_t lines, LineReader& reader) {
+  int64_t bytes = 0;
+  for (int64_t skipped = 0; skipped < lines; ++skipped) {
+    const absl::StatusOr<std::optional<std::string_view>> text = reader.Next();
+    if (!text.ok() && !reader.SkipBadLine()) return text.status();
+    if (text.ok() && !*text) {
+      return Invalid("--resume found %d results, but %s has only %d items; is it the same file?",
+                     lines, reader.name(), skipped);
+    }
+    bytes += text.ok() ? std::ssize(**text) + 1 : 1;
+  }
+  if (lines > 0) spdlog::info("resuming after {} results", lines);
+  return bytes;
+}
+
 }  // namespace
 
 absl::Status RunFile(const std::string& directory, const RunFlags& flags,
@@ -216,16 +276,14 @@ absl::Status RunFile(const std::string& directory, const RunFlags& flags,
   }
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Model> model,
                         LoadOnlyModel(directory, settings.runtime));
-  for (const std::string& key : flags.keep) {
-    if (key == "error" || key == "truncated" ||
-        FindByWireName(model->signature().outputs, key).ok()) {
-      return Invalid("--keep %s would clash with the result's own key of that name", key);
-    }
-  }
-  std::ofstream file;
-  if (!flags.output.empty()) file.open(flags.output, std::ios::binary);
-  if (!file) return Invalid("cannot write to %s", flags.output);
-  return FileRun(*model, flags, std::move(reader), file.is_open() ? file : std::cout).Run();
+  ABSL_RETURN_IF_ERROR(CheckFlags(flags, *model));
+  ABSL_ASSIGN_OR_RETURN(OutputChoice outputs, ChooseOutputs(flags, model->signature()));
+  ABSL_ASSIGN_OR_RETURN(
+      const std::unique_ptr<Results> results,
+      IsNpy(flags) ? OpenNpy(flags, model->signature(), outputs) : OpenJsonLines(flags));
+  ABSL_ASSIGN_OR_RETURN(const int64_t skipped_bytes, Skip(results->resumed(), reader));
+  return FileRun(*model, flags, std::move(outputs), std::move(reader), skipped_bytes, *results)
+      .Run();
 }
 
 }  // namespace lengthwise

@@ -53,23 +53,23 @@ absl::Status CheckFlags(const BenchFlags& flags) {
   return ParseWorkload(flags.workload).status();
 }
 
-absl::StatusOr<std::vector<NamedTensors>> MakeInputs(const ModelInfo& model,
-                                                     const BenchFlags& flags) {
+absl::StatusOr<std::vector<InferRequest>> MakeItems(const ModelInfo& model,
+                                                    const BenchFlags& flags) {
   if (flags.requests_file) return ReadInputLines(*flags.requests_file, model);
   ABSL_ASSIGN_OR_RETURN(const Workload workload, ParseWorkload(flags.workload));
   const int64_t wanted = flags.count.value_or(flags.duration ? kMaxGenerated : kDefaultCount);
-  return GenerateInputs(
-      model, {.workload = workload, .seed = flags.seed, .count = std::min(wanted, kMaxGenerated)});
+  const WorkloadOptions options{
+      .workload = workload, .seed = flags.seed, .count = std::min(wanted, kMaxGenerated)};
+  ABSL_ASSIGN_OR_RETURN(std::vector<NamedTensors> inputs, GenerateInputs(model, options));
+  std::vector<InferRequest> items(inputs.size());
+  for (size_t i = 0; i < items.size(); ++i) items[i].inputs = std::move(inputs[i]);
+  return items;
 }
 
 absl::StatusOr<std::vector<InferRequest>> MakeRequests(Client& client, const BenchFlags& flags) {
   ABSL_ASSIGN_OR_RETURN(const ModelInfo model, ChooseModel(client, flags.request));
-  ABSL_ASSIGN_OR_RETURN(std::vector<NamedTensors> inputs, MakeInputs(model, flags));
-  std::vector<InferRequest> requests;
-  requests.reserve(inputs.size());
-  for (NamedTensors& each : inputs) {
-    requests.push_back(MakeRequest(model, flags.request, std::move(each)));
-  }
+  ABSL_ASSIGN_OR_RETURN(std::vector<InferRequest> requests, MakeItems(model, flags));
+  for (InferRequest& each : requests) each = MakeRequest(model, flags.request, std::move(each));
   return requests;
 }
 
@@ -81,7 +81,7 @@ absl::Status Close(std::ofstream& file, const std::string& path) {
 absl::Status SaveRequests(std::span<const InferRequest> requests, const std::string& path) {
   std::ofstream file(path);
   for (size_t i = 0; i < requests.size() && file; ++i) {
-    file << FormatTensors(requests[i].inputs) << '\n';
+    file << FormatInputs(requests[i]) << '\n';
   }
   return Close(file, path);
 }

@@ -87,16 +87,23 @@ absl::Status PrintServer(const ClientOptions& options, std::ostream& out) {
   return ready ? absl::OkStatus() : absl::UnavailableError("the server is not ready");
 }
 
+absl::StatusOr<InferRequest> ReadItem(const InferFlags& flags, const ModelInfo& model) {
+  if (flags.text) {
+    return InferRequest{.text = *flags.text,
+                        .text_pair = flags.text_pair ? *flags.text_pair : Texts()};
+  }
+  return flags.data ? ParseInputs(*flags.data, model) : ReadInputs(flags.file, model);
+}
+
 }  // namespace
 
 absl::Status RunInfer(const ClientOptions& options, const InferFlags& flags, std::ostream& out,
                       std::ostream& notes) {
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Client::Create(options));
   ABSL_ASSIGN_OR_RETURN(const ModelInfo model, ChooseModel(*client, flags.request));
-  ABSL_ASSIGN_OR_RETURN(NamedTensors inputs, flags.data ? ParseInputs(*flags.data, model)
-                                                        : ReadInputs(flags.file, model));
+  ABSL_ASSIGN_OR_RETURN(InferRequest item, ReadItem(flags, model));
   ABSL_ASSIGN_OR_RETURN(const InferReply reply,
-                        client->Infer(MakeRequest(model, flags.request, std::move(inputs))));
+                        client->Infer(MakeRequest(model, flags.request, std::move(item))));
   if (reply.truncated()) notes << "warning: the input was cut to the model's longest length\n";
   out << FormatTensors(reply.outputs) << '\n';
   return absl::OkStatus();
@@ -123,13 +130,18 @@ absl::StatusOr<ModelInfo> ChooseModel(Client& client, const RequestFlags& flags)
   return client.GetModelInfo(name, flags.version);
 }
 
-InferRequest MakeRequest(const ModelInfo& model, const RequestFlags& flags, NamedTensors inputs) {
+InferRequest MakeRequest(const ModelInfo& model, const RequestFlags& flags, InferRequest item) {
   return {.model = model.name,
           .version = flags.version,
-          .inputs = std::move(inputs),
+          .inputs = std::move(item.inputs),
           .outputs = flags.outputs,
           .timeout = flags.timeout,
-          .priority = flags.priority};
+          .priority = flags.priority,
+          .text = std::move(item.text),
+          .text_pair = std::move(item.text_pair),
+          .prompt_name = flags.prompt_name,
+          .truncate = flags.truncate,
+          .dimensions = flags.dimensions};
 }
 
 absl::StatusOr<std::chrono::nanoseconds> ParseDuration(std::string_view text) {

@@ -24,11 +24,16 @@ struct RequestFlags {
   std::vector<std::string> outputs;
   std::optional<std::chrono::nanoseconds> timeout;
   std::optional<int> priority;
+  std::optional<std::string> prompt_name;
+  bool truncate = true;
+  std::optional<int64_t> dimensions;
 };
 
 struct InferFlags {
   RequestFlags request;
   std::optional<std::string> data;  // The JSON itself, in place of `file`.
+  std::optional<std::string> text;  // Or the item as plain text.
+  std::optional<std::string> text_pair;
   std::string file = "-";
 };
 
@@ -61,7 +66,8 @@ absl::Status RunBench(ClientOptions options, const BenchFlags& flags, std::ostre
 // The model that `flags` mean.
 absl::StatusOr<ModelInfo> ChooseModel(Client& client, const RequestFlags& flags);
 
-InferRequest MakeRequest(const ModelInfo& model, const RequestFlags& flags, NamedTensors inputs);
+// `item` has its inputs or its text, and gains the rest.
+InferRequest MakeRequest(const ModelInfo& model, const RequestFlags& flags, InferRequest item);
 
 // "250ms", "1m30s", or a plain number of seconds. It must be above zero and finite.
 absl::StatusOr<std::chrono::nanoseconds> ParseDuration(std::string_view text);

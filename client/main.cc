@@ -60,15 +60,22 @@ void AddRequestFlags(CLI::App& command, RequestFlags& flags) {
   AddDuration(command, "--timeout", flags.timeout, "Each request's deadline, such as 250ms");
   command.add_option("--priority", flags.priority, "From 1, the most urgent, to 7; by default 4")
       ->check(CLI::PositiveNumber.description(""));
+  command.add_option("--prompt-name", flags.prompt_name, "One of the model's prompts, for text")
+      ->type_name("NAME");
+  command.add_flag("!--no-truncate", flags.truncate, "Refuse a text that is too long");
+  command.add_option("--dimensions", flags.dimensions, "Cut an embedding to its first N")
+      ->type_name("N");
 }
 
 CLI::App* AddInfer(CLI::App& app, InferFlags& flags) {
   CLI::App* infer = app.add_subcommand("infer", "Send one request and print the reply, in JSON");
   AddRequestFlags(*infer, flags.request);
   CLI::Option* file = infer->add_option("file", flags.file, "The request; by default, stdin");
-  infer->add_option("--data", flags.data, R"(The request itself: {"input_ids":[101,2023,102]})")
-      ->type_name("JSON")
-      ->excludes(file->type_name("FILE"));
+  CLI::Option* data = infer->add_option("--data", flags.data,
+                                        R"(The request itself: {"input_ids":[101,2023,102]})");
+  data->type_name("JSON")->excludes(file->type_name("FILE"));
+  CLI::Option* text = infer->add_option("--text", flags.text, "Or a text")->excludes(file, data);
+  infer->add_option("--text-pair", flags.text_pair, "The second text of a pair")->needs(text);
   return infer;
 }
 
@@ -135,8 +142,9 @@ int Main(int argc, char** argv) {
     std::cerr << app.help();
     return kExitUsage;
   }
-  if (!infer_flags.data && infer->count("file") == 0 && isatty(STDIN_FILENO) != 0) {
-    std::cerr << "Give the request as a FILE, with --data, or through a pipe.\n";
+  if (!infer_flags.data && !infer_flags.text && infer->count("file") == 0 &&
+      isatty(STDIN_FILENO) != 0) {
+    std::cerr << "Give the request as a FILE, with --data or --text, or through a pipe.\n";
     return kExitUsage;
   }
   return Conclude(RunInfer(options, infer_flags, std::cout, std::cerr));

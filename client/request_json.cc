@@ -36,39 +36,53 @@ absl::StatusOr<std::string> ReadAll(LineReader& reader) {
 
 }  // namespace
 
-absl::StatusOr<NamedTensors> ParseInputs(std::string_view text, const ModelInfo& model) {
+absl::StatusOr<InferRequest> ParseInputs(std::string_view text, const ModelInfo& model) {
   ABSL_ASSIGN_OR_RETURN(const nlohmann::json object, ParseJson(text));
+  InferRequest request;
+  ABSL_ASSIGN_OR_RETURN(std::optional<OwnedText> item, TextFromJson(object));
+  if (item) {
+    request.text = std::move(item->text);
+    if (item->pair) request.text_pair = *std::move(item->pair);
+    return request;
+  }
   std::vector<TensorType> types;
   types.reserve(model.inputs.size());
   for (const TensorInfo& input : model.inputs) types.push_back({input.name, input.dtype});
   ABSL_ASSIGN_OR_RETURN(std::vector<NamedTensor> tensors, TensorsFromJson(object, "input", types));
-  NamedTensors inputs;
-  for (auto& [name, tensor] : tensors) inputs.emplace(std::move(name), std::move(tensor));
-  return inputs;
+  for (auto& [name, tensor] : tensors) request.inputs.emplace(std::move(name), std::move(tensor));
+  return request;
 }
 
-absl::StatusOr<NamedTensors> ReadInputs(const std::string& path, const ModelInfo& model) {
+absl::StatusOr<InferRequest> ReadInputs(const std::string& path, const ModelInfo& model) {
   ABSL_ASSIGN_OR_RETURN(LineReader reader, LineReader::Open(path));
   ABSL_ASSIGN_OR_RETURN(const std::string text, ReadAll(reader));
   if (text.empty()) return Invalid("%s is empty; it should hold one JSON object", reader.name());
-  absl::StatusOr<NamedTensors> inputs = ParseInputs(text, model);
+  absl::StatusOr<InferRequest> inputs = ParseInputs(text, model);
   if (!inputs.ok()) return About(reader.name(), inputs.status());
   return inputs;
 }
 
-absl::StatusOr<std::vector<NamedTensors>> ReadInputLines(const std::string& path,
+absl::StatusOr<std::vector<InferRequest>> ReadInputLines(const std::string& path,
                                                          const ModelInfo& model) {
   ABSL_ASSIGN_OR_RETURN(LineReader reader, LineReader::Open(path));
-  std::vector<NamedTensors> requests;
+  std::vector<InferRequest> requests;
   while (true) {
     ABSL_ASSIGN_OR_RETURN(const std::optional<std::string_view> line, reader.Next());
     if (!line) break;
-    absl::StatusOr<NamedTensors> inputs = ParseInputs(*line, model);
+    absl::StatusOr<InferRequest> inputs = ParseInputs(*line, model);
     if (!inputs.ok()) return About(reader.Where(), inputs.status());
     requests.push_back(*std::move(inputs));
   }
   if (!requests.empty()) return requests;
   return Invalid("%s is empty; it should hold one JSON object per line", reader.name());
+}
+
+std::string FormatInputs(const InferRequest& request) {
+  const auto* const text = std::get_if<std::string>(&request.text);
+  if (text == nullptr) return FormatTensors(request.inputs);
+  nlohmann::json object = {{"text", *text}};
+  if (const auto* pair = std::get_if<std::string>(&request.text_pair)) object["text_pair"] = *pair;
+  return FormatJson(object);
 }
 
 std::string FormatTensors(const NamedTensors& tensors) {

@@ -1,4 +1,4 @@
-// Requests and replies as JSON objects of tensors: {"input_ids": [101, 2023, 102]}.
+// Requests and replies as JSON: {"input_ids": [101, 2023, 102]}, or {"text": "this"}.
 #ifndef LENGTHWISE_CLIENT_REQUEST_JSON_H_
 #define LENGTHWISE_CLIENT_REQUEST_JSON_H_
 
@@ -12,17 +12,19 @@
 
 namespace lengthwise::client {
 
-// `model` gives the names and types. Shapes and ranges are left for the server to judge.
-absl::StatusOr<NamedTensors> ParseInputs(std::string_view text, const ModelInfo& model);
+// The result has only its inputs or its text. `model` gives the names and types. Shapes and ranges
+// are left for the server to judge.
+absl::StatusOr<InferRequest> ParseInputs(std::string_view text, const ModelInfo& model);
 
 // One request, on any number of lines. The path "-" means standard input, here and below.
-absl::StatusOr<NamedTensors> ReadInputs(const std::string& path, const ModelInfo& model);
+absl::StatusOr<InferRequest> ReadInputs(const std::string& path, const ModelInfo& model);
 
 // One request per line, and at least one.
-absl::StatusOr<std::vector<NamedTensors>> ReadInputLines(const std::string& path,
+absl::StatusOr<std::vector<InferRequest>> ReadInputLines(const std::string& path,
                                                          const ModelInfo& model);
 
 // On one line.
+std::string FormatInputs(const InferRequest& request);
 std::string FormatTensors(const NamedTensors& tensors);
 
 }  // namespace lengthwise::client

@@ -74,6 +74,33 @@ absl::StatusOr<std::vector<TensorInfo>> DecodeTensorInfos(
   return infos;
 }
 
+void AddTexts(const char* name, const Texts& texts, inference::ModelInferRequest& message) {
+  if (std::holds_alternative<std::monostate>(texts)) return;
+  inference::ModelInferRequest::InferInputTensor& input = *message.add_inputs();
+  input.set_name(name);
+  input.set_datatype("BYTES");
+  auto& elements = *input.mutable_contents()->mutable_bytes_contents();
+  if (const auto* batch = std::get_if<std::vector<std::string>>(&texts)) {
+    input.add_shape(std::ssize(*batch));
+    elements.Add(batch->begin(), batch->end());
+  } else {
+    *elements.Add() = std::get<std::string>(texts);
+  }
+}
+
+absl::Status EncodeText(const InferRequest& request, inference::ModelInferRequest& message) {
+  AddTexts("text", request.text, message);
+  AddTexts("text_pair", request.text_pair, message);
+  if (message.inputs_size() > 0 && !request.inputs.empty()) {
+    return Invalid("text takes the place of every other input; leave 'inputs' empty");
+  }
+  auto& parameters = *message.mutable_parameters();
+  if (request.prompt_name) parameters["prompt_name"].set_string_param(*request.prompt_name);
+  if (!request.truncate) parameters["truncate"].set_bool_param(false);
+  if (request.dimensions) parameters["dimensions"].set_int64_param(*request.dimensions);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status EncodeRequest(const InferRequest& request, inference::ModelInferRequest& message) {
@@ -87,6 +114,7 @@ absl::Status EncodeRequest(const InferRequest& request, inference::ModelInferReq
     }
     (*message.mutable_parameters())["priority"].set_uint64_param(*request.priority);
   }
+  ABSL_RETURN_IF_ERROR(EncodeText(request, message));
   for (const auto& [name, tensor] : request.inputs) {
     const absl::Status status = CheckTensor(tensor);
     if (!status.ok()) return About("input " + Quote(name), status);

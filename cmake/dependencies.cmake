@@ -10,9 +10,16 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)  # To set the number of threads tha
 find_package(OpenSSL REQUIRED)  # gRPC brings it.
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(re2 CONFIG REQUIRED)  # gRPC brings it.
+find_package(simdjson CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
+find_package(utf8proc CONFIG REQUIRED)
 find_package(yaml-cpp CONFIG REQUIRED)
 find_package(Threads REQUIRED)
+find_package(ZLIB REQUIRED)
+
+# These two come with no CMake package. Their headers lie beside those of the others.
+find_path(BEAST_INCLUDE_DIR boost/beast/version.hpp REQUIRED)
+find_library(ONIGURUMA_LIBRARY onig REQUIRED)
 
 if(LENGTHWISE_BUILD_TESTS)
   find_package(GTest CONFIG REQUIRED)

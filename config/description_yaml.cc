@@ -14,7 +14,8 @@ namespace lengthwise {
 namespace {
 
 absl::Status ReadSource(const Field& field, SourceSpec& source) {
-  ABSL_RETURN_IF_ERROR(field.ExpectKeys({"name", "revision", "task"}));
+  ABSL_RETURN_IF_ERROR(field.ExpectKeys({"name", "revision", "task", "pooling"}));
+  ABSL_RETURN_IF_ERROR(field.Read("pooling", ParseText, source.pooling));
   ABSL_RETURN_IF_ERROR(field.Read("name", ParseText, source.name));
   ABSL_RETURN_IF_ERROR(field.Read("revision", ParseText, source.revision));
   return field.Read("task", ParseText, source.task);
@@ -26,8 +27,20 @@ absl::StatusOr<int64_t> ParseTokenCount(std::string_view text) {
   return Invalid("must be at least 1, got %d", count);
 }
 
-absl::Status ReadText(const Field& field, TextSpec& text) {
-  ABSL_RETURN_IF_ERROR(field.ExpectKeys({"max_tokens", "lower_case", "prompts", "default_prompt"}));
+absl::Status ReadText(const Field& field, const std::filesystem::path& folder, TextSpec& text) {
+  ABSL_RETURN_IF_ERROR(
+      field.ExpectKeys({"tokenizer", "probes", "unavailable", "max_tokens", "truncation_side",
+                        "lower_case", "type_ids", "prompts", "default_prompt"}));
+  const auto parse_file = [&](std::string_view name) -> absl::StatusOr<std::filesystem::path> {
+    ABSL_ASSIGN_OR_RETURN(const std::string file, ParseText(name));
+    return folder / file;
+  };
+  ABSL_RETURN_IF_ERROR(field.Read("tokenizer", parse_file, text.tokenizer));
+  ABSL_RETURN_IF_ERROR(field.Read("probes", parse_file, text.probes));
+  ABSL_RETURN_IF_ERROR(field.Read("unavailable", ParseText, text.unavailable));
+  ABSL_RETURN_IF_ERROR(field.Read("truncation_side", OneOf<TruncationSide>({"right", "left"}),
+                                  text.truncation_side));
+  ABSL_RETURN_IF_ERROR(field.Read("type_ids", ParseSwitch, text.type_ids));
   ABSL_RETURN_IF_ERROR(field.Read("max_tokens", ParseTokenCount, text.max_tokens));
   ABSL_RETURN_IF_ERROR(field.Read("lower_case", ParseSwitch, text.lower_case));
   std::vector<std::string_view> names;
@@ -77,13 +90,14 @@ absl::Status ReadMeaning(const Field& field, const Leaf& output, OutputMeaning& 
 
 }  // namespace
 
-absl::StatusOr<Description> ReadDescription(const Field& root, const Signature& signature) {
+absl::StatusOr<Description> ReadDescription(const Field& root, const Signature& signature,
+                                            const std::filesystem::path& folder) {
   Description description;
   if (const Field* source = root.Find("source")) {
     ABSL_RETURN_IF_ERROR(ReadSource(*source, description.source));
   }
   if (const Field* text = root.Find("text")) {
-    ABSL_RETURN_IF_ERROR(ReadText(*text, description.text));
+    ABSL_RETURN_IF_ERROR(ReadText(*text, folder, description.text));
   }
   ABSL_ASSIGN_OR_RETURN(const std::span<const Field> entries, root.Find("outputs")->Items());
   for (size_t i = 0; i < entries.size(); ++i) {

@@ -2,6 +2,8 @@
 #ifndef LENGTHWISE_CONFIG_DESCRIPTION_YAML_H_
 #define LENGTHWISE_CONFIG_DESCRIPTION_YAML_H_
 
+#include <filesystem>
+
 #include "absl/status/statusor.h"
 
 #include "config/yaml_field.h"
@@ -11,7 +13,8 @@
 namespace lengthwise {
 
 // `signature` must be that of ReadAnnotation(root).
-absl::StatusOr<Description> ReadDescription(const Field& root, const Signature& signature);
+absl::StatusOr<Description> ReadDescription(const Field& root, const Signature& signature,
+                                            const std::filesystem::path& folder);
 
 }  // namespace lengthwise
 

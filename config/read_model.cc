@@ -149,7 +149,8 @@ absl::StatusOr<ModelSpec> ReadModel(const ModelFolder& model) {
   if (const Field* check = root.Find("check")) ABSL_RETURN_IF_ERROR(ReadCheck(*check, spec.check));
   ABSL_RETURN_IF_ERROR(root.Locate(CheckServable(spec.annotation.signature())));
   ABSL_RETURN_IF_ERROR(root.Locate(CheckBatching(spec.batching, spec.annotation.signature())));
-  ABSL_ASSIGN_OR_RETURN(spec.description, ReadDescription(root, spec.annotation.signature()));
+  ABSL_ASSIGN_OR_RETURN(spec.description,
+                        ReadDescription(root, spec.annotation.signature(), model.folder));
   ABSL_RETURN_IF_ERROR(ReadRecords(model.folder, spec));
   return spec;
 }

@@ -1,9 +1,13 @@
 # Settings for `lengthwise serve DIR --config FILE`, at their defaults. A LENGTHWISE_* variable
 # beats this file, and a flag beats both.
 
-# Where to take calls. Only this machine can reach the default; 0.0.0.0 opens it to all. Port 0
+# Where to take gRPC calls. Only this machine can reach the default; 0.0.0.0 opens it to all. Port 0
 # picks a free one.
 grpc: 127.0.0.1:8001
+
+# Where to take HTTP calls, or off. If the default port is taken, here or in an image, the server
+# warns and serves gRPC alone.
+http: 127.0.0.1:8000
 
 # Where Prometheus scrapes /metrics, or off.
 metrics: 127.0.0.1:8002
@@ -36,7 +40,7 @@ optimize_torchscript: on
 check: on
 
 # The largest request. auto fits the largest legal one of the models there at the start, and is at
-# least 4MiB.
+# least 4MiB, or 16MiB for a model that takes text.
 max_message_bytes: auto
 
 # The most that each model's waiting requests may hold.
@@ -53,6 +57,13 @@ stuck_after: 10m
 # Ask clients to reconnect this often, so that they find new replicas. Running calls finish. 0 means
 # never.
 max_connection_age: 0
+
+# How long an HTTP caller has for each of: sending a request's headers, idle time included; sending
+# its body; reading the reply. Keep it above a balancer's idle timeout.
+http_timeout: 65s
+
+# More are refused. It is held to three quarters of the limit on open files.
+max_http_connections: 10000
 
 # After SIGTERM, how long to go on serving while not ready, so that a balancer can notice.
 drain_delay: 0

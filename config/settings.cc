@@ -88,6 +88,7 @@ absl::StatusOr<Settings> ResolveSettings(const SettingSources& sources) {
   for (const Setting& setting : AllSettings()) {
     ABSL_RETURN_IF_ERROR(ApplyText(setting, setting.default_value, setting.key, settings));
   }
+  settings.http_is_default = true;
   const std::string_view file =
       sources.file.empty() ? Lookup(sources.variables, kConfigVariable).value_or("") : sources.file;
   if (!file.empty()) ABSL_RETURN_IF_ERROR(ApplyFile(file, settings));
@@ -97,6 +98,9 @@ absl::StatusOr<Settings> ResolveSettings(const SettingSources& sources) {
                               : ApplyText(setting, Lookup(sources.variables, setting.Variable()),
                                           setting.Variable(), settings));
   }
+  // The images open the default port with this, where their user has asked for nothing.
+  settings.http_is_default |= Lookup(sources.variables, "LENGTHWISE_HTTP") == "0.0.0.0:8000" &&
+                              !Lookup(sources.flags, "http");
   ABSL_RETURN_IF_ERROR(CheckTogether(settings));
   return settings;
 }

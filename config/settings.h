@@ -22,12 +22,16 @@ enum class LogFormat : uint8_t { kText, kJson };
 // Defaults are in the table.
 struct Settings {
   std::string grpc;
-  std::string metrics;  // Empty if off, as are the next five.
+  std::string http;  // Empty if off, as are the next six.
+  std::string metrics;
   std::string health;
   std::string tls_cert;
   std::string tls_key;
   std::string tls_client_ca;
   std::string token_file;
+  bool http_is_default = false;  // Nobody asked for that port, so it may be done without.
+  Duration http_timeout = {};
+  int64_t max_http_connections = 0;
   std::optional<int64_t> max_message_bytes;
   std::optional<int64_t> memory_budget;
   Duration max_connection_age = {};

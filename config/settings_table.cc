@@ -57,6 +57,12 @@ absl::StatusOr<int> Count(Text text) {
   return Invalid("must be from 1 to %d, got %d", kMost, count);
 }
 
+absl::StatusOr<int64_t> Positive(Text text) {
+  ABSL_ASSIGN_OR_RETURN(const int64_t count, ParseInteger(text));
+  if (count >= 1) return count;
+  return Invalid("must be at least 1, got %d", count);
+}
+
 absl::StatusOr<Duration> PositiveTime(Text text) {
   ABSL_ASSIGN_OR_RETURN(const Duration time, ParseTime(text));
   if (time > Duration::zero()) return time;
@@ -95,9 +101,17 @@ absl::StatusOr<std::shared_ptr<DevicePool>> Devices(Text text) {
 
 constexpr auto kSettings = std::to_array<Setting>({
     {"grpc", "HOST:PORT", "127.0.0.1:8001", kServe,
-     "Where to take calls. Only this machine can reach the default; 0.0.0.0 opens it to all. Port "
+     "Where to take gRPC calls. Only this machine can reach the default; 0.0.0.0 opens it to all. "
+     "Port "
      "0 picks a free one.",
      [](Text text, Settings& s) { return Set(s.grpc, Address(text)); }},
+    {"http", "HOST:PORT", "127.0.0.1:8000", kServe,
+     "Where to take HTTP calls, or off. If the default port is taken, here or in an image, the "
+     "server warns and serves gRPC alone.",
+     [](Text text, Settings& s) {
+       s.http_is_default = false;
+       return Set(s.http, AddressOrOff(text));
+     }},
     {"metrics", "HOST:PORT", "127.0.0.1:8002", kServe, "Where Prometheus scrapes /metrics, or off.",
      [](Text text, Settings& s) { return Set(s.metrics, AddressOrOff(text)); }},
     {"health", "HOST:PORT", "off", kServe,
@@ -130,7 +144,7 @@ constexpr auto kSettings = std::to_array<Setting>({
      [](Text text, Settings& s) { return Set(s.runtime.check, ParseSwitch(text)); }},
     {"max_message_bytes", "SIZE", "auto", kServe,
      "The largest request. auto fits the largest legal one of the models there at the start, and "
-     "is at least 4MiB.",
+     "is at least 4MiB, or 16MiB for a model that takes text.",
      [](Text text, Settings& s) { return Set(s.max_message_bytes, AutoOr(text, MessageBytes)); }},
     {"max_queue_bytes", "SIZE", "1GiB", kServe,
      "The most that each model's waiting requests may hold.",
@@ -149,6 +163,13 @@ constexpr auto kSettings = std::to_array<Setting>({
      "Ask clients to reconnect this often, so that they find new replicas. Running calls finish. 0 "
      "means never.",
      [](Text text, Settings& s) { return Set(s.max_connection_age, ParseTime(text)); }},
+    {"http_timeout", "TIME", "65s", kServe,
+     "How long an HTTP caller has for each of: sending a request's headers, idle time included; "
+     "sending its body; reading the reply. Keep it above a balancer's idle timeout.",
+     [](Text text, Settings& s) { return Set(s.http_timeout, PositiveTime(text)); }},
+    {"max_http_connections", "N", "10000", kServe,
+     "More are refused. It is held to three quarters of the limit on open files.",
+     [](Text text, Settings& s) { return Set(s.max_http_connections, Positive(text)); }},
     {"drain_delay", "TIME", "0", kServe,
      "After SIGTERM, how long to go on serving while not ready, so that a balancer can notice.",
      [](Text text, Settings& s) { return Set(s.drain_delay, ParseTime(text)); }},

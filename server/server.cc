@@ -17,8 +17,10 @@
 
 #include "core/base/resources.h"
 #include "core/base/secrets.h"
+#include "server/first_call.h"
 #include "server/grpc/listener.h"
 #include "server/housekeeping.h"
+#include "server/http/listener.h"
 #include "server/metrics_port.h"
 #include "server/stop_signal.h"
 
@@ -28,9 +30,11 @@ namespace {
 // For the answers of a broken server to go out. Calls in a stuck batch get none.
 constexpr Duration kBrokenGrace = std::chrono::seconds(1);
 
-int ReplyThreads() {
+// Two for text at the least, so that one long text does not hold up all the others.
+Dispatcher::Threads DispatcherThreads() {
   constexpr int kMost = 8;
-  return std::clamp(UsableCores() / 2, 1, kMost);
+  const int half = UsableCores() / 2;
+  return {.text = std::clamp(half, 2, kMost), .reply = std::clamp(half, 1, kMost)};
 }
 
 // From now on this thread, and those that it starts, take an idle core when they wake but do not
@@ -61,7 +65,7 @@ class Server {
     RaiseDescriptorLimit();
     ABSL_ASSIGN_OR_RETURN(const MemoryBudget budget, manager_.ScanRepository());
     spdlog::info("requests and replies may hold {} MiB", budget.total() >> 20);
-    Dispatcher& dispatcher = dispatcher_.emplace(repository_, budget, ReplyThreads());
+    Dispatcher& dispatcher = dispatcher_.emplace(repository_, budget, DispatcherThreads());
     Intake& intake = intake_.emplace(budget);
     // After the reply threads have started, since a reply should not wait for the next batch.
     StopPreempting();
@@ -78,9 +82,9 @@ class Server {
  private:
   absl::Status ServeMetrics(const Dispatcher& dispatcher) {
     if (settings_.metrics.empty()) return absl::OkStatus();
-    auto page = std::make_shared<MetricsPage>(repository_, dispatcher, *settings_.runtime.devices,
-                                              host_.dropped_log_lines);
-    ABSL_ASSIGN_OR_RETURN(MetricsPort port, MetricsPort::Open(settings_.metrics, std::move(page)));
+    metrics_page_ = std::make_shared<MetricsPage>(
+        repository_, dispatcher, *settings_.runtime.devices, host_.dropped_log_lines);
+    ABSL_ASSIGN_OR_RETURN(MetricsPort port, MetricsPort::Open(settings_.metrics, metrics_page_));
     spdlog::info("serving metrics on {}", WithPort(settings_.metrics, port.port()));
     metrics_port_ = std::move(port);
     return absl::OkStatus();
@@ -110,6 +114,21 @@ class Server {
     ABSL_ASSIGN_OR_RETURN(auto listener, GrpcListener::ForInference(settings_, budget, parts));
     spdlog::info("listening for gRPC on {}", WithPort(settings_.grpc, listener->port()));
     listeners_.insert(listeners_.begin(), std::move(listener));
+    return ServeHttp({parts, settings_, budget, metrics_page_.get()});
+  }
+
+  // After the other ports, since any of them may have been given this one's default.
+  absl::Status ServeHttp(const http::Site& site) {
+    if (settings_.http.empty()) return absl::OkStatus();
+    absl::StatusOr<std::unique_ptr<http::Listener>> listener = http::Listener::Open(site);
+    if (absl::IsUnavailable(listener.status()) && settings_.http_is_default) {
+      spdlog::warn("serving no HTTP: {}", listener.status().message());
+      return absl::OkStatus();
+    }
+    ABSL_ASSIGN_OR_RETURN(http_listener_, std::move(listener));
+    const std::string address = WithPort(settings_.http, http_listener_->port());
+    spdlog::info("listening for HTTP on {}", address);
+    http_url_ = absl::StrCat(settings_.tls_cert.empty() ? "http://" : "https://", address);
     return absl::OkStatus();
   }
 
@@ -117,7 +136,10 @@ class Server {
     const auto finish = [this](const absl::Status& loaded) {
       if (health_.stopping()) return;
       if (!loaded.ok()) return stop_.Fail(loaded);
-      if (health_.Advance(Health::Phase::kReady)) spdlog::info("ready");
+      if (!health_.Advance(Health::Phase::kReady)) return;
+      const auto call = FirstCall(repository_, http_url_, token_.required());
+      if (call && !http_url_.empty()) spdlog::info("try: {}", *call);
+      spdlog::info("ready");
     };
     const auto load = [this] {
       StopPreempting();
@@ -159,6 +181,7 @@ class Server {
     }
     dispatcher.WaitForAll();
     for (const std::unique_ptr<GrpcListener>& listener : listeners_) listener->Shutdown();
+    http_listener_.reset();
     if (manager_.loading()) host_.exit_now(stop_.failure());
     spdlog::info("stopped");
   }
@@ -173,8 +196,11 @@ class Server {
   std::optional<Intake> intake_;
   ModelManager manager_;
   TaskThread manager_thread_;
+  std::shared_ptr<MetricsPage> metrics_page_;
   std::optional<MetricsPort> metrics_port_;
   std::vector<std::unique_ptr<GrpcListener>> listeners_;
+  std::unique_ptr<http::Listener> http_listener_;
+  std::string http_url_;
 };
 
 }  // namespace

@@ -8,11 +8,12 @@
 
 #include "absl/status/statusor.h"
 #include "serving/memory_pool.h"
-#include "serving/repository.h"
 
 #include "core/model/model.h"
 
 namespace lengthwise {
+
+struct Listing;
 
 // What is known of a request before its message has been read.
 struct Caller {
@@ -27,11 +28,14 @@ class Codec {
   struct Envelope {
     std::string_view model;  // These two last until Encode.
     std::string_view version;
-    int64_t bytes = 0;  // The memory that the message holds.
+    int64_t bytes = 0;      // The memory that the message holds.
+    bool has_text = false;  // Decode will tokenize, so it gets a thread that is kept for that.
   };
 
   struct Decoded {
-    InferenceRequest request;  // The dispatcher fills in its deadline and its bytes.
+    // The dispatcher fills in its deadline and its bytes. With no items the model does not run, and
+    // Encode gets an empty reply.
+    InferenceRequest request;
     std::optional<Duration> timeout;
     double reply_bytes = 0;  // About what the reply's tensors will take, once encoded.
   };

@@ -36,7 +36,9 @@ class Dispatcher::Exchange : public std::enable_shared_from_this<Exchange> {
 
   void Start() {
     const absl::Status accepted = Catching([&] { return Accept(); });
-    accepted.ok() ? Submit() : Finish(accepted);
+    if (!accepted.ok()) return Finish(accepted);
+    if (!envelope_.has_text) return Submit();
+    dispatcher_.text_threads_.Post([self = shared_from_this()] { self->Submit(); });
   }
 
   void Cancel() ABSL_LOCKS_EXCLUDED(mutex_) {
@@ -80,11 +82,12 @@ class Dispatcher::Exchange : public std::enable_shared_from_this<Exchange> {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<InferenceRequest> Decode() {
+  absl::StatusOr<InferenceRequest> Decode() ABSL_LOCKS_EXCLUDED(mutex_) {
+    if (const MutexLock lock(mutex_); cancelled_) return CallerWentAway();
     if (listing_ == nullptr) ABSL_RETURN_IF_ERROR(FindModel());
     ABSL_ASSIGN_OR_RETURN(const Model* model, listing_->model());
     ABSL_ASSIGN_OR_RETURN(Codec::Decoded decoded, codec_.Decode(*model));
-    decoded.request.bytes = envelope_.bytes;
+    decoded.request.bytes = envelope_.bytes + decoded.request.items.kept_bytes();
     decoded.request.deadline = decoded.timeout
                                    ? std::min(caller_.deadline, arrived_ + *decoded.timeout)
                                    : caller_.deadline;
@@ -97,8 +100,9 @@ class Dispatcher::Exchange : public std::enable_shared_from_this<Exchange> {
     if (!request.ok()) return Finish(request.status());
     // The reply may let go of the model before Submit returns.
     const std::shared_ptr<ServedModel> served = listing_->served;
+    // Tokens count with the reply, since they too are known only now and are dropped for a wait.
     const int64_t reply_bytes =
-        kRowBytes * std::ssize(request->items.rows()) +
+        kRowBytes * std::ssize(request->items.rows()) + request->items.kept_bytes() +
         static_cast<int64_t>(
             std::min(served->CorrectReplyBytes(expected_reply_bytes_), kLargestReply));
     bytes_ = envelope_.bytes + reply_bytes;
@@ -109,6 +113,8 @@ class Dispatcher::Exchange : public std::enable_shared_from_this<Exchange> {
     } else {
       return AwaitMemory(reply_bytes);
     }
+    if (request->items.size() == 0)
+      return Finish(Catching([&] { return Encode(InferenceReply()); }));
     auto hand_on = [self = shared_from_this()](absl::StatusOr<InferenceReply> reply) mutable {
       ThreadPool& threads = self->dispatcher_.reply_threads_;
       threads.Post([self = std::move(self), reply = std::move(reply)]() mutable {
@@ -129,7 +135,8 @@ class Dispatcher::Exchange : public std::enable_shared_from_this<Exchange> {
     // The wait has no limit, and must not keep an old version loaded.
     listing_.reset();
     auto resume = [self = shared_from_this()](Reservation memory) mutable {
-      ThreadPool& threads = self->dispatcher_.reply_threads_;
+      ThreadPool& threads = self->envelope_.has_text ? self->dispatcher_.text_threads_
+                                                     : self->dispatcher_.reply_threads_;
       threads.Post([self = std::move(self), memory = std::move(memory)]() mutable {
         self->reply_memory_.emplace(std::move(memory));
         self->Submit();
@@ -147,6 +154,7 @@ class Dispatcher::Exchange : public std::enable_shared_from_this<Exchange> {
 
   absl::Status Encode(absl::StatusOr<InferenceReply> reply) {
     ABSL_RETURN_IF_ERROR(reply.status());
+    if (reply->truncated) metrics_->RequestTruncated();
     ABSL_ASSIGN_OR_RETURN(const int64_t bytes, codec_.Encode(*listing_, *std::move(reply)));
     listing_->served->NoteReplyBytes(expected_reply_bytes_, bytes);
     request_memory_.reset();
@@ -193,12 +201,14 @@ void Dispatcher::Pending::Cancel() const {
 
 int64_t Dispatcher::Pending::bytes() const { return exchange_ ? exchange_->bytes() : 0; }
 
-Dispatcher::Dispatcher(Repository& repository, const MemoryBudget& budget, int reply_threads)
+Dispatcher::Dispatcher(Repository& repository, const MemoryBudget& budget, Threads threads)
     : repository_(repository),
       budget_(budget),
+      threads_(threads),
       request_memory_(budget.part),
       reply_memory_(budget.part),
-      reply_threads_(reply_threads) {}
+      reply_threads_(threads.reply),
+      text_threads_(threads.text) {}
 
 Dispatcher::Pending Dispatcher::Infer(const Caller& caller, Codec& codec, Done done) {
   Pending pending;

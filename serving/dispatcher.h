@@ -17,7 +17,8 @@
 namespace lengthwise {
 
 // It finds the version and keeps that loaded, holds the request and its reply to the memory budget,
-// has the reply encoded on a thread of its own, and counts the result once. Thread-safe.
+// has text tokenized and the reply encoded on threads of its own, and counts the result once.
+// Thread-safe.
 //
 // A request is refused if there is no room for it. Room for its reply is set aside before it runs,
 // and it waits for that if need be, so a caller that reads slowly is slowed down and loses nothing.
@@ -49,8 +50,13 @@ class Dispatcher {
     int64_t waiting = 0;  // Requests, for room for their replies.
   };
 
+  struct Threads {
+    int text = 1;
+    int reply = 1;
+  };
+
   // `repository` must outlive it, and it must outlive the repository's models.
-  Dispatcher(Repository& repository, const MemoryBudget& budget, int reply_threads);
+  Dispatcher(Repository& repository, const MemoryBudget& budget, Threads threads);
 
   // Does not wait. Calls `done` exactly once, possibly before it returns but never on a model's
   // worker, and touches `codec` no more after that.
@@ -64,14 +70,18 @@ class Dispatcher {
   void WaitForAll() const { in_flight_.WaitForAll(); }
 
   Memory memory() const;
+  Threads threads() const { return threads_; }
 
  private:
   Repository& repository_;
   const MemoryBudget budget_;
+  const Threads threads_;
   InFlight in_flight_;
   MemoryPool request_memory_;
   MemoryPool reply_memory_;
-  ThreadPool reply_threads_;  // Last, since its tasks use the rest.
+  // Last, since their tasks use the rest.
+  ThreadPool reply_threads_;
+  ThreadPool text_threads_;
 };
 
 }  // namespace lengthwise

@@ -34,6 +34,7 @@ class Health {
   }
 
   bool live() const { return phase() != Phase::kBroken; }
+  bool loading() const { return phase() == Phase::kLoading; }
   bool ready() const { return phase() == Phase::kReady; }
   bool stopping() const { return phase() > Phase::kReady; }
 

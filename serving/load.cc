@@ -66,8 +66,12 @@ absl::StatusOr<StampedSpec> StampedSpec::Read(const ModelFolder& folder) {
   std::vector<std::filesystem::path> files = SpecFiles(folder);
   std::vector<FileStamp> stamps = StampFiles(files);
   ABSL_ASSIGN_OR_RETURN(ModelSpec spec, ReadModel(folder));
-  std::ranges::copy(spec.modules, std::back_inserter(files));
-  std::ranges::copy(StampFiles(spec.modules), std::back_inserter(stamps));
+  std::vector<std::filesystem::path> named = spec.modules;
+  for (const auto& file : {spec.description.text.tokenizer, spec.description.text.probes}) {
+    if (file) named.push_back(*file);
+  }
+  std::ranges::copy(named, std::back_inserter(files));
+  std::ranges::copy(StampFiles(named), std::back_inserter(stamps));
   return StampedSpec{
       .spec = std::move(spec), .files = std::move(files), .stamps = std::move(stamps)};
 }

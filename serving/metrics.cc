@@ -54,6 +54,8 @@ prometheus::Histogram& SeriesMaker::Histogram(
 
 ModelMetrics::ModelMetrics(const std::string& model, const std::string& version)
     : series_(registry_, {{"model", model}, {"version", version}}),
+      truncated_(
+          series_.Counter("truncated_requests_total", "Requests in which an item was cut to fit.")),
       batches_(series_.Counter("batches_total", "Batches that ran.")),
       batch_failures_(
           series_.Counter("batch_failures_total", "Batches that failed, retries included.")),

@@ -62,6 +62,7 @@ class ModelMetrics {
   void QueueGrew(int64_t requests, int64_t rows);
   void RequestStarted(Duration waited);
   void RequestFinished(absl::StatusCode code, Duration took);
+  void RequestTruncated() { truncated_.Increment(); }
   void BatchFinished(const BatchReport& report);
   void BatchFailed() { batch_failures_.Increment(); }
 
@@ -74,6 +75,7 @@ class ModelMetrics {
   prometheus::Registry registry_;
   const SeriesMaker series_;
   std::array<prometheus::Counter*, kCodes> requests_ = {};
+  prometheus::Counter& truncated_;
   prometheus::Counter& batches_;
   prometheus::Counter& batch_failures_;
   prometheus::Counter& real_elements_;

@@ -1,4 +1,4 @@
-"""The one compiled model that all Python tests share."""
+"""The models that Python tests share."""
 
 import warnings
 from collections.abc import Callable
@@ -31,3 +31,31 @@ def minilm_reference(minilm_export: Export) -> Callable[..., np.ndarray]:
     from harness.eager import EagerEmbedder
 
     return EagerEmbedder(minilm_export.source)
+
+
+@pytest.fixture(scope="session")
+def text_sources(tmp_path_factory) -> dict[str, Path]:
+    """A tiny model for each text task, as its library saved it."""
+    import text_models
+
+    root = tmp_path_factory.mktemp("sources")
+    return {task: text_models.save_source(root / task, task) for task in text_models.TASKS}
+
+
+@pytest.fixture(scope="session")
+def text_folders(text_sources, tmp_path_factory) -> Path:
+    """A folder of their model folders, each named after its task. Tests must not change it."""
+    import text_models
+
+    root = tmp_path_factory.mktemp("text")
+    for task, source in text_sources.items():
+        text_models.write_folder(root / task, source, task)
+    return root
+
+
+@pytest.fixture(scope="session")
+def text_server(text_folders):
+    from serving import Served
+
+    with Served(text_folders) as server:
+        yield server

@@ -41,6 +41,7 @@ _WITHOUT_TORCH = (
     "core/probing/",
     "core/rows/",
     "core/scheduling/",
+    "core/text/",
     "server/",
     "serving/",
     *_public("annotation", "grouper"),
@@ -57,6 +58,7 @@ RULES = (
     Rule(_CLIENT, _LAYERS, "the client does not depend on the server"),
     Rule(_CORE, (*_GRPC, "prometheus/", "yaml-cpp/"), "core uses no gRPC, Prometheus or YAML"),
     Rule(_LAYERS, _GRPC, "only server/grpc/ uses gRPC and protobuf", exempt=("server/grpc/",)),
+    Rule((*_LAYERS, *_CORE), ("boost/",), "only server/http/ uses Boost", exempt=("server/http/",)),
     Rule(_WITHOUT_TORCH, ("ATen/", "c10/", "torch/"), "this part builds without LibTorch"),
     Rule(
         (*_LAYERS, *_CORE, "bench/", "examples/"),

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 # Headers only, or only their headers are shipped, so no library gives them away.
-COMPILED_IN = {"cli11", "fmt", "nlohmann_json"}
+COMPILED_IN = {"cli11", "fmt", "libboost-headers", "nlohmann_json"}
 
 _LICENSE_FILE = re.compile(
     r"\.dist-info/licenses/|/(licen[cs]e|notice)(\.txt|\.md)?$", re.IGNORECASE

@@ -21,8 +21,8 @@ class ServerError(RuntimeError):
 class Server:
     """`lengthwise serve`, ready for calls inside a `with` block and stopped on leaving it.
 
-    `address` and `metrics_address` are HOST:PORT. `env` adds to this process's environment.
-    After the block, `process.returncode` and `log()` are final.
+    `address`, for gRPC, and `metrics_address` are HOST:PORT. `env` adds to this process's
+    environment. After the block, `process.returncode` and `log()` are final.
     """
 
     address: str
@@ -37,7 +37,7 @@ class Server:
         start_seconds: float = 300,
     ) -> None:
         self._command = [str(program("lengthwise")), "serve", str(model_dir)]
-        for listener in ("--grpc", "--metrics"):
+        for listener in ("--grpc", "--http", "--metrics"):
             if listener not in flags:
                 self._command += [listener, "127.0.0.1:0"]
         self._command += flags
@@ -64,6 +64,14 @@ class Server:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+
+    @property
+    def http_address(self) -> str:
+        return self.wait_for_log(r"listening for HTTP on (\S+:\d+)")[1]
+
+    @property
+    def url(self) -> str:
+        return f"http://{self.http_address}"
 
     def stop(self) -> int:
         """Sends SIGTERM, unless the server has already exited, and returns its exit status."""
@@ -101,6 +109,9 @@ class Server:
         """Resident memory, or another field of /proc/PID/status, such as VmHWM for its peak."""
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return 1024 * int(re.findall(rf"^{field}:\s+(\d+) kB", status, re.MULTILINE)[0])
+
+    def threads(self) -> int:
+        return len(list(Path(f"/proc/{self.process.pid}/task").iterdir()))
 
     def cpu_seconds(self) -> float:
         """The processor time that all of its threads have used."""

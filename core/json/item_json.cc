@@ -62,4 +62,19 @@ absl::StatusOr<NamedTensors> TensorsFromJson(const nlohmann::json& object,
                          types);
 }
 
+absl::StatusOr<std::optional<OwnedText>> TextFromJson(const nlohmann::json& item) {
+  if (item.is_string()) return OwnedText{.text = item};
+  if (!item.contains("text") || !item["text"].is_string()) return std::nullopt;
+  OwnedText text{.text = item["text"]};
+  for (const auto& [key, value] : item.items()) {
+    if (key == "text") continue;
+    if (key != "text_pair")
+      return Invalid("an item of text has only text and text_pair, not %s", Quote(key));
+    if (!value.is_string())
+      return Invalid("text_pair must be a string, got a JSON %s", value.type_name());
+    text.pair = value;
+  }
+  return text;
+}
+
 }  // namespace lengthwise

@@ -1,8 +1,10 @@
-// An item as a JSON object: {"input_ids": [101, 2023, 102]}.
+// An item as JSON: {"input_ids": [101, 2023, 102]}, or {"text": "this"}.
 #ifndef LENGTHWISE_CORE_JSON_ITEM_JSON_H_
 #define LENGTHWISE_CORE_JSON_ITEM_JSON_H_
 
+#include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -25,6 +27,14 @@ absl::StatusOr<NamedTensors> TensorsFromJson(const nlohmann::json& object, std::
 // The same for those of a signature's inputs or outputs that callers know.
 absl::StatusOr<NamedTensors> TensorsFromJson(const nlohmann::json& object,
                                              std::span<const Leaf> leaves);
+
+struct OwnedText {
+  std::string text;
+  std::optional<std::string> pair;
+};
+
+// Reads "a", {"text": "a"} or {"text": "a", "text_pair": "b"}. Nothing if the item is not text.
+absl::StatusOr<std::optional<OwnedText>> TextFromJson(const nlohmann::json& item);
 
 }  // namespace lengthwise
 

@@ -1,14 +1,14 @@
-// What an exporter learned about a model. It is shown to clients, and changes no answer.
+// What an exporter learned about a model, beyond its tensors.
 #ifndef LENGTHWISE_CORE_MODEL_DESCRIPTION_H_
 #define LENGTHWISE_CORE_MODEL_DESCRIPTION_H_
 
-#include <array>
-#include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
+
+#include "core/text/scores.h"
+#include "core/text/text_spec.h"
 
 namespace lengthwise {
 
@@ -16,27 +16,13 @@ namespace lengthwise {
 struct SourceSpec {
   std::optional<std::string> name;
   std::optional<std::string> revision;
-  std::optional<std::string> task;
+  std::optional<std::string> task;  // One of lengthwise-export's. It says which routes fit.
+  std::optional<std::string> pooling;
 };
-
-// The `text` section of model.yaml.
-struct TextSpec {
-  std::optional<int64_t> max_tokens;
-  std::optional<bool> lower_case;
-  std::map<std::string, std::string> prompts;  // By name, with their white space.
-  std::optional<std::string> default_prompt;   // One of those names.
-};
-
-// What the model's own library applies to an output to get scores.
-enum class Activation : uint8_t { kNone, kSigmoid, kSoftmax, kTanh };
-
-// In the order of the enum.
-inline constexpr auto kActivationNames =
-    std::to_array<std::string_view>({"none", "sigmoid", "softmax", "tanh"});
 
 struct OutputMeaning {
-  std::vector<std::string> labels;  // None, or one for each index of the output's last axis.
-  std::optional<Activation> activation;
+  std::vector<std::string> labels;       // None, or one for each index of the output's last axis.
+  std::optional<Activation> activation;  // What its library applies to get scores.
 };
 
 struct Description {

@@ -6,10 +6,16 @@
 #include "absl/status/status_macros.h"
 
 #include "core/base/catching.h"
+#include "core/base/status.h"
 #include "core/engine/engine.h"
 
 namespace lengthwise {
 namespace {
+
+void CutEmbedding(uint64_t dimensions, HostTensor& embedding) {
+  embedding.dims = {static_cast<int64_t>(dimensions)};
+  embedding.bytes.resize(dimensions * DTypeBytes(embedding.dtype));
+}
 
 absl::StatusOr<InferenceReply> MakeReply(const InferenceRequest& request,
                                          const absl::StatusOr<RowOutputs>& outputs,
@@ -22,6 +28,7 @@ absl::StatusOr<InferenceReply> MakeReply(const InferenceRequest& request,
     tensors.reserve(items.size());
     for (size_t item = 0, row = 0; item < items.size(); row += items.RowsOf(item++).size()) {
       ABSL_ASSIGN_OR_RETURN(tensors.emplace_back(), items.Output(item, output, *outputs, row));
+      if (request.dimensions && output == 0) CutEmbedding(*request.dimensions, tensors.back());
     }
   }
   return reply;
@@ -36,7 +43,12 @@ OutputChoice AllOutputs(const Signature& signature) {
 }
 
 Model::Model(ModelSpec spec, Parts parts, const RuntimeOptions& options)
-    : spec_(std::move(spec)), facts_(std::move(parts.facts)) {
+    : spec_(std::move(spec)),
+      facts_(std::move(parts.facts)),
+      preprocessor_(Preprocessor::Load(description().text, signature())) {
+  if (description().text.tokenizer && !preprocessor_.ok()) {
+    facts_.warnings.emplace_back(preprocessor().status().message());
+  }
   const std::span<const std::string> labels = signature().input_length_names();
   PolicySpec policy{.rules = {.labels = {labels.begin(), labels.end()},
                               .batching = spec_.batching,
@@ -51,6 +63,12 @@ Model::Model(ModelSpec spec, Parts parts, const RuntimeOptions& options)
 Model::~Model() = default;
 
 RequestId Model::Submit(InferenceRequest request, Done done) const {
+  if (absl::Status fits =
+          request.dimensions ? CheckDimensions(*request.dimensions) : absl::OkStatus();
+      !fits.ok()) {
+    std::move(done)(std::move(fits));
+    return 0;
+  }
   auto held = std::make_unique<const InferenceRequest>(std::move(request));
   const Demand demand{.rows = held->items.rows(),
                       .bytes = held->bytes,
@@ -61,6 +79,22 @@ RequestId Model::Submit(InferenceRequest request, Done done) const {
     std::move(done)(Catching([&] { return MakeReply(*held, outputs, timings); }));
   };
   return engine_->Submit(demand, std::move(reply));
+}
+
+absl::StatusOr<const Preprocessor*> Model::preprocessor() const {
+  if (preprocessor_.ok()) return &*preprocessor_;
+  return About("the model takes no text", preprocessor_.status());
+}
+
+absl::Status Model::CheckDimensions(uint64_t dimensions) const {
+  const std::string task = description().source.task.value_or("");
+  const std::vector<LeafAxis>& axes = signature().outputs.front().item_axes;
+  if ((task != "embedding" && task != "image-embedding") || axes.size() != 1 ||
+      axes[0].kind != Axis::Kind::kFixed || signature().windowed >= 0) {
+    return Invalid("dimensions is for a model that makes one embedding of each item; leave it out");
+  }
+  if (dimensions >= 1 && std::cmp_less_equal(dimensions, axes[0].size)) return absl::OkStatus();
+  return Invalid("dimensions must be from 1 to %d, got %d", axes[0].size, dimensions);
 }
 
 void Model::Cancel(RequestId request) const { engine_->Cancel(request); }

@@ -17,6 +17,7 @@
 #include "core/model/options.h"
 #include "core/model/spec.h"
 #include "core/rows/items.h"
+#include "core/text/preprocessor.h"
 
 namespace lengthwise {
 
@@ -32,7 +33,8 @@ struct InferenceRequest {
   OutputChoice outputs;
   TimePoint deadline = kNever;
   int priority = kDefaultPriority;
-  int64_t bytes = 0;  // The memory that it holds while it waits.
+  int64_t bytes = 0;                   // The memory that it holds while it waits.
+  std::optional<uint64_t> dimensions;  // An embedding is cut to its first so many.
 };
 
 // It owns its tensors, so any thread may encode it.
@@ -74,9 +76,15 @@ class Model {
   ~Model();
 
   // Does not wait. Calls `done` exactly once, on any thread and possibly before it returns, with
-  // the reply or an error of Engine::Submit. The tensors that the items borrow must last until
-  // then. `done` may hold up a worker, so it should only hand the reply on.
+  // the reply or an error of Engine::Submit or CheckDimensions. The tensors that the items borrow
+  // must last until then. `done` may hold up a worker, so it should only hand the reply on.
   RequestId Submit(InferenceRequest request, Done done) const;
+
+  // InvalidArgument, with the reason, if the model takes no text.
+  absl::StatusOr<const Preprocessor*> preprocessor() const;
+
+  // InvalidArgument unless the model makes embeddings that can be cut to that size.
+  absl::Status CheckDimensions(uint64_t dimensions) const;
 
   // These are the engine's.
   void Cancel(RequestId request) const;
@@ -91,6 +99,7 @@ class Model {
  private:
   ModelSpec spec_;
   ModelFacts facts_;
+  absl::StatusOr<Preprocessor> preprocessor_;
   std::unique_ptr<Engine> engine_;  // Last, so that it drains while the rest is whole.
 };
 

@@ -190,7 +190,7 @@ void Items::Maker::Truncate(int label, Row& row) {
   if ((!keep_head && length.overflow != Overflow::kKeepTail) || row.lengths[label] <= *length.max) {
     return;
   }
-  items_.truncated_ = true;
+  items_.NoteTruncation();
   const KeepEnds ends = length.keep_ends.value_or(KeepEnds());
   const int64_t head = keep_head ? *length.max - ends.last : ends.first;
   const int64_t tail = *length.max - head;
@@ -202,8 +202,7 @@ void Items::Maker::Truncate(int label, Row& row) {
   for (size_t i = 0; i < row.inputs.size(); ++i) {
     for (size_t axis = 0; axis < row.inputs[i].dims.size(); ++axis) {
       if (sent_.inputs[i]->form[axis].axis->id != label) continue;
-      row.inputs[i] =
-          ViewOf(items_.spliced_.emplace_front(Splice(row.inputs[i], axis, head, tail)));
+      row.inputs[i] = ViewOf(items_.Keep(Splice(row.inputs[i], axis, head, tail)));
     }
   }
 }
@@ -232,6 +231,11 @@ absl::StatusOr<absl::InlinedVector<RealCells, 1>> Items::Add(const Sent& sent) {
     if (!added.ok()) return sent.items == 1 ? added : About(absl::StrCat("row ", index), added);
   }
   return real;
+}
+
+const HostTensor& Items::Keep(HostTensor tensor) {
+  kept_bytes_ += std::ssize(tensor.bytes);
+  return kept_.emplace_front(std::move(tensor));
 }
 
 std::span<const Row> Items::RowsOf(size_t item) const {

@@ -43,6 +43,13 @@ class Items {
   // The same for each item of `sent`.
   absl::StatusOr<absl::InlinedVector<RealCells, 1>> Add(const Sent& sent);
 
+  // For tensors that were made for these items. The result lasts as long as the list.
+  const HostTensor& Keep(HostTensor tensor);
+  int64_t kept_bytes() const { return kept_bytes_; }
+
+  // For an item that was cut before it came here.
+  void NoteTruncation() { truncated_ = true; }
+
   const Signature& signature() const { return *signature_; }
   size_t size() const { return items_.size(); }
   bool truncated() const { return truncated_; }
@@ -67,7 +74,8 @@ class Items {
   absl::InlinedVector<Item, 1> items_;
   absl::InlinedVector<Row, 1> rows_;
   std::forward_list<std::string> keys_;
-  std::forward_list<HostTensor> spliced_;  // Rows that `keep_ends` made from two pieces.
+  std::forward_list<HostTensor> kept_;
+  int64_t kept_bytes_ = 0;
   bool truncated_ = false;
 };
 

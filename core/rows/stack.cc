@@ -37,6 +37,22 @@ absl::StatusOr<Stack> Stack::OfOne(std::span<const SentTensor> tensors, Items& i
   return Create(sent, items);
 }
 
+Stack Stack::OfList(const Items& items, bool has_batch_axis) {
+  const Signature& signature = items.signature();
+  Stack stack;
+  stack.signature_ = &signature;
+  stack.has_batch_axis_ = has_batch_axis;
+  stack.real_.resize(items.size());
+  stack.longest_row_.resize(signature.input_length_count);
+  for (const Row& row : items.rows()) {
+    std::ranges::transform(row.lengths, stack.longest_row_, stack.longest_row_.begin(),
+                           std::ranges::max);
+  }
+  stack.sent_sizes_.assign(signature.labels.size(), Bindings::kUnbound);
+  std::ranges::copy(stack.longest_row_, stack.sent_sizes_.begin());
+  return stack;
+}
+
 absl::StatusOr<Stack> Stack::Create(const Sent& sent, Items& items) {
   const Signature& signature = items.signature();
   const size_t first = items.size();
@@ -74,8 +90,11 @@ absl::StatusOr<HostTensor> Stack::Restack(size_t output, std::span<HostTensor> i
   for (int64_t item = 0; item < std::ssize(items); ++item) {
     Tile tile = Tile::Of(ViewOf(items[item]));
     const std::span<const int64_t> dims = std::span(items[item].dims).subspan(first_axis);
-    ABSL_ASSIGN_OR_RETURN(const Form form, Bindings(*signature_).Match(leaf, leaf.item_axes, dims));
-    for (size_t axis = 0; mirrors_ && axis < form.size(); ++axis) {
+    Form form;
+    if (mirrors_ && leaf.Has(Axis::Kind::kLength)) {
+      ABSL_ASSIGN_OR_RETURN(form, Bindings(*signature_).Match(leaf, leaf.item_axes, dims));
+    }
+    for (size_t axis = 0; axis < form.size(); ++axis) {
       if (!form[axis].axis->is_length()) continue;
       const Interval place = Mirror(real_[item], leaf, form[axis].axis->id, form[axis].size);
       tile.starts[first_axis + axis] = place.start;

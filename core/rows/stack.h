@@ -25,6 +25,11 @@ class Stack {
   // The same for tensors that are known to have no batch axis.
   static absl::StatusOr<Stack> OfOne(std::span<const SentTensor> tensors, Items& items);
 
+  // For items that came as a list, with no padding. Only one may go without a batch axis.
+  static Stack OfList(const Items& items, bool has_batch_axis);
+
+  bool has_batch_axis() const { return has_batch_axis_; }
+
   // Takes one output of each item. Shorter ones are padded with zeros, and the padding that a mask
   // marked is back in its place.
   absl::StatusOr<HostTensor> Restack(size_t output, std::span<HostTensor> items) const;

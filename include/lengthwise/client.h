@@ -2,7 +2,7 @@
 //
 //   ABSL_ASSIGN_OR_RETURN(auto client, Client::Create({.address = "127.0.0.1:8001"}));
 //   InferRequest request{.model = "minilm"};
-//   request.inputs["input_ids"] = MakeTensor<int64_t>({3}, {101, 2023, 102});
+//   request.inputs["input_ids"] = MakeTensor<int64_t>({3}, {101, 2023, 102});  // Or set `text`.
 //   ABSL_ASSIGN_OR_RETURN(InferReply reply, client->Infer(request));
 //   ABSL_ASSIGN_OR_RETURN(auto embedding, Elements<float>(reply.outputs.at("embedding")));
 #ifndef LENGTHWISE_CLIENT_H_
@@ -57,6 +57,9 @@ struct ClientOptions {
 
 using NamedTensors = std::map<std::string, HostTensor, std::less<>>;
 
+// None, one, or a batch.
+using Texts = std::variant<std::monostate, std::string, std::vector<std::string>>;
+
 struct InferRequest {
   std::string model;
   std::string version;               // Empty asks for the highest that is ready.
@@ -67,6 +70,16 @@ struct InferRequest {
   std::optional<std::chrono::nanoseconds> timeout;
   // From 1, the most urgent, to 7. The server takes 4 if it is unset.
   std::optional<int> priority;
+
+  // UTF-8, in place of `inputs`. The reply to a batch has a batch axis.
+  Texts text = {};
+  Texts text_pair = {};  // The second of each pair, for a model such as a reranker.
+  // One of the model's prompts, to go before each text. "" leaves out its default.
+  std::optional<std::string> prompt_name = {};
+  // Whether a text that is too long is cut, as the model's library would, or refused.
+  bool truncate = true;
+  // Cuts an embedding to its first so many, and does not normalize it again.
+  std::optional<int64_t> dimensions = {};
 };
 
 using Parameter = std::variant<bool, int64_t, uint64_t, double, std::string>;

@@ -1,8 +1,10 @@
-# Apart from the rest, so that little has to be built to fuzz it.
-lengthwise_library(lengthwise_wire SOURCES wire.cc LINKS lengthwise_model lengthwise_proto)
+# Apart from the rest, so that little has to be built to fuzz them.
+lengthwise_library(lengthwise_wire SOURCES wire.cc LINKS lengthwise_proto lengthwise_wire_request)
+lengthwise_library(lengthwise_describe
+  SOURCES describe.cc json_queries.cc properties.cc
+  LINKS lengthwise_proto lengthwise_serving)
 
 lengthwise_library(lengthwise_grpc
-  SOURCES calls.cc credentials.cc describe.cc listener.cc message_codec.cc properties.cc
-          service.cc
-  LINKS lengthwise_serving lengthwise_wire gRPC::grpc++_reflection)
-lengthwise_seldom_run(describe.cc listener.cc properties.cc)
+  SOURCES calls.cc credentials.cc listener.cc message_codec.cc service.cc
+  LINKS lengthwise_describe lengthwise_wire gRPC::grpc++_reflection)
+lengthwise_seldom_run(describe.cc json_queries.cc listener.cc properties.cc)

@@ -15,8 +15,8 @@
 namespace lengthwise {
 namespace {
 
-using Context = grpc::GenericCallbackServerContext;
-using Reactor = grpc::ServerGenericBidiReactor;
+using GenericContext = grpc::GenericCallbackServerContext;
+using GenericReactor = grpc::ServerGenericBidiReactor;
 
 // A status travels in metadata, where 8 KB is the limit and a byte may be escaped to three.
 constexpr size_t kLongestStatusMessage = 2000;
@@ -24,7 +24,7 @@ constexpr size_t kLongestStatusMessage = 2000;
 constexpr std::string_view kInfer = "/inference.GRPCInferenceService/ModelInfer";
 constexpr std::string_view kStreamInfer = "/inference.GRPCInferenceService/ModelStreamInfer";
 
-Caller CallerOf(const Context& context) {
+Caller CallerOf(const GenericContext& context) {
   Caller caller{.peer = std::hash<std::string>()(context.peer())};
   const auto now = std::chrono::system_clock::now();
   if (context.deadline() < now + std::chrono::years(1)) {
@@ -33,7 +33,7 @@ Caller CallerOf(const Context& context) {
   return caller;
 }
 
-class UnaryCall final : public Reactor, public UnaryReactor {
+class UnaryCall final : public GenericReactor, public UnaryReactor {
  public:
   using UnaryReactor::UnaryReactor;
 
@@ -54,7 +54,7 @@ class UnaryCall final : public Reactor, public UnaryReactor {
   MessageCodec message_{/*on_stream=*/false};
 };
 
-class StreamCall final : public Reactor, public StreamReactor {
+class StreamCall final : public GenericReactor, public StreamReactor {
  public:
   using StreamReactor::StreamReactor;
 
@@ -85,7 +85,7 @@ class InferenceCalls final : public grpc::CallbackGenericService {
   explicit InferenceCalls(const ServiceParts& parts) : parts_(parts) {}
 
   // gRPC calls no reaction until this has returned.
-  Reactor* CreateReactor(Context* context) override {
+  GenericReactor* CreateReactor(GenericContext* context) override {
     if (context->method() == kInfer) {
       auto* const call = new UnaryCall(parts_.dispatcher, parts_.intake, CallerOf(*context));
       call->Start(Authorize(parts_.token, *context));

@@ -7,7 +7,7 @@
 #include "absl/status/status.h"
 #include "grpcpp/generic/callback_generic_service.h"
 
-#include "server/grpc/parts.h"
+#include "server/parts.h"
 
 namespace lengthwise {
 

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <string>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 
 #include "server/grpc/properties.h"
@@ -49,9 +50,11 @@ void Copy(const TimedCount& from, inference::StatisticDuration& to) {
   to.set_ns(from.nanoseconds);
 }
 
-}  // namespace
+bool IsNamed(const Listing& listing, const std::string& name, const std::string& version) {
+  return listing.name == name && (version.empty() || listing.version == version);
+}
 
-void DescribeMetadata(const Model& model, inference::ModelMetadataResponse& metadata) {
+void AddMetadata(const Model& model, inference::ModelMetadataResponse& metadata) {
   const Signature& signature = model.signature();
   metadata.set_platform(model.facts().platform);
   for (const Leaf& input : signature.inputs) {
@@ -63,7 +66,7 @@ void DescribeMetadata(const Model& model, inference::ModelMetadataResponse& meta
   for (const auto& [key, value] : Properties(model)) (*metadata.mutable_properties())[key] = value;
 }
 
-void DescribeConfig(const Model& model, inference::ModelConfig& config) {
+void AddConfig(const Model& model, inference::ModelConfig& config) {
   const Signature& signature = model.signature();
   config.set_platform(model.facts().platform);
   config.set_backend("pytorch");
@@ -85,7 +88,7 @@ void DescribeConfig(const Model& model, inference::ModelConfig& config) {
     (*config.mutable_parameters())[key].set_string_value(value);
 }
 
-void DescribeStatistics(const Listing& listing, inference::ModelStatistics& message) {
+void AddStatistics(const Listing& listing, inference::ModelStatistics& message) {
   const Statistics& statistics = listing.metrics->statistics();
   message.set_name(listing.name);
   message.set_version(listing.version);
@@ -102,7 +105,7 @@ void DescribeStatistics(const Listing& listing, inference::ModelStatistics& mess
   times.mutable_compute_output()->set_count(times.compute_infer().count());
 }
 
-void DescribeState(const Listing& listing, inference::RepositoryIndexResponse::ModelIndex& entry) {
+void AddState(const Listing& listing, inference::RepositoryIndexResponse::ModelIndex& entry) {
   entry.set_name(listing.name);
   entry.set_version(listing.version);
   entry.set_state("UNAVAILABLE");
@@ -119,6 +122,59 @@ void DescribeState(const Listing& listing, inference::RepositoryIndexResponse::M
       return entry.set_state("UNLOADING");
     case Listing::State::kUnloaded:
       return entry.set_reason("unloaded");
+  }
+}
+
+}  // namespace
+
+void DescribeServer(const ServiceParts& parts, inference::ServerMetadataResponse& metadata) {
+  metadata.set_name("lengthwise");
+  metadata.set_version(LENGTHWISE_VERSION);
+  for (const char* name : {"binary_tensor_data", "classification", "model_configuration",
+                           "parameters", "schedule_policy", "statistics"}) {
+    metadata.add_extensions(name);
+  }
+  if (parts.manager != nullptr) metadata.add_extensions("model_repository");
+}
+
+absl::Status DescribeMetadata(const Repository& repository, const std::string& name,
+                              const std::string& version,
+                              inference::ModelMetadataResponse& metadata) {
+  ABSL_ASSIGN_OR_RETURN(const ListingPtr listing, repository.Find(name, version));
+  ABSL_ASSIGN_OR_RETURN(const Model* model, listing->model());
+  metadata.set_name(name);
+  for (const ListingPtr& each : repository.All()) {
+    if (IsNamed(*each, name, version) && each->ready()) metadata.add_versions(each->version);
+  }
+  AddMetadata(*model, metadata);
+  return absl::OkStatus();
+}
+
+absl::Status DescribeConfig(const Repository& repository, const std::string& name,
+                            const std::string& version, inference::ModelConfig& config) {
+  ABSL_ASSIGN_OR_RETURN(const ListingPtr listing, repository.Find(name, version));
+  ABSL_ASSIGN_OR_RETURN(const Model* model, listing->model());
+  config.set_name(name);
+  AddConfig(*model, config);
+  return absl::OkStatus();
+}
+
+absl::Status DescribeStatistics(const Repository& repository, const std::string& name,
+                                const std::string& version,
+                                inference::ModelStatisticsResponse& response) {
+  if (!name.empty()) ABSL_RETURN_IF_ERROR(repository.Find(name, version).status());
+  for (const ListingPtr& listing : repository.All()) {
+    if (listing->served != nullptr && (name.empty() || IsNamed(*listing, name, version))) {
+      AddStatistics(*listing, *response.add_model_stats());
+    }
+  }
+  return absl::OkStatus();
+}
+
+void DescribeRepository(const Repository& repository, bool only_ready,
+                        inference::RepositoryIndexResponse& index) {
+  for (const ListingPtr& listing : repository.All()) {
+    if (listing->ready() || !only_ready) AddState(*listing, *index.add_models());
   }
 }
 

@@ -1,22 +1,33 @@
-// A model, in the messages that describe it to clients.
+// The answers to the calls that only ask about the server and its models.
 #ifndef LENGTHWISE_SERVER_GRPC_DESCRIBE_H_
 #define LENGTHWISE_SERVER_GRPC_DESCRIBE_H_
 
-#include "serving/repository.h"
+#include <string>
+
+#include "absl/status/status.h"
 
 #include "proto/inference.pb.h"
+#include "server/parts.h"
 
 namespace lengthwise {
 
-// All but the name and the versions. The properties hold what the protocol has no field for.
-void DescribeMetadata(const Model& model, inference::ModelMetadataResponse& metadata);
+void DescribeServer(const ServiceParts& parts, inference::ServerMetadataResponse& metadata);
 
-// All but the name.
-void DescribeConfig(const Model& model, inference::ModelConfig& config);
+// The properties hold what the protocol has no field for.
+absl::Status DescribeMetadata(const Repository& repository, const std::string& name,
+                              const std::string& version,
+                              inference::ModelMetadataResponse& metadata);
 
-void DescribeStatistics(const Listing& listing, inference::ModelStatistics& message);
+absl::Status DescribeConfig(const Repository& repository, const std::string& name,
+                            const std::string& version, inference::ModelConfig& config);
 
-void DescribeState(const Listing& listing, inference::RepositoryIndexResponse::ModelIndex& entry);
+// An empty name means every model.
+absl::Status DescribeStatistics(const Repository& repository, const std::string& name,
+                                const std::string& version,
+                                inference::ModelStatisticsResponse& response);
+
+void DescribeRepository(const Repository& repository, bool only_ready,
+                        inference::RepositoryIndexResponse& index);
 
 }  // namespace lengthwise
 

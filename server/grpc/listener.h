@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 
 #include "config/settings.h"
-#include "server/grpc/parts.h"
+#include "server/parts.h"
 
 namespace lengthwise {
 

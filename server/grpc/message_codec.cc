@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "absl/log/absl_check.h"
 #include "absl/status/status_macros.h"
 #include "grpcpp/impl/proto_utils.h"
+#include "serving/repository.h"
 
 #include "core/base/status.h"
 
@@ -23,32 +23,28 @@ absl::StatusOr<Codec::Envelope> MessageCodec::Open() {
   message_ = message;
   // Raw contents take their size on the wire. Typed ones grow, in the arena.
   const auto grown = static_cast<int64_t>(arena_.SpaceAllocated() - block_.size());
-  return Envelope{
-      .model = message->model_name(), .version = message->model_version(), .bytes = bytes + grown};
+  return Envelope{.model = message->model_name(),
+                  .version = message->model_version(),
+                  .bytes = bytes + grown,
+                  .has_text = HasText(*message)};
 }
 
 absl::StatusOr<Codec::Decoded> MessageCodec::Decode(const Model& model) {
-  ABSL_ASSIGN_OR_RETURN(request_, WireRequest::Read(*message_, model.signature()));
-  Decoded decoded{.request = {.items = Items(model.signature()),
-                              .outputs = request_.outputs,
-                              .priority = request_.priority},
-                  .timeout = request_.timeout,
-                  .reply_bytes = static_cast<double>(message_->id().size())};
-  ABSL_ASSIGN_OR_RETURN(
-      Stack stack,
-      Stack::Unstack(request_.tensors, model.batching().max_request_rows, decoded.request.items));
-  for (const size_t output : request_.outputs) decoded.reply_bytes += stack.ExpectedBytes(output);
-  stack_ = std::move(stack);
+  ABSL_ASSIGN_OR_RETURN(request_, ReadMessage(*message_, model.signature()));
+  ABSL_ASSIGN_OR_RETURN(Decoded decoded, call_.Decode(model, request_));
+  decoded.reply_bytes += static_cast<double>(message_->id().size());
   return decoded;
 }
 
 absl::StatusOr<int64_t> MessageCodec::Encode(const Listing& listing, InferenceReply reply) {
-  ABSL_CHECK(stack_.has_value());
   ModelStreamInferResponse& response = NewResponse();
-  response.mutable_infer_response()->set_model_name(listing.name);
-  response.mutable_infer_response()->set_model_version(listing.version);
-  ABSL_RETURN_IF_ERROR(EncodeOutputs(listing.served->model().signature(), request_.outputs, *stack_,
-                                     std::move(reply), *response.mutable_infer_response()));
+  inference::ModelInferResponse& answer = *response.mutable_infer_response();
+  answer.set_model_name(listing.name);
+  answer.set_model_version(listing.version);
+  if (reply.truncated) (*answer.mutable_parameters())["truncated"].set_bool_param(true);
+  ABSL_ASSIGN_OR_RETURN(std::vector<WireOutput> outputs,
+                        call_.Outputs(listing.served->model(), request_, std::move(reply)));
+  ABSL_RETURN_IF_ERROR(WriteOutputs(std::move(outputs), answer));
   ABSL_RETURN_IF_ERROR(Serialize(response));
   return static_cast<int64_t>(buffer_.Length());
 }
@@ -76,7 +72,7 @@ absl::Status MessageCodec::Serialize(ModelStreamInferResponse& response) {
       on_stream_ ? static_cast<const Message&>(response) : response.infer_response(), &buffer_,
       &owns);
   message_ = nullptr;
-  request_.narrowed.clear();
+  request_ = WireRequest();
   arena_.Reset();
   return written.ok() ? absl::OkStatus() : absl::InternalError(written.error_message());
 }

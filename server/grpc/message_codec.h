@@ -4,7 +4,6 @@
 
 #include <array>
 #include <cstddef>
-#include <optional>
 
 #include "google/protobuf/arena.h"
 #include "grpcpp/support/byte_buffer.h"
@@ -42,7 +41,7 @@ class MessageCodec final : public Codec {
 
   inference::ModelInferRequest* message_ = nullptr;
   WireRequest request_;
-  std::optional<Stack> stack_;
+  WireCall call_;
 };
 
 }  // namespace lengthwise

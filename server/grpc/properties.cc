@@ -52,6 +52,7 @@ void AddDescription(const Description& description, PropertyMap& properties) {
   for (const auto& [key, value] : {std::pair("source.name", source.name),
                                    {"source.revision", source.revision},
                                    {"source.task", source.task},
+                                   {"source.pooling", source.pooling},
                                    {"text.default_prompt", text.default_prompt}}) {
     if (value) properties[key] = AsUtf8(*value);
   }
@@ -94,6 +95,7 @@ std::map<std::string, std::string> Properties(const Model& model) {
   }
   for (const Length& length : signature.input_lengths()) AddLength(length, properties);
   AddDescription(model.description(), properties);
+  if (model.preprocessor().ok()) properties["takes_text"] = "true";
   return properties;
 }
 

@@ -24,12 +24,6 @@ Reactor* Reply(Context* context, const absl::Status& status) {
   return reactor;
 }
 
-template <typename Request>
-bool IsAskedFor(const Listing& listing, const Request& request) {
-  return listing.name == request.name() &&
-         (request.version().empty() || listing.version == request.version());
-}
-
 // KServe's client puts the model's name where Triton's would put a repository's.
 template <typename Request>
 std::string ModelNamedIn(const Request& request) {
@@ -44,22 +38,17 @@ using OtherCalls = Generated::WithGenericMethod_ModelInfer<
 
 class InferenceService final : public OtherCalls {
  public:
-  explicit InferenceService(const ServiceParts& parts)
-      : repository_(parts.repository),
-        health_(parts.health),
-        manager_(parts.manager),
-        manager_thread_(parts.manager_thread),
-        token_(parts.token) {}
+  explicit InferenceService(const ServiceParts& parts) : parts_(parts) {}
 
   Reactor* ServerLive(Context* context, const inference::ServerLiveRequest* /*request*/,
                       inference::ServerLiveResponse* response) override {
-    response->set_live(health_.live());
+    response->set_live(parts_.health.live());
     return Reply(context, absl::OkStatus());
   }
 
   Reactor* ServerReady(Context* context, const inference::ServerReadyRequest* /*request*/,
                        inference::ServerReadyResponse* response) override {
-    response->set_ready(health_.ready());
+    response->set_ready(parts_.health.ready());
     return Reply(context, absl::OkStatus());
   }
 
@@ -68,7 +57,7 @@ class InferenceService final : public OtherCalls {
                       inference::ModelReadyResponse* response) override {
     return Guarded(context, [&] {
       const absl::StatusOr<ListingPtr> listing =
-          repository_.Find(request->name(), request->version());
+          parts_.repository.Find(request->name(), request->version());
       response->set_ready(listing.ok() && (*listing)->ready());
       return absl::OkStatus();
     });
@@ -77,64 +66,37 @@ class InferenceService final : public OtherCalls {
   Reactor* ServerMetadata(Context* context, const inference::ServerMetadataRequest* /*request*/,
                           inference::ServerMetadataResponse* response) override {
     return Guarded(context, [&] {
-      response->set_name("lengthwise");
-      response->set_version(LENGTHWISE_VERSION);
-      for (const char* name :
-           {"model_configuration", "parameters", "schedule_policy", "statistics"}) {
-        response->add_extensions(name);
-      }
-      if (manager_ != nullptr) response->add_extensions("model_repository");
+      DescribeServer(parts_, *response);
       return absl::OkStatus();
     });
   }
 
   Reactor* ModelMetadata(Context* context, const inference::ModelMetadataRequest* request,
                          inference::ModelMetadataResponse* response) override {
-    return Guarded(context, [&]() -> absl::Status {
-      ABSL_ASSIGN_OR_RETURN(const ListingPtr listing,
-                            repository_.Find(request->name(), request->version()));
-      ABSL_ASSIGN_OR_RETURN(const Model* model, listing->model());
-      response->set_name(request->name());
-      for (const ListingPtr& each : repository_.All()) {
-        if (IsAskedFor(*each, *request) && each->ready()) response->add_versions(each->version);
-      }
-      DescribeMetadata(*model, *response);
-      return absl::OkStatus();
+    return Guarded(context, [&] {
+      return DescribeMetadata(parts_.repository, request->name(), request->version(), *response);
     });
   }
 
   Reactor* ModelConfig(Context* context, const inference::ModelConfigRequest* request,
                        inference::ModelConfigResponse* response) override {
-    return Guarded(context, [&]() -> absl::Status {
-      ABSL_ASSIGN_OR_RETURN(const ListingPtr listing,
-                            repository_.Find(request->name(), request->version()));
-      ABSL_ASSIGN_OR_RETURN(const Model* model, listing->model());
-      response->mutable_config()->set_name(request->name());
-      DescribeConfig(*model, *response->mutable_config());
-      return absl::OkStatus();
+    return Guarded(context, [&] {
+      return DescribeConfig(parts_.repository, request->name(), request->version(),
+                            *response->mutable_config());
     });
   }
 
   Reactor* ModelStatistics(Context* context, const inference::ModelStatisticsRequest* request,
                            inference::ModelStatisticsResponse* response) override {
-    return Guarded(context, [&]() -> absl::Status {
-      const std::string& name = request->name();
-      if (!name.empty()) ABSL_RETURN_IF_ERROR(repository_.Find(name, request->version()).status());
-      for (const ListingPtr& listing : repository_.All()) {
-        if (listing->served != nullptr && (name.empty() || IsAskedFor(*listing, *request))) {
-          DescribeStatistics(*listing, *response->add_model_stats());
-        }
-      }
-      return absl::OkStatus();
+    return Guarded(context, [&] {
+      return DescribeStatistics(parts_.repository, request->name(), request->version(), *response);
     });
   }
 
   Reactor* RepositoryIndex(Context* context, const inference::RepositoryIndexRequest* request,
                            inference::RepositoryIndexResponse* response) override {
     return Guarded(context, [&] {
-      for (const ListingPtr& listing : repository_.All()) {
-        if (listing->ready() || !request->ready()) DescribeState(*listing, *response->add_models());
-      }
+      DescribeRepository(parts_.repository, request->ready(), *response);
       return absl::OkStatus();
     });
   }
@@ -152,7 +114,7 @@ class InferenceService final : public OtherCalls {
     response->set_model_name(ModelNamedIn(*request));
     response->set_is_loaded(true);
     return Manage(context,
-                  [this, name = response->model_name()] { return manager_->Reload(name); });
+                  [this, name = response->model_name()] { return parts_.manager->Reload(name); });
   }
 
   Reactor* RepositoryModelUnload(Context* context,
@@ -163,39 +125,32 @@ class InferenceService final : public OtherCalls {
     response->set_model_name(ModelNamedIn(*request));
     response->set_is_unloaded(true);
     return Manage(context,
-                  [this, name = response->model_name()] { return manager_->Unload(name); });
+                  [this, name = response->model_name()] { return parts_.manager->Unload(name); });
   }
 
  private:
   // Checks the token, and answers with what `handle` returns or throws.
   template <typename Handler>
   Reactor* Guarded(Context* context, const Handler& handle) {
-    const absl::Status allowed = Authorize(token_, *context);
+    const absl::Status allowed = Authorize(parts_.token, *context);
     return Reply(context, allowed.ok() ? Catching(handle) : allowed);
   }
 
   absl::Status MayManage(const Context& context) const {
-    ABSL_RETURN_IF_ERROR(Authorize(token_, context));
-    if (manager_ != nullptr) return absl::OkStatus();
-    return absl::UnimplementedError(
-        "loading and unloading are off; start the server with --repository-calls on, or send it "
-        "SIGHUP");
+    ABSL_RETURN_IF_ERROR(Authorize(parts_.token, context));
+    return parts_.MayManage();
   }
 
   // Answers once `work` is done. It goes ahead even if the caller gives up.
   Reactor* Manage(Context* context, TaskThread::Work work) {
     Reactor* const reactor = context->DefaultReactor();
-    manager_thread_.Post(std::move(work), [reactor](const absl::Status& status) {
+    parts_.manager_thread.Post(std::move(work), [reactor](const absl::Status& status) {
       reactor->Finish(ToGrpc(status));
     });
     return reactor;
   }
 
-  Repository& repository_;
-  const Health& health_;
-  ModelManager* const manager_;
-  TaskThread& manager_thread_;
-  const BearerToken& token_;
+  const ServiceParts parts_;
 };
 
 }  // namespace

@@ -6,7 +6,7 @@
 
 #include "grpcpp/impl/service_type.h"
 
-#include "server/grpc/parts.h"
+#include "server/parts.h"
 
 namespace lengthwise {
 

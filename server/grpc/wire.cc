@@ -1,8 +1,6 @@
 #include "server/grpc/wire.h"
 
 #include <algorithm>
-#include <bit>
-#include <chrono>
 #include <limits>
 #include <utility>
 
@@ -12,8 +10,6 @@
 
 namespace lengthwise {
 namespace {
-
-static_assert(std::endian::native == std::endian::little, "raw tensors are little-endian");
 
 using inference::InferParameter;
 using inference::InferTensorContents;
@@ -31,7 +27,7 @@ template <typename T>
 absl::StatusOr<std::string_view> Narrow(const google::protobuf::RepeatedField<T>& values,
                                         DType dtype, WireRequest& decoded) {
   if (DTypeBytes(dtype) == sizeof(T)) return BytesOf(values);
-  std::string& bytes = decoded.narrowed.emplace_front(values.size() * DTypeBytes(dtype), '\0');
+  std::string& bytes = decoded.converted.emplace_front(values.size() * DTypeBytes(dtype), '\0');
   auto* element = reinterpret_cast<std::byte*>(bytes.data());
   for (const T value : values) {
     if (!Holds(dtype, value)) return Invalid("%d does not fit %s", value, DTypeWireName(dtype));
@@ -73,23 +69,26 @@ absl::StatusOr<std::string_view> TypedBytes(const InferTensorContents& contents,
   }
 }
 
-absl::Status RefuseExtensions(const Parameters& parameters) {
-  if (parameters.empty()) return absl::OkStatus();
-  for (const char* const key : {"shared_memory_region", "classification"}) {
-    if (parameters.contains(key))
-      return absl::UnimplementedError(absl::StrCat(key, " is not offered"));
+absl::Status RefuseSharedMemory(const Parameters& parameters) {
+  if (parameters.empty() || !parameters.contains("shared_memory_region")) return absl::OkStatus();
+  return absl::UnimplementedError("shared_memory_region is not offered");
+}
+
+absl::Status DecodeText(const ModelInferRequest& message, int index, WireRequest& decoded) {
+  const ModelInferRequest::InferInputTensor& input = message.inputs(index);
+  WireRequest::Strings strings{.dims = Dims(input.shape().begin(), input.shape().end())};
+  if (message.raw_input_contents().empty()) {
+    const auto& elements = input.contents().bytes_contents();
+    strings.elements.assign(elements.begin(), elements.end());
+  } else {
+    ABSL_ASSIGN_OR_RETURN(strings.elements, SplitBytes(message.raw_input_contents(index)));
   }
-  return absl::OkStatus();
+  return decoded.AddText(input.name(), std::move(strings));
 }
 
 absl::StatusOr<SentTensor> DecodeTensor(const ModelInferRequest& message, int index,
                                         WireRequest& decoded) {
   const ModelInferRequest::InferInputTensor& input = message.inputs(index);
-  if (std::cmp_greater(input.shape_size(), kMostAxes)) {
-    return Invalid("has %d axes; the limit is %d", input.shape_size(), kMostAxes);
-  }
-  if (input.datatype() == "BYTES")
-    return Invalid("BYTES is not offered; send numbers, such as token ids");
   SentTensor tensor{.name = input.name(), .dims = Dims(input.shape().begin(), input.shape().end())};
   ABSL_ASSIGN_OR_RETURN(tensor.dtype, ParseDType(input.datatype()));
   const int64_t typed_values = input.has_contents() ? CountValues(input.contents()) : 0;
@@ -104,66 +103,85 @@ absl::StatusOr<SentTensor> DecodeTensor(const ModelInferRequest& message, int in
   return Invalid("has contents in a list that is not the one for %s", DTypeWireName(tensor.dtype));
 }
 
+absl::Status DecodeInput(const ModelInferRequest& message, int index, WireRequest& decoded) {
+  const ModelInferRequest::InferInputTensor& input = message.inputs(index);
+  if (std::cmp_greater(input.shape_size(), kMostAxes)) {
+    return Invalid("has %d axes; the limit is %d", input.shape_size(), kMostAxes);
+  }
+  if (input.datatype() == kBytesType) return DecodeText(message, index, decoded);
+  ABSL_ASSIGN_OR_RETURN(SentTensor tensor, DecodeTensor(message, index, decoded));
+  decoded.tensors.push_back(std::move(tensor));
+  return absl::OkStatus();
+}
+
 absl::Status DecodeInputs(const ModelInferRequest& message, const Signature& signature,
                           WireRequest& decoded) {
   for (const ModelInferRequest::InferInputTensor& input : message.inputs()) {
-    ABSL_RETURN_IF_ERROR(RefuseExtensions(input.parameters()));
+    ABSL_RETURN_IF_ERROR(RefuseSharedMemory(input.parameters()));
   }
   if (const int raw = message.raw_input_contents_size(); raw > 0 && raw != message.inputs_size()) {
     return Invalid("raw_input_contents needs one entry for each of the %d inputs, got %d",
                    message.inputs_size(), raw);
   }
-  // One more than the model takes is enough to name an unknown or repeated one.
-  const int count = std::min(message.inputs_size(), static_cast<int>(signature.inputs.size()) + 1);
+  // One more than the model takes, or than a pair of texts, names an unknown or repeated one.
+  const int count = std::min(message.inputs_size(), static_cast<int>(signature.inputs.size()) + 2);
   for (int index = 0; index < count; ++index) {
-    absl::StatusOr<SentTensor> tensor = DecodeTensor(message, index, decoded);
-    if (!tensor.ok()) return About("input " + Quote(message.inputs(index).name()), tensor.status());
-    decoded.tensors.push_back(*std::move(tensor));
+    const absl::Status read = DecodeInput(message, index, decoded);
+    if (!read.ok()) return About("input " + Quote(message.inputs(index).name()), read);
   }
   return absl::OkStatus();
+}
+
+const InferParameter* Find(const Parameters& parameters, const char* key) {
+  const auto found = parameters.find(key);
+  return found == parameters.end() ? nullptr : &found->second;
+}
+
+absl::StatusOr<std::optional<uint64_t>> Count(const Parameters& parameters, const char* key) {
+  const InferParameter* const value = Find(parameters, key);
+  if (value == nullptr) return std::nullopt;
+  if (value->has_uint64_param()) return value->uint64_param();
+  if (value->has_int64_param() && value->int64_param() >= 0) return value->int64_param();
+  return Invalid("the parameter %s must be an integer of 0 or more", key);
 }
 
 absl::Status ChooseOutputs(const ModelInferRequest& message, const Signature& signature,
                            WireRequest& decoded) {
   for (const ModelInferRequest::InferRequestedOutputTensor& asked : message.outputs()) {
-    ABSL_RETURN_IF_ERROR(RefuseExtensions(asked.parameters()));
-    ABSL_ASSIGN_OR_RETURN(const Leaf* leaf, FindByWireName(signature.outputs, asked.name()));
-    const size_t output = leaf - signature.outputs.data();
-    if (std::ranges::count(decoded.outputs, output) > 0) {
-      return Invalid("%s: was asked for twice", leaf->entry.subject);
-    }
-    decoded.outputs.push_back(output);
+    ABSL_RETURN_IF_ERROR(RefuseSharedMemory(asked.parameters()));
+    ABSL_ASSIGN_OR_RETURN(const auto classes, Count(asked.parameters(), "classification"));
+    ABSL_RETURN_IF_ERROR(decoded.AskFor(signature, asked.name(), classes.value_or(0)));
   }
-  if (message.outputs().empty()) decoded.outputs = AllOutputs(signature);
   return absl::OkStatus();
-}
-
-// 0 if it is absent, which is also what clients send for "none".
-absl::StatusOr<uint64_t> Count(const Parameters& parameters, const char* key) {
-  const auto found = parameters.find(key);
-  if (found == parameters.end()) return 0;
-  const InferParameter& value = found->second;
-  if (value.has_uint64_param()) return value.uint64_param();
-  if (value.has_int64_param() && value.int64_param() >= 0) return value.int64_param();
-  return Invalid("the parameter %s must be an integer of 0 or more", key);
 }
 
 absl::Status DecodeParameters(const Parameters& parameters, WireRequest& decoded) {
   if (parameters.empty()) return absl::OkStatus();
-  constexpr uint64_t kMicrosecondsPerYear = uint64_t{365} * 24 * 3600 * 1'000'000;
-  ABSL_ASSIGN_OR_RETURN(const uint64_t timeout, Count(parameters, "timeout"));
-  if (timeout > 0 && timeout < kMicrosecondsPerYear)
-    decoded.timeout = std::chrono::microseconds(timeout);
-  ABSL_ASSIGN_OR_RETURN(const uint64_t priority, Count(parameters, "priority"));
-  if (priority > 0)
-    decoded.priority = static_cast<int>(std::min<uint64_t>(priority, kLowestPriority));
+  ABSL_ASSIGN_OR_RETURN(const auto timeout, Count(parameters, "timeout"));
+  decoded.SetTimeout(timeout.value_or(0));
+  ABSL_ASSIGN_OR_RETURN(const auto priority, Count(parameters, "priority"));
+  decoded.SetPriority(priority.value_or(0));
+  ABSL_ASSIGN_OR_RETURN(decoded.dimensions, Count(parameters, "dimensions"));
+  if (const InferParameter* name = Find(parameters, "prompt_name")) {
+    if (!name->has_string_param()) return Invalid("the parameter prompt_name must be a string");
+    decoded.text_options.prompt_name = name->string_param();
+  }
+  if (const InferParameter* truncate = decoded.text ? Find(parameters, "truncate") : nullptr) {
+    if (!truncate->has_bool_param()) return Invalid("the parameter truncate must be true or false");
+    decoded.text_options.truncate = truncate->bool_param();
+  }
   return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::StatusOr<WireRequest> WireRequest::Read(const ModelInferRequest& message,
-                                              const Signature& signature) {
+bool HasText(const ModelInferRequest& message) {
+  return std::ranges::any_of(message.inputs(),
+                             [](const auto& input) { return input.datatype() == kBytesType; });
+}
+
+absl::StatusOr<WireRequest> ReadMessage(const ModelInferRequest& message,
+                                        const Signature& signature) {
   WireRequest decoded;
   ABSL_RETURN_IF_ERROR(DecodeInputs(message, signature, decoded));
   ABSL_RETURN_IF_ERROR(ChooseOutputs(message, signature, decoded));
@@ -171,24 +189,21 @@ absl::StatusOr<WireRequest> WireRequest::Read(const ModelInferRequest& message,
   return decoded;
 }
 
-absl::Status EncodeOutputs(const Signature& signature, const OutputChoice& outputs,
-                           const Stack& stack, InferenceReply reply,
-                           inference::ModelInferResponse& response) {
+absl::Status WriteOutputs(std::vector<WireOutput> outputs,
+                          inference::ModelInferResponse& response) {
   constexpr int64_t kRoomForHeaders = int64_t{1} << 20;
   int64_t bytes = kRoomForHeaders + std::ssize(response.id());
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    ABSL_ASSIGN_OR_RETURN(HostTensor tensor, stack.Restack(outputs[i], reply.outputs[i]));
+  for (auto& [name, datatype, tensor] : outputs) {
     bytes += std::ssize(tensor.bytes);
     if (bytes > kMostMessageBytes) {
       return absl::ResourceExhaustedError("the reply is over 2 GiB; ask for fewer rows or outputs");
     }
     inference::ModelInferResponse::InferOutputTensor& output = *response.add_outputs();
-    output.set_name(signature.outputs[outputs[i]].spec.wire_name);
-    output.set_datatype(DTypeWireName(tensor.dtype));
+    output.set_name(name);
+    output.set_datatype(datatype);
     output.mutable_shape()->Add(tensor.dims.begin(), tensor.dims.end());
     response.add_raw_output_contents(std::move(tensor.bytes));
   }
-  if (reply.truncated) (*response.mutable_parameters())["truncated"].set_bool_param(true);
   return absl::OkStatus();
 }
 

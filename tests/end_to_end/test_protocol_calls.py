@@ -209,8 +209,6 @@ def test_what_is_not_offered_is_unimplemented(server):
     shared = triton.InferInput("x", [3], "FP32").set_shared_memory("region", 12)
     with fails_with("UNIMPLEMENTED", "shared_memory_region"):
         client.infer("sums", [shared])
-    with fails_with("UNIMPLEMENTED", "classification"):
-        server.infer("sums", {"x": noise(3)}, outputs=[triton.InferRequestedOutput("sums", 2)])
 
 
 def test_asyncio_calls_and_streams(server):

@@ -1,11 +1,14 @@
 """TLS, mutual TLS, the bearer token, and the port for probes."""
 
+import ssl
 import subprocess
 
 import grpc
 import pytest
 import tritonclient.grpc as triton
 from grpc_health.v1 import health_pb2, health_pb2_grpc
+from http_calls import as_bytes, read_reply
+from http_calls import connect as connect_http
 from serving import Served, as_inputs, as_message, as_tensors, fails_with, run_program, write_model
 from toy_models import SUMS, assert_sums, noise, sums
 from tritonclient.grpc import service_pb2, service_pb2_grpc
@@ -141,3 +144,31 @@ def test_a_bad_secret_stops_the_start(folder, secrets, flags, words):
     finished = run_program("serve", folder, *ports, *flags.split(), cwd=secrets)
     assert finished.returncode == 1
     assert words in finished.stderr
+
+
+def over_https(server, secrets, path, headers=None, identity=None):
+    context = ssl.create_default_context(cafile=secrets / "server.pem")
+    if identity:
+        context.load_cert_chain(secrets / f"{identity}.pem", secrets / f"{identity}.key")
+    with context.wrap_socket(connect_http(server), server_hostname="127.0.0.1") as connection:
+        tensor = {"name": "x", "datatype": "FP32", "shape": [1], "data": [1]}
+        body = {"inputs": [tensor]} if path.endswith("infer") else None
+        connection.sendall(as_bytes(path, body, headers))
+        return read_reply(connection)
+
+
+def test_http_has_the_same_tls_and_token(with_token, secrets):
+    for path in ("/v2/models/sums/infer", "/v2/models/sums", "/v1/models", "/metrics"):
+        assert over_https(with_token, secrets, path, AUTHORIZED).status == 200
+        for wrong in ({}, {"Authorization": f"Bearer {TOKEN}x"}):
+            refusal = over_https(with_token, secrets, path, wrong)
+            assert (refusal.status, refusal.headers["WWW-Authenticate"]) == (401, "Bearer")
+    for path in ("/health", "/v2/health/ready", "/v2/health/live"):
+        assert over_https(with_token, secrets, path).status == 200
+
+
+def test_http_has_the_same_mutual_tls(mutual, secrets):
+    assert over_https(mutual, secrets, "/v2/models/sums/infer", identity="client").status == 200
+    for identity in (None, "stranger"):
+        with pytest.raises((ssl.SSLError, ConnectionError)):
+            over_https(mutual, secrets, "/health", identity=identity)

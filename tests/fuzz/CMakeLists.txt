@@ -6,6 +6,8 @@ set_target_properties(lengthwise_round_trip PROPERTIES EXCLUDE_FROM_ALL ON)
 
 function(lengthwise_fuzzer name)
   lengthwise_program(fuzz_${name} SOURCES ${name}_fuzzer.cc LINKS ${ARGN})
+  target_compile_definitions(fuzz_${name} PRIVATE
+    LENGTHWISE_FUZZ_SEEDS="${CMAKE_CURRENT_SOURCE_DIR}/seeds")
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
   set_target_properties(fuzz_${name} PROPERTIES
     EXCLUDE_FROM_ALL ON RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
@@ -14,6 +16,7 @@ endfunction()
 lengthwise_fuzzer(annotation lengthwise_round_trip)
 lengthwise_fuzzer(config lengthwise_serving lengthwise_round_trip)
 lengthwise_fuzzer(formula lengthwise_annotation absl::int128)
+lengthwise_fuzzer(http lengthwise_http_routes)
 lengthwise_fuzzer(request lengthwise_config lengthwise_round_trip absl::log_globals)
-target_compile_definitions(fuzz_request PRIVATE
-  LENGTHWISE_FUZZ_MODELS="${CMAKE_CURRENT_SOURCE_DIR}/seeds/config")
+lengthwise_fuzzer(text lengthwise_tokenizer)
+lengthwise_fuzzer(tokenizer lengthwise_tokenizer)

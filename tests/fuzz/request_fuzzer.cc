@@ -32,7 +32,7 @@ struct Subject {
 
 std::map<std::string, Subject> ReadSubjects() {
   std::map<std::string, Subject> subjects;
-  for (const fs::path& file : fs::directory_iterator(LENGTHWISE_FUZZ_MODELS)) {
+  for (const fs::path& file : fs::directory_iterator(LENGTHWISE_FUZZ_SEEDS "/config")) {
     if (!file.filename().string().ends_with(".model.yaml")) continue;
     const Annotation annotation =
         ReadModel({.folder = file.parent_path(), .yaml = file}).value().annotation;

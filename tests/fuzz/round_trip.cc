@@ -24,7 +24,7 @@ using Tensors = std::vector<HostTensor>;
 
 constexpr int64_t kMostItems = 8;
 constexpr int64_t kMostRows = 64;
-constexpr int64_t kMostElements = 1 << 14;
+constexpr int64_t kMostBatchElements = 1 << 14;
 
 enum class Module : uint8_t { kZeros, kEcho };
 
@@ -39,7 +39,7 @@ bool IsEchoed(const Leaf& input) { return input.batched() && input.spec.derive =
 // An empty axis does not hide the others, which loops still run over.
 bool IsSmall(Dims dims) {
   std::ranges::replace(dims, 0, 1);
-  return CountElements(dims).value_or(kMostElements + 1) <= kMostElements;
+  return CountElements(dims).value_or(kMostBatchElements + 1) <= kMostBatchElements;
 }
 
 // A model's author is trusted: its names may break a line, and its defaults may fill the memory.
@@ -55,7 +55,7 @@ ShapeGrid ChooseGrid(const Signature& signature, uint64_t seed) {
   if (seed % 2 == 0 || !bounded) return ShapeGrid::Exact(signature);
   if (signature.spec.layout == Layout::kPadded) return ShapeGrid::Coarse(signature, kMostRows);
   if (signature.spec.layout == Layout::kPacked && signature.input_length_count == 1) {
-    return ShapeGrid::CoarsePacked(signature, kMostRows, kMostElements);
+    return ShapeGrid::CoarsePacked(signature, kMostRows, kMostBatchElements);
   }
   return ShapeGrid::Exact(signature);
 }
@@ -122,15 +122,18 @@ void CheckEcho(const Signature& signature, const Caller& caller,
 // The caller's rows begin at `first` in `batch`.
 absl::Status Encode(const Signature& signature, const Caller& caller, const RowOutputs& batch,
                     size_t first, inference::ModelInferResponse& response) {
-  InferenceReply reply;
+  std::vector<WireOutput> outputs;
   for (const size_t output : caller.decoded.outputs) {
-    auto& tensors = reply.outputs.emplace_back();
+    Tensors tensors;
     for (size_t item = 0, row = first; item < caller.items.size();
          row += caller.items.RowsOf(item++).size()) {
       ABSL_ASSIGN_OR_RETURN(tensors.emplace_back(), caller.items.Output(item, output, batch, row));
     }
+    ABSL_ASSIGN_OR_RETURN(HostTensor stacked, caller.stack.Restack(output, tensors));
+    outputs.push_back({signature.outputs[output].spec.wire_name, DTypeWireName(stacked.dtype),
+                       std::move(stacked)});
   }
-  return EncodeOutputs(signature, caller.decoded.outputs, caller.stack, std::move(reply), response);
+  return WriteOutputs(std::move(outputs), response);
 }
 
 void Reply(const Signature& signature, Module model, const std::list<Caller>& callers,
@@ -172,7 +175,8 @@ void Serve(const Signature& signature, Module model, std::span<const ModelInferR
            uint64_t seed) {
   std::map<BatchKey, std::list<Caller>> batches;
   for (const ModelInferRequest& message : messages) {
-    absl::StatusOr<WireRequest> decoded = WireRequest::Read(message, signature);
+    absl::StatusOr<WireRequest> decoded = ReadMessage(message, signature);
+    if (decoded.ok() && decoded->outputs.empty()) decoded->outputs = AllOutputs(signature);
     Items items(signature);
     absl::StatusOr<Stack> stack =
         decoded.ok() ? Stack::Unstack(decoded->tensors, kMostItems, items) : decoded.status();

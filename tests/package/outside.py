@@ -49,5 +49,5 @@ def serving(*command, cwd: Path | str = "/") -> Iterator[Running]:
 
 def serving_from(prefix: Path, models: Path):
     """The server of an unpacked tarball, on a free port."""
-    flags = ("--grpc", "127.0.0.1:0", "--metrics", "off")
+    flags = ("--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0", "--metrics", "off")
     return serving(prefix / "bin" / "lengthwise", "serve", models.name, *flags, cwd=models.parent)

@@ -161,7 +161,7 @@ def test_messages_may_exceed_four_mebibytes(connect):
     [
         ([1.5], "is int32, which cannot hold 1.5"),
         ([2**40], "cannot hold 1099511627776"),
-        ("Low tide.", "Tokenize text first"),
+        ("Low tide.", "its folder has no tokenizer"),
         ([[1], [1, 2]], "rows of different lengths"),
         ({"idz": [1]}, "has no input 'idz', only ids, gain"),
         ([1000], "999"),

@@ -167,6 +167,9 @@ def test_vectors_for_each_token_match(expands, tmp_path):
     library.save(str(tmp_path / "colbert"), create_model_card=False)
     library, plan = MultiVectorEncoder(str(tmp_path / "colbert")), planned(tmp_path / "colbert")
     assert plan.annotation.layout == ("padded" if expands else "packed")
+    assert (
+        ("tokenizer.json" in plan.files) == ("unavailable" not in plan.annotation.text) != expands
+    )
 
     query = {k: v[0] for k, v in library.preprocess(["last bus"], task="query").items() if "_" in k}
     query["expansion"] = 1 - query["attention_mask"]
@@ -222,8 +225,10 @@ def test_what_the_library_does_to_text_is_stored(model):
         model / "config_sentence_transformers.json", prompts=prompts, default_prompt_name="query"
     )
     settings = settings_of(model, overflow="keep_head")
-    assert settings["source"] == {"name": str(model), "task": "embedding"}
+    assert settings["source"] == {"name": str(model), "task": "embedding", "pooling": "mean"}
     assert settings["text"] == {
+        "tokenizer": "tokenizer.json",
+        "probes": "probes.jsonl",
         "max_tokens": 20,
         "lower_case": True,
         "prompts": prompts,

@@ -82,7 +82,8 @@ def test_a_revision_is_pinned_and_recorded_with_the_other_choices(export, tmp_pa
     finished = export("some/model", *flags)
     assert finished.returncode == 0, finished.stderr
     settings = yaml.safe_load((tmp_path / "out" / "model.yaml").read_text())
-    assert settings["source"] == {"name": "some/model", "revision": OLD, "task": "embedding"}
+    source = {"name": "some/model", "revision": OLD, "task": "embedding", "pooling": "cls"}
+    assert settings["source"] == source
     assert settings["outputs"][0]["shape"] == ["b", 8]
     assert settings["lengths"]["l_tok"]["overflow"] == "keep_tail"
     assert not (tmp_path / "out" / "program.pt2").exists()

@@ -1,6 +1,9 @@
 """The compiled all-MiniLM-L6-v2, as the real command exported it."""
 
 import itertools
+import json
+import shlex
+from urllib.request import urlopen
 
 import pytest
 import torch
@@ -8,8 +11,11 @@ import yaml
 from sentence_transformers import SentenceTransformer
 
 from harness.load import worst_error
+from harness.server import Server
+from lengthwise import Client
 from lengthwise.exporter.packaging import compiler
 from lengthwise.exporter.target import Target
+from tokenizing.texts import PROSE
 
 
 @pytest.fixture(scope="module")
@@ -32,13 +38,15 @@ def run(package, sequences, offsets):
 
 def test_annotation(minilm_export, minilm_folder):
     files = {"model.pt2", "model.yaml", "program.pt2", "reference.jsonl", "examples.jsonl"}
+    files |= {"tokenizer.json", "probes.jsonl"} if minilm_export.trained else set()
     assert {file.name for file in minilm_folder.iterdir()} == files
     tokens = {"dtype": "int64", "shape": ["b", "l_tok"]}
     written = yaml.safe_load((minilm_folder / "model.yaml").read_text())
     source, text = written.pop("source"), written.pop("text")
     assert (source["name"], source["task"]) == (minilm_export.source, "embedding")
     if minilm_export.trained:
-        assert (len(source["revision"]), text) == (40, {"max_tokens": 256})
+        assert len(source["revision"]) == 40
+        assert text == {"tokenizer": "tokenizer.json", "probes": "probes.jsonl", "max_tokens": 256}
     assert written == {
         "format": 1,
         "module": "model.pt2",
@@ -80,13 +88,18 @@ def test_packed_batch_matches_each_row_alone(package, minilm_reference, lengths)
     assert worst_error(embed(package, sequences)[-8:], expected) <= 1e-4
 
 
-def test_sentences_match_sentence_transformers(package, minilm_export):
+def test_served_strings_match_sentence_transformers(minilm_export, minilm_folder):
     if not minilm_export.trained:
         pytest.skip("with no hub there is no tokenizer")
-    library = SentenceTransformer(minilm_export.source, device="cpu")
-    sentences = ["Low tide.", "The ferry waits until the last bus has reached the harbour."]
-    actual = embed(package, library.tokenizer(sentences)["input_ids"])
-    assert worst_error(actual, library.encode(sentences, batch_size=1)) <= 1e-4
+    texts = ["Low tide.", "", "Caf\xe9 \u4e2d\u6587 [SEP]", " ".join(PROSE[:40])]
+    expected = SentenceTransformer(minilm_export.source, device="cpu").encode(texts, batch_size=1)
+    with Server(minilm_folder) as server, Client(server.address) as client:
+        reply = client.infer(texts)
+        first_call = shlex.split(server.wait_for_log("try: (curl .*)")[1])
+        with urlopen(first_call[1], first_call[-1].encode()) as response:
+            assert len(json.load(response)["data"][0]["embedding"]) == 384
+    assert reply.truncated
+    assert worst_error(reply["embedding"], expected) <= 1e-4
 
 
 def test_spare_rows_and_cells_change_no_answer(package):

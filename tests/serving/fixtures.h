@@ -174,7 +174,7 @@ batching: {max_rows: 4})");
   const Settings settings;
   const MemoryBudget budget{.part = 100 * kMiB, .max_message_bytes = 4 * kMiB};
   Repository repository;
-  Dispatcher dispatcher{repository, budget, /*reply_threads=*/2};
+  Dispatcher dispatcher{repository, budget, {.text = 1, .reply = 2}};
   ModelManager manager{folder.path(), settings, repository,
                        std::bind_front(&ServingTest::LoadFake, this), [](const absl::Status&) {}};
   // NOLINTEND(readability-identifier-naming)

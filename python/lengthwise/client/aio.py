@@ -17,7 +17,7 @@ class AsyncClient(session.Session):
     """`Client` for asyncio. It belongs to the event loop of its first call.
 
         async with lengthwise.AsyncClient(model="minilm") as client:
-            reply = await client.infer({"input_ids": [101, 2023, 102]})
+            reply = await client.infer("The ferry waits.")
 
     Cancelling a task cancels its call on the server too.
     """
@@ -42,9 +42,12 @@ class AsyncClient(session.Session):
         outputs: Sequence[str] | None = None,
         timeout: float | None = None,
         priority: int | None = None,
+        prompt_name: str | None = None,
+        truncate: bool = True,
+        dimensions: int | None = None,
     ) -> Reply:
         """See `Client.infer`."""
-        options = Options(outputs, timeout, priority)
+        options = Options(outputs, timeout, priority, prompt_name, truncate, dimensions)
         deadline = self._deadline(timeout)
         return await self._infer(
             item, self._info or await self._fetch_info(deadline), options, deadline
@@ -61,6 +64,9 @@ class AsyncClient(session.Session):
         outputs: Sequence[str] | None = ...,
         timeout: float | None = ...,
         priority: int | None = ...,
+        prompt_name: str | None = ...,
+        truncate: bool = ...,
+        dimensions: int | None = ...,
     ) -> list[Reply]: ...
 
     @overload
@@ -74,6 +80,9 @@ class AsyncClient(session.Session):
         outputs: Sequence[str] | None = ...,
         timeout: float | None = ...,
         priority: int | None = ...,
+        prompt_name: str | None = ...,
+        truncate: bool = ...,
+        dimensions: int | None = ...,
     ) -> list[Reply | InferenceError]: ...
 
     async def map(
@@ -86,9 +95,12 @@ class AsyncClient(session.Session):
         outputs: Sequence[str] | None = None,
         timeout: float | None = None,
         priority: int | None = None,
+        prompt_name: str | None = None,
+        truncate: bool = True,
+        dimensions: int | None = None,
     ) -> list[Any]:
         """See `Client.map`."""
-        options = Options(outputs, timeout, priority)
+        options = Options(outputs, timeout, priority, prompt_name, truncate, dimensions)
         with ResultsInOrder(items, concurrency, progress, return_errors) as results:
             info = await self._fetch_info(self._deadline(timeout))
             waiting = enumerate(items)

@@ -20,7 +20,7 @@ class Client(session.Session):
     """Calls one model on a Lengthwise server. Threads may share a client.
 
         with lengthwise.Client("127.0.0.1:8001", model="minilm") as client:
-            embedding = client.infer({"input_ids": [101, 2023, 102]})["embedding"]
+            embedding = client.infer("The ferry waits.")["embedding"]
 
     A call that fails raises InferenceError.
     """
@@ -45,17 +45,24 @@ class Client(session.Session):
         outputs: Sequence[str] | None = None,
         timeout: float | None = None,
         priority: int | None = None,
+        prompt_name: str | None = None,
+        truncate: bool = True,
+        dimensions: int | None = None,
     ) -> Reply:
         """Runs the model on one item. The reply has a batch axis only if the item has.
 
         Args:
-            item: Arrays, tensors, lists or numbers by input name, or just the one value if the
-                model requires one input. Each is cast to the input's type.
+            item: A string, a tuple of two that are a pair, or a list of either. Or arrays, tensors,
+                lists or numbers by input name, or just the one value if the model requires one
+                input. Each is cast to the input's type.
             outputs: The names of those to return. By default, all.
             timeout: Seconds, in place of the client's.
             priority: 1 is the most urgent.
+            prompt_name: One of the model's prompts, to go before a text. "" leaves out its default.
+            truncate: Whether a text that is too long is cut, as its library would, or refused.
+            dimensions: Cuts an embedding to its first so many, and does not normalize it again.
         """
-        options = Options(outputs, timeout, priority)
+        options = Options(outputs, timeout, priority, prompt_name, truncate, dimensions)
         deadline = self._deadline(timeout)
         prepared = self._prepare(item, self._info or self._fetch_info(deadline), options)
         return prepared.read(self._call("ModelInfer", prepared.request, self._attempts(deadline)))
@@ -71,6 +78,9 @@ class Client(session.Session):
         outputs: Sequence[str] | None = ...,
         timeout: float | None = ...,
         priority: int | None = ...,
+        prompt_name: str | None = ...,
+        truncate: bool = ...,
+        dimensions: int | None = ...,
     ) -> list[Reply]: ...
 
     @overload
@@ -84,6 +94,9 @@ class Client(session.Session):
         outputs: Sequence[str] | None = ...,
         timeout: float | None = ...,
         priority: int | None = ...,
+        prompt_name: str | None = ...,
+        truncate: bool = ...,
+        dimensions: int | None = ...,
     ) -> list[Reply | InferenceError]: ...
 
     def map(
@@ -96,6 +109,9 @@ class Client(session.Session):
         outputs: Sequence[str] | None = None,
         timeout: float | None = None,
         priority: int | None = None,
+        prompt_name: str | None = None,
+        truncate: bool = True,
+        dimensions: int | None = None,
     ) -> list[Any]:
         """`infer` on each item, many at once so that the server can batch them. Keeps their order.
 
@@ -106,7 +122,7 @@ class Client(session.Session):
             return_errors: Put an item's InferenceError in its place, and go on. Otherwise the
                 first one cancels the other calls and is raised.
         """
-        options = Options(outputs, timeout, priority)
+        options = Options(outputs, timeout, priority, prompt_name, truncate, dimensions)
         with (
             ResultsInOrder(items, concurrency, progress, return_errors) as results,
             contextlib.closing(_Flight(self, results)) as flight,

@@ -19,11 +19,16 @@ class Options:
     outputs: Sequence[str] | None
     timeout: float | None
     priority: int | None
+    prompt_name: str | None
+    truncate: bool
+    dimensions: int | None
 
     def __post_init__(self) -> None:
         require_seconds(self.timeout)
         if self.priority is not None and self.priority < 1:
             raise ValueError(f"priority starts at 1, the most urgent, got {self.priority}")
+        if self.dimensions is not None and self.dimensions < 1:
+            raise ValueError(f"dimensions starts at 1, got {self.dimensions}")
 
 
 @dataclass(frozen=True)
@@ -132,6 +137,12 @@ class Session:
             request.outputs.add(name=name)
         if options.priority is not None:
             request.parameters["priority"].uint64_param = options.priority
+        if options.prompt_name is not None:
+            request.parameters["prompt_name"].string_param = options.prompt_name
+        if not options.truncate:
+            request.parameters["truncate"].bool_param = False
+        if options.dimensions is not None:
+            request.parameters["dimensions"].uint64_param = options.dimensions
         return Prepared(request, as_tensors)
 
     def _wait_after(self, attempts: Attempts, failure: Any) -> float:

@@ -42,6 +42,10 @@ def read_info(response: Any) -> ModelInfo:
 
 def write_inputs(request: Any, item: Any, model: ModelInfo) -> bool:
     """Casts each value to the model's type. Returns whether any was a PyTorch tensor."""
+    if (texts := _texts(item)) is not None:
+        for name, text in texts.items():
+            _write_text(request, name, text)
+        return False
     dtypes = {tensor.name: tensor.dtype for tensor in model.inputs}
     has_tensors = False
     for name, value in _flattened(
@@ -78,6 +82,37 @@ def read_reply(response: Any, as_tensors: bool) -> Reply:
     return Reply(outputs, version=response.model_version, truncated=truncated)
 
 
+def _texts(item: Any) -> Mapping[str, Any] | None:
+    """The BYTES inputs that `item` stands for, if it is text."""
+    if isinstance(item, tuple) and len(item) == 2 and all(isinstance(part, str) for part in item):
+        return {"text": item[0], "text_pair": item[1]}
+    if isinstance(item, list) and item and isinstance(item[0], tuple) and _texts(item[0]):
+        return dict(zip(("text", "text_pair"), map(list, zip(*item, strict=True)), strict=True))
+    texts = item if isinstance(item, Mapping) else {"text": item}
+    first = texts.get("text")
+    if isinstance(first, np.ndarray):
+        first = list(first.flat[:1])
+    if isinstance(first, list | tuple) and first:
+        first = first[0]
+    return texts if isinstance(first, str) else None
+
+
+def _write_text(request: Any, name: str, value: Any) -> None:
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    is_batch = isinstance(value, list | tuple)
+    texts = list(value) if is_batch else [value]
+    if not all(isinstance(text, str) for text in texts):
+        raise ValueError(f"input '{name}' must be a string or a list of them, as text is")
+    try:
+        encoded = [text.encode() for text in texts]
+    except UnicodeEncodeError as error:
+        raise ValueError(
+            f"input '{name}' has half of a surrogate pair at {error.start}. Remove it."
+        ) from None
+    tensor = request.inputs.add(name=name, datatype="BYTES", shape=[len(texts)] * is_batch)
+    tensor.contents.bytes_contents.extend(encoded)
+
+
 def _sole_input(model: ModelInfo) -> str:
     required = [tensor.name for tensor in model.inputs if not tensor.optional]
     if len(required) != 1:
@@ -107,7 +142,7 @@ def _cast(name: str, value: Any, dtype: str) -> NDArray[Any]:
             f"input '{name}' has rows of different lengths. Pass them to map() as items."
         ) from None
     if given.dtype.kind not in "biuf" and given.dtype.name != "bfloat16":
-        hint = " Tokenize text first." if given.dtype.kind in "US" else ""
+        hint = " Pass text as the item itself." if given.dtype.kind in "US" else ""
         raise ValueError(f"input '{name}' must hold numbers, got {type(value).__name__}.{hint}")
     if dtype == "bfloat16":
         bits = given.astype(np.float32).view(np.uint32).astype(np.uint64)

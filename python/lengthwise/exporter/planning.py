@@ -1,8 +1,8 @@
 """From a described module to a program that is ready to compile, in the layout that suits it."""
 
 import copy
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import torch
 from torch import nn
@@ -36,6 +36,8 @@ class Plan:
     notes: tuple[str, ...] = ()
     # What kept it from running packed, if that was tried.
     unpacked: Finding | None = None
+    # More text files for the folder, by name.
+    files: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def mixing(self) -> Mixing:
@@ -87,7 +89,14 @@ def plan(description: Description, target: Target, layout: Layout | None = None)
         program = trace(arranged.module, arranged.annotation, target.device, example)
     masked = arranged.annotation.layout == "padded" and len(arranged.annotation.inputs) > len(names)
     return Plan(
-        program, arranged.annotation, arranged.cases, original, masked, notes, choice.unpacked
+        program,
+        arranged.annotation,
+        arranged.cases,
+        original,
+        masked,
+        notes,
+        choice.unpacked,
+        description.files,
     )
 
 

@@ -4,7 +4,7 @@ import shlex
 
 from lengthwise.exporter.packaging import folder
 from lengthwise.exporter.report import ExportReport
-from lengthwise.exporter.sources.huggingface.catalog import TASKS
+from lengthwise.exporter.sources.huggingface.catalog import TASKS, example_text
 from lengthwise.exporter.target import Target
 
 _WIDEST = 160
@@ -24,10 +24,6 @@ def summary(report: ExportReport, target: Target, source: str, task: str) -> str
     masking = " The padding is masked inside the model." if report.masked else ""
     masking += f"\nIt cannot run packed: {report.why_padded}" if report.why_padded else ""
     reference = "each row alone" if report.quantization else "the original model"
-    setup, item = TASKS[task]
-    # DistilBERT's tokenizer makes token types that its model does not take.
-    takes_types = "name: token_type_ids" in annotation
-    options = "" if takes_types else ", return_token_type_ids=False"
     return "\n".join(
         [
             f"Wrote {home / folder.MODULE_FILE} ({megabytes:.0f} MB, {target.device}, "
@@ -43,11 +39,20 @@ def summary(report: ExportReport, target: Target, source: str, task: str) -> str
             f"  lengthwise-client bench --model {shlex.quote(model)}",
             "\nOr from Python:\n",
             "  import lengthwise",
-            f"  {setup}",
-            f"  {item.format(source=source, options=options)}",
+            *(f"  {line}" for line in _item(annotation, source, task)),
             f"  print(lengthwise.Client(model={model!r}).infer(item))",
         ]
     )
+
+
+def _item(annotation: str, source: str, task: str) -> list[str]:
+    """Lines of Python that make one item to send."""
+    if "\n  tokenizer: " in annotation:
+        return [f"item = {example_text(task)}"]
+    setup, item = TASKS[task]
+    # DistilBERT's tokenizer makes token types that its model does not take.
+    options = "" if "name: token_type_ids" in annotation else ", return_token_type_ids=False"
+    return [setup, item.format(source=source, options=options)]
 
 
 def _shortened(line: str) -> str:

@@ -79,8 +79,9 @@ def _write_beside_package(plan: Plan, home: Path) -> None:
     reference.write_references(home / folder.REFERENCE_FILE, annotation, small)
     rows = [case.rows[0] for case in reversed(small)]
     reference.write_examples(home / folder.EXAMPLES_FILE, annotation, rows)
-    text = annotation.to_yaml(folder.MODULE_FILE)
-    (home / folder.ANNOTATION_FILE).write_text(text, encoding="utf-8")
+    files = {**plan.files, folder.ANNOTATION_FILE: annotation.to_yaml(folder.MODULE_FILE)}
+    for name, text in files.items():
+        (home / name).write_text(text, encoding="utf-8")
 
 
 @contextmanager

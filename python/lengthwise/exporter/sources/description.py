@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import torch
@@ -49,9 +49,16 @@ class Description:
     is_published: bool = False
     # If the module wraps a model: what that model's library answers to a batch of one row.
     library: Callable[[tuple[Tensor, ...]], Sequence[Tensor]] | None = None
+    # More text files for the folder, by name.
+    files: Mapping[str, str] = field(default_factory=dict)
 
     def with_outputs(self, **outputs: Mapping[str, Any]) -> Self:
         return replace(self, outputs=outputs)
+
+    def with_source(self, **keys: str | None) -> Self:
+        """Puts those that have a value first in model.yaml's `source`."""
+        source = {key: value for key, value in keys.items() if value} | {**self.annotation.source}
+        return replace(self, annotation=replace(self.annotation, source=source))
 
     def with_remark(self, remark: str) -> Self:
         return replace(self, annotation=replace(self.annotation, remarks=(remark,)))

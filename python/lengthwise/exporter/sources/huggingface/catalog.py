@@ -61,6 +61,11 @@ _ARCHITECTURES = {
 }
 
 
+def example_text(task: str) -> str:
+    """A string or a pair of them, in Python."""
+    return _PAIR if task in PAIR_TASKS else _SENTENCE
+
+
 def detect_task(files: "ModelFiles", is_pooled: bool = False) -> str:
     if files.has("modules.json") or is_pooled:
         kind = files.read_settings("config_sentence_transformers.json").get("model_type")

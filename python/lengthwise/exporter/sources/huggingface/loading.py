@@ -15,12 +15,12 @@ _MOST_WINDOWS, _WINDOW_OVER_OVERLAP = 64, 4
 
 
 def load(source: Source) -> Description:
+    files = source.files
     described = _loader(source)(source)
-    files, annotation = source.files, described.annotation
-    origin = {"name": files.source, "revision": files.revision, "task": source.task}
+    described = described.with_source(name=files.source, revision=files.revision, task=source.task)
+    annotation = described.annotation
     annotation = replace(
         annotation,
-        source={key: value for key, value in origin.items() if value},
         lengths={k: _with_overflow(source, described, k) for k in annotation.lengths},
     )
     if source.overflow not in (None, "reject") and len(annotation.lengths) != 1:

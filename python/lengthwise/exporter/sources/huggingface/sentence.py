@@ -3,7 +3,7 @@
 The library's own modules are traced, so any pooling, head or output that it offers is matched.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import sentence_transformers
@@ -16,6 +16,7 @@ from lengthwise.exporter.errors import ExportError, explained
 from lengthwise.exporter.sources.description import Description
 from lengthwise.exporter.sources.huggingface import tokens
 from lengthwise.exporter.sources.huggingface.source import Source
+from lengthwise.exporter.sources.huggingface.tokenizer import Library, with_text
 from lengthwise.exporter.sources.huggingface.weights import loading
 
 _CLASSES = {
@@ -71,13 +72,11 @@ def with_pipeline(source: Source) -> Description:
             inputs[_EXPANSION] = {"shape": tokens.SHAPE, "range": (0, 1), "default": 0}
         pipeline = Pipeline(model, source.task, options)
         _require_answers_to_texts(pipeline, list(inputs), source)
-    described = tokens.with_text(
-        tokens.describe_tokens(source, pipeline, encoder, inputs),
-        max_tokens=tokens.most_tokens(model.max_seq_length),
-        lower_case=getattr(model[0], "do_lower_case", False),
-        prompts={name: text or "" for name, text in model.prompts.items() if _is_used(model, name)},
-        default_prompt=model.default_prompt_name,
-    )
+    described = tokens.describe_tokens(source, pipeline, encoder, inputs)
+    described = with_text(described, _library(model, source.task))
+    for stage in model:
+        if isinstance(stage, modules.Pooling) and isinstance(stage.pooling_mode, str):
+            described = described.with_source(pooling=stage.pooling_mode)
     if source.task != "reranking":
         return described
     activation = _ACTIVATIONS.get(type(model.activation_fn))
@@ -116,6 +115,31 @@ def _load(source: Source) -> Any:
     if untrained and (saved or source.task != "token-embedding"):
         raise ExportError(f"{files.source} was not saved for {source.task}. Check --task.")
     return model.eval()
+
+
+def _library(model: Any, task: str) -> Library:
+    prompts = {name: text or "" for name, text in model.prompts.items() if _is_used(model, name)}
+
+    def preprocess(texts: Sequence[str], name: str | None) -> dict[str, list[int]]:
+        # As encode_query and encode_document do. Token vectors are always made as one of the two.
+        role = name if name in ("query", "document") else None
+        role = role or ("query" if task == "token-embedding" else None)
+        options = {"prompt": prompts.get(name or ""), **({"task": role} if role else {})}
+        features = model.preprocess([tuple(texts) if len(texts) > 1 else texts[0]], **options)
+        return {
+            k: features[k][0].tolist() for k in ("input_ids", "token_type_ids") if k in features
+        }
+
+    tokenizer = model.tokenizer
+    return Library(
+        tokenizer if tokens.has_words(tokenizer) else None,
+        preprocess,
+        max_tokens=tokens.most_tokens(model.max_seq_length),
+        takes_pairs=task == "reranking",
+        prompts=prompts,
+        default_prompt=model.default_prompt_name,
+        lower_case=getattr(model[0], "do_lower_case", False),
+    )
 
 
 def _probe(task: str) -> Any:

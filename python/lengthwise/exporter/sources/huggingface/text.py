@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from lengthwise.exporter.sources.description import Description
 from lengthwise.exporter.sources.huggingface import tokens
-from lengthwise.exporter.sources.huggingface.catalog import saved_class
+from lengthwise.exporter.sources.huggingface.catalog import PAIR_TASKS, saved_class
 from lengthwise.exporter.sources.huggingface.source import Source
+from lengthwise.exporter.sources.huggingface.tokenizer import Library, with_text
 from lengthwise.exporter.sources.huggingface.weights import load_pretrained
 
 _LOADERS = {
@@ -86,6 +87,20 @@ def labelled(config: Any, is_exclusive: bool = False) -> dict[str, Any]:
 
 
 def _described(source: Source, module: nn.Module, model: Any, inputs: Any) -> Description:
+    tokenizer: Any = tokens.load_tokenizer(source)
     stated = source.files.read_settings("tokenizer_config.json").get("model_max_length")
-    described = tokens.describe_tokens(source, module, model, inputs)
-    return tokens.with_text(described, max_tokens=tokens.most_tokens(stated))
+    most = tokens.most_tokens(getattr(tokenizer, "model_max_length", stated))
+    library = Library(
+        tokenizer,
+        lambda texts, _: tokenizer(*texts, truncation=most is not None),
+        max_tokens=most,
+        takes_pairs=source.task in PAIR_TASKS,
+    )
+    # SigLIP's is one: with no mask, the model was trained on texts that are padded to one length.
+    names = getattr(tokenizer, "model_input_names", ["attention_mask"])
+    is_padded = isinstance(module, TextTower) and "attention_mask" not in names
+    return with_text(
+        tokens.describe_tokens(source, module, model, inputs),
+        library,
+        unavailable="its library pads every text to one length" if is_padded else "",
+    )

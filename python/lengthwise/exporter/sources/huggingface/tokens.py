@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -50,20 +49,20 @@ def describe_tokens(
     return describe(module, inputs, example, {TOKENS: length})
 
 
-def with_text(described: Description, **settings: Any) -> Description:
-    text = {key: value for key, value in settings.items() if value}
-    return replace(described, annotation=replace(described.annotation, text=text))
-
-
 def load_tokenizer(source: Source) -> Any | None:
-    """None if the model has none. Without a vocabulary, transformers makes one with no words."""
+    """None if the model has none."""
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             source.files.root, trust_remote_code=source.trust_remote_code
         )
     except (OSError, ValueError, TypeError, ImportError):
         return None
-    return tokenizer if len(tokenizer) > len(tokenizer.all_special_tokens) else None
+    return tokenizer if has_words(tokenizer) else None
+
+
+def has_words(tokenizer: Any) -> bool:
+    """Without a vocabulary, transformers makes a tokenizer that has none."""
+    return len(tokenizer) > len(tokenizer.all_special_tokens)
 
 
 def most_tokens(stated: object) -> int | None:

@@ -1,6 +1,6 @@
-// What gRPC's calls act on.
-#ifndef LENGTHWISE_SERVER_GRPC_PARTS_H_
-#define LENGTHWISE_SERVER_GRPC_PARTS_H_
+// What calls act on, over either transport.
+#ifndef LENGTHWISE_SERVER_PARTS_H_
+#define LENGTHWISE_SERVER_PARTS_H_
 
 #include "serving/dispatcher.h"
 #include "serving/health.h"
@@ -14,6 +14,13 @@ namespace lengthwise {
 
 // They must outlive the listener.
 struct ServiceParts {
+  absl::Status MayManage() const {
+    if (manager != nullptr) return absl::OkStatus();
+    return absl::UnimplementedError(
+        "loading and unloading are off; start the server with --repository-calls on, or send it "
+        "SIGHUP");
+  }
+
   Repository& repository;
   Dispatcher& dispatcher;
   Intake& intake;
@@ -25,4 +32,4 @@ struct ServiceParts {
 
 }  // namespace lengthwise
 
-#endif  // LENGTHWISE_SERVER_GRPC_PARTS_H_
+#endif  // LENGTHWISE_SERVER_PARTS_H_

@@ -1,0 +1,65 @@
+// Extractive question answering, as the pipeline of transformers 4 does it.
+#ifndef LENGTHWISE_CORE_TEXT_ANSWERS_H_
+#define LENGTHWISE_CORE_TEXT_ANSWERS_H_
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+
+#include "core/text/preprocessor.h"
+#include "core/text/unicode.h"
+
+namespace lengthwise {
+
+// The pipeline's own names and defaults. Lengths are in tokens.
+struct AnswerOptions {
+  size_t top_k = 1;
+  size_t max_answer_len = 15;
+  std::optional<size_t> max_seq_len;  // Of a window: 384, or the model's limit if that is less.
+  std::optional<size_t> doc_stride;   // What windows share: 128, or half of one if that is less.
+  bool align_to_words = true;
+  bool handle_impossible_answer = false;  // Whether the empty answer competes.
+};
+
+// The question with each window of the context, in the model's template.
+absl::StatusOr<std::vector<Tokens>> AskInWindows(const Preprocessor& preprocessor,
+                                                 std::string_view question,
+                                                 std::string_view context,
+                                                 const AnswerOptions& options);
+
+struct AnswerSpan {
+  double score = 0;
+  Span span;
+  std::string_view text;
+};
+
+// Gathers the answers of each window. Those that read alike add their scores. Borrows `context`.
+class AnswerFinder {
+ public:
+  AnswerFinder(std::string_view context, const AnswerOptions& options)
+      : context_(context), options_(options) {}
+
+  // There is a logit of each kind for each token.
+  void Add(TokenRange window, std::vector<float> start_logits, std::vector<float> end_logits);
+
+  // At most `top_k`, best first.
+  std::vector<AnswerSpan> Best() &&;
+
+ private:
+  void Add(Span span, double score);
+
+  CharIndex context_;
+  AnswerOptions options_;
+  std::vector<AnswerSpan> answers_;
+  absl::flat_hash_map<std::string, size_t> by_text_;  // In lower case.
+  double empty_score_ = 1;
+};
+
+}  // namespace lengthwise
+
+#endif  // LENGTHWISE_CORE_TEXT_ANSWERS_H_

@@ -1,0 +1,82 @@
+// From strings to a model's items, as the model's own library does it.
+#ifndef LENGTHWISE_CORE_TEXT_PREPROCESSOR_H_
+#define LENGTHWISE_CORE_TEXT_PREPROCESSOR_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+
+#include "core/rows/items.h"
+#include "core/text/encoding.h"
+#include "core/text/text_spec.h"
+
+namespace lengthwise {
+
+inline constexpr size_t kMostTexts = 2048;  // In one request.
+
+// Of one string. The tokenizer needs some tens of times as much while it works.
+inline constexpr size_t kMostTextBytes = size_t{2} << 20;
+
+// One item, as it came.
+struct Text {
+  std::string_view text;
+  std::optional<std::string_view> pair;
+};
+
+struct TextOptions {
+  std::optional<std::string> prompt_name;  // Unset takes the model's default; "" takes none.
+  bool truncate = true;                    // Otherwise a text that is too long is refused.
+  std::optional<TruncationSide> side;      // Unset takes the model's.
+  size_t max_pair_tokens = SIZE_MAX;       // The second text is first cut to this many.
+};
+
+// InvalidArgument unless `text` is UTF-8, and within kMostTextBytes.
+absl::Status CheckText(std::string_view text);
+
+// Immutable. It borrows the spec and the signature.
+class Preprocessor {
+ public:
+  // The error says why the model cannot take text, and what to do: it has no tokenizer, that cannot
+  // be read, or a probe does not get the ids that the library gave it.
+  static absl::StatusOr<Preprocessor> Load(const TextSpec& spec, const Signature& signature);
+
+  // Adds an item for each text. InvalidArgument names the text at fault.
+  absl::Status Add(std::span<const Text> texts, const TextOptions& options, Items& items) const;
+
+  // The two halves of that.
+  absl::Status Encode(std::span<const Text> texts, const TextOptions& options,
+                      absl::FunctionRef<absl::Status(Encoding)> use) const;
+  absl::Status Add(TokenRange tokens, Items& items) const;
+
+  // For ids that the caller has made, with the template's. They are never cut: that would lose
+  // those.
+  absl::Status AddIds(std::span<const int32_t> ids, Items& items) const;
+
+  // What goes before a text.
+  absl::StatusOr<std::string_view> Prompt(const TextOptions& options) const;
+
+  const Tokenizer& tokenizer() const { return *tokenizer_; }
+  size_t max_tokens() const { return truncation_.max_tokens; }
+
+ private:
+  Preprocessor() = default;
+
+  absl::Status FindInputs(const Signature& signature);
+
+  const TextSpec* spec_ = nullptr;
+  std::shared_ptr<const Tokenizer> tokenizer_;
+  Truncation truncation_;
+  const Leaf* ids_ = nullptr;
+  const Leaf* types_ = nullptr;  // Null if the model gets none.
+};
+
+}  // namespace lengthwise
+
+#endif  // LENGTHWISE_CORE_TEXT_PREPROCESSOR_H_

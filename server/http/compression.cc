@@ -1,0 +1,112 @@
+#include "server/http/compression.h"
+
+#include <array>
+#include <limits>
+#include <new>
+#include <string>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "zlib.h"
+
+#include "core/base/status.h"
+#include "server/http/errors.h"
+
+namespace lengthwise::http {
+namespace {
+
+constexpr auto kEncodings = std::to_array<std::string_view>({"gzip", "deflate", "identity"});
+
+// zlib takes the wrapper as an addition to the window's size.
+constexpr int kGzipWrapper = 16;
+constexpr int kEitherWrapper = 32;
+
+z_stream StreamFrom(std::string& input) {
+  return {.next_in = reinterpret_cast<Bytef*>(input.data()),
+          .avail_in = static_cast<uInt>(input.size())};
+}
+
+std::optional<std::string_view> FindEncoding(std::string_view name) {
+  for (const std::string_view known : kEncodings) {
+    if (absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(name), known)) return known;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+absl::Status Inflate(size_t limit, Request& request) {
+  const std::string_view name = request.Header("content-encoding").value_or("identity");
+  const std::optional<std::string_view> encoding = FindEncoding(name);
+  if (!encoding) {
+    return Refusal(Fault::kUnknownEncoding,
+                   "Content-Encoding " + Quote(name) + " is not offered; use gzip or deflate");
+  }
+  if (encoding == "identity") return absl::OkStatus();
+  z_stream stream = StreamFrom(request.body);
+  if (inflateInit2(&stream, MAX_WBITS + kEitherWrapper) != Z_OK) throw std::bad_alloc();
+  const absl::Cleanup end = [&] { inflateEnd(&stream); };
+  std::string inflated;
+  std::array<char, 16384> chunk{};
+  for (int code = Z_OK; code != Z_STREAM_END || stream.avail_in > 0;) {
+    if (code == Z_STREAM_END) inflateReset(&stream);  // A gzip file may have several members.
+    stream.next_out = reinterpret_cast<Bytef*>(chunk.data());
+    stream.avail_out = chunk.size();
+    code = inflate(&stream, Z_NO_FLUSH);
+    if (code != Z_OK && code != Z_STREAM_END) {
+      return Refusal(Fault::kMalformed, absl::StrCat("the body is not whole ", *encoding, " data"));
+    }
+    const size_t size = chunk.size() - stream.avail_out;
+    if (size > limit - inflated.size()) {
+      return Refusal(Fault::kBodyTooLarge, absl::StrCat("the body inflates to over ", limit,
+                                                        " bytes (max_message_bytes); send less"));
+    }
+    inflated.append(chunk.data(), size);
+  }
+  request.body = std::move(inflated);
+  return absl::OkStatus();
+}
+
+std::optional<std::string_view> ChooseEncoding(std::string_view accepted) {
+  std::optional<std::string_view> best;
+  double best_weight = 0;
+  for (const std::string_view offer : absl::StrSplit(accepted, ',')) {
+    const std::optional<std::string_view> encoding = FindEncoding(offer.substr(0, offer.find(';')));
+    const size_t equals = offer.find('=');
+    double weight = 1;
+    if (equals != std::string_view::npos && !absl::SimpleAtod(offer.substr(equals + 1), &weight)) {
+      continue;
+    }
+    if (encoding && weight > best_weight) {
+      best = encoding;
+      best_weight = weight;
+    }
+  }
+  return best == "identity" ? std::nullopt : best;
+}
+
+void Compress(std::string_view encoding, Response& response) {
+  if (response.body.size() > std::numeric_limits<int>::max()) return;
+  z_stream stream = StreamFrom(response.body);
+  if (deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED,
+                   MAX_WBITS + (encoding == "gzip" ? kGzipWrapper : 0), /*memLevel=*/8,
+                   Z_DEFAULT_STRATEGY) != Z_OK) {
+    throw std::bad_alloc();
+  }
+  const absl::Cleanup end = [&] { deflateEnd(&stream); };
+  std::string compressed(deflateBound(&stream, response.body.size()), '\0');
+  stream.next_out = reinterpret_cast<Bytef*>(compressed.data());
+  stream.avail_out = compressed.size();
+  deflate(&stream, Z_FINISH);
+  compressed.resize(stream.total_out);
+  compressed.shrink_to_fit();
+  response.body = std::move(compressed);
+  response.headers.emplace_back("Content-Encoding", encoding);
+}
+
+}  // namespace lengthwise::http

@@ -1,0 +1,31 @@
+// One HTTP/1.1 connection, from its first byte to its last.
+#ifndef LENGTHWISE_SERVER_HTTP_CONNECTION_H_
+#define LENGTHWISE_SERVER_HTTP_CONNECTION_H_
+
+#include <atomic>
+#include <cstdint>
+#include <optional>
+
+#include "boost/asio/ip/tcp.hpp"
+#include "boost/asio/ssl/context.hpp"
+
+#include "server/http/router.h"
+
+namespace lengthwise::http {
+
+// What the connections of one listener share. It must outlive them.
+struct Commons {
+  Router router;
+  std::optional<boost::asio::ssl::context> tls;
+  int64_t most_connections = 0;
+  std::atomic<int64_t> connections = 0;
+  std::atomic<int64_t> incoming_bytes = 0;  // Of the bodies that are on their way in.
+};
+
+// Returns at once. All of the connection's work is done by the one thread that runs the socket's
+// executor, and none of it waits.
+void ServeConnection(boost::asio::ip::tcp::socket socket, Commons& commons);
+
+}  // namespace lengthwise::http
+
+#endif  // LENGTHWISE_SERVER_HTTP_CONNECTION_H_

@@ -1,0 +1,260 @@
+// The Open Inference Protocol's inference over REST, with Triton's binary tensors.
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "serving/wire_request.h"
+
+#include "core/base/status.h"
+#include "server/http/compression.h"
+#include "server/http/json_writer.h"
+#include "server/http/routes.h"
+
+namespace lengthwise::http {
+namespace {
+
+constexpr size_t kMostTensors = 1024;
+
+// What an element takes in JSON, over what a float32 does.
+constexpr double kJsonOverBinary = 3;
+
+void RefuseSharedMemory(const Json& tensor) {
+  const Json region = tensor["parameters"]["shared_memory_region"];
+  if (region.present()) region.Fail(absl::UnimplementedError("is not offered"));
+}
+
+Dims ReadShape(const Json& shape) {
+  Dims dims;
+  for (const Json& size : shape.Items(kMostAxes)) {
+    dims.push_back(static_cast<int64_t>(std::min<uint64_t>(size.Count().value_or(0), INT64_MAX)));
+  }
+  return dims;
+}
+
+void WriteData(const WireOutput& output, JsonWriter& json) {
+  const auto& [dtype, dims, bytes] = output.tensor;
+  if (output.datatype == kBytesType) {
+    json.List(*SplitBytes(bytes, SIZE_MAX));
+    return;
+  }
+  json.List([&] {
+    for (size_t at = 0; at < bytes.size(); at += DTypeBytes(dtype)) {
+      const Number value = Load(dtype, reinterpret_cast<const std::byte*>(&bytes[at]));
+      if (dtype == DType::kBool) {
+        json.Value(value != 0);
+      } else if (IsInteger(dtype)) {
+        value < 0 ? json.Value(static_cast<int64_t>(value))
+                  : json.Value(static_cast<uint64_t>(value));
+      } else {
+        dtype == DType::kFloat64 ? json.Value(static_cast<double>(value))
+                                 : json.Value(static_cast<float>(value));
+      }
+    }
+  });
+}
+
+// The body is the one input that the model needs. Its size gives the one axis that may vary.
+absl::StatusOr<SentTensor> AsOnlyInput(const Signature& signature, std::string_view bytes) {
+  const auto input = std::ranges::find_if(signature.inputs, &Leaf::required);
+  SentTensor tensor{.name = input->spec.wire_name, .dtype = input->spec.dtype, .bytes = bytes};
+  int64_t fixed_bytes = DTypeBytes(tensor.dtype);
+  for (const LeafAxis& axis : input->item_axes) {
+    tensor.dims.push_back(axis.kind == Axis::Kind::kFixed ? axis.size : -1);
+    fixed_bytes *= std::max<int64_t>(tensor.dims.back(), 1);
+  }
+  if (std::ranges::count_if(signature.inputs, &Leaf::required) > 1 ||
+      std::ranges::count(tensor.dims, -1) > 1) {
+    return Invalid("a body with no JSON needs a model of one input, with at most one free axis");
+  }
+  std::ranges::replace(tensor.dims, -1, std::ssize(bytes) / fixed_bytes);
+  if (input->batched()) tensor.dims.insert(tensor.dims.begin(), 1);
+  return tensor;
+}
+
+class InferCodec final : public HttpCodec {
+ public:
+  explicit InferCodec(Call& call)
+      : model_(call.model),
+        version_(call.version),
+        encoding_(ChooseEncoding(call.request.Header("accept-encoding").value_or(""))) {}
+
+  absl::Status Read(Call& call) {
+    size_t json_size = call.request.body.size();
+    const auto header = call.request.Header("inference-header-content-length");
+    if (header &&
+        (!absl::SimpleAtoi(*header, &json_size) || json_size > call.request.body.size())) {
+      return Invalid(
+          "Inference-Header-Content-Length must be from 0 to the body's %d bytes, got %s",
+          call.request.body.size(), Quote(*header));
+    }
+    ABSL_ASSIGN_OR_RETURN(const Json body, call.ReadJson(json_size));
+    if (json_size < call.request.body.size()) {
+      unread_ = Keep(std::move(call.request.body)).substr(json_size);
+    }
+    is_raw_ = all_binary_ = header && json_size == 0;
+    if (is_raw_) return absl::OkStatus();
+    id_ = body["id"].OptionalString();
+    bytes_ += std::ssize(id_.value_or(""));
+    ReadParameters(body["parameters"]);
+    for (const Json& input : body["inputs"].Items(kMostTensors)) {
+      const absl::Status read = ReadInput(input);
+      if (!read.ok()) input.Fail(read);
+    }
+    if (body["outputs"].present()) ReadOutputs(body["outputs"]);
+    ABSL_RETURN_IF_ERROR(call.json_status());
+    if (unread_.empty()) return absl::OkStatus();
+    return Invalid("%d bytes follow those that binary_data_size accounts for", unread_.size());
+  }
+
+  absl::StatusOr<Envelope> Open() override {
+    return Envelope{.model = model_,
+                    .version = version_,
+                    .bytes = bytes_,
+                    .has_text = request_.text.has_value()};
+  }
+
+  absl::StatusOr<Decoded> Decode(const Model& model) override {
+    if (is_raw_) {
+      ABSL_ASSIGN_OR_RETURN(const SentTensor only, AsOnlyInput(model.signature(), unread_));
+      request_.tensors = {only};
+    }
+    request_.outputs.clear();
+    request_.classes.clear();
+    for (const Asked& asked : asked_) {
+      ABSL_RETURN_IF_ERROR(request_.AskFor(model.signature(), asked.name, asked.classes));
+    }
+    ABSL_ASSIGN_OR_RETURN(Decoded decoded, call_.Decode(model, request_));
+    if (!IsBinary(0)) decoded.reply_bytes *= kJsonOverBinary;
+    return decoded;
+  }
+
+  absl::StatusOr<int64_t> Encode(const Listing& listing, InferenceReply reply) override {
+    const bool truncated = reply.truncated;
+    ABSL_ASSIGN_OR_RETURN(const std::vector<WireOutput> outputs,
+                          call_.Outputs(listing.served->model(), request_, std::move(reply)));
+    std::string& body = response().body;
+    JsonWriter json(body);
+    json.Object([&] {
+      if (id_) json.Member("id", *id_);
+      json.Member("model_name", listing.name).Member("model_version", listing.version);
+      if (truncated) json.Key("parameters").Object([&] { json.Member("truncated", true); });
+      json.Key("outputs").List([&] {
+        for (size_t i = 0; i < outputs.size(); ++i) WriteOutput(outputs[i], IsBinary(i), json);
+      });
+    });
+    if (asked_.empty() ? all_binary_ : std::ranges::any_of(asked_, &Asked::binary)) {
+      response().content_type = "application/octet-stream";
+      response().headers.emplace_back("Inference-Header-Content-Length", absl::StrCat(body.size()));
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (IsBinary(i)) body += outputs[i].tensor.bytes;
+    }
+    if (encoding_) Compress(*encoding_, response());
+    return std::ssize(body);
+  }
+
+ private:
+  struct Asked {
+    std::string_view name;
+    uint64_t classes = 0;
+    bool binary = false;
+  };
+
+  std::string_view Keep(std::string bytes) {
+    bytes_ += std::ssize(bytes);
+    return request_.converted.emplace_front(std::move(bytes));
+  }
+
+  void ReadParameters(const Json& parameters) {
+    request_.SetTimeout(parameters["timeout"].Count().value_or(0));
+    request_.SetPriority(parameters["priority"].Count().value_or(0));
+    request_.dimensions = parameters["dimensions"].Count();
+    request_.text_options = {.prompt_name = parameters["prompt_name"].OptionalString(),
+                             .truncate = parameters["truncate"].Flag().value_or(true)};
+    bytes_ += std::ssize(request_.text_options.prompt_name.value_or(""));
+    all_binary_ = parameters["binary_data_output"].Flag().value_or(false);
+  }
+
+  absl::Status ReadInput(const Json& input) {
+    RefuseSharedMemory(input);
+    const std::string_view name = Keep(std::string(input["name"].String()));
+    const std::string_view datatype = input["datatype"].String();
+    Dims dims = ReadShape(input["shape"]);
+    std::optional<std::string_view> binary;
+    if (const auto size = input["parameters"]["binary_data_size"].Count()) {
+      if (*size > unread_.size()) {
+        return Invalid("binary_data_size is %d, but %d bytes are left", *size, unread_.size());
+      }
+      binary = unread_.substr(0, *size);
+      unread_.remove_prefix(*size);
+    }
+    if (datatype == kBytesType) {
+      ABSL_ASSIGN_OR_RETURN(auto elements,
+                            binary ? SplitBytes(*binary) : KeepStrings(input["data"]));
+      return request_.AddText(name, {.dims = std::move(dims), .elements = std::move(elements)});
+    }
+    ABSL_ASSIGN_OR_RETURN(const DType dtype, ParseDType(datatype));
+    request_.tensors.push_back({.name = name,
+                                .dtype = dtype,
+                                .dims = std::move(dims),
+                                .bytes = binary ? *binary : Keep(input["data"].Elements(dtype))});
+    return absl::OkStatus();
+  }
+
+  std::vector<std::string_view> KeepStrings(const Json& data) {
+    std::vector<std::string_view> kept;
+    for (std::string& text : data.Strings(kMostTexts)) kept.push_back(Keep(std::move(text)));
+    return kept;
+  }
+
+  void ReadOutputs(const Json& outputs) {
+    for (const Json& output : outputs.Items(kMostTensors)) {
+      RefuseSharedMemory(output);
+      asked_.push_back({.name = Keep(std::string(output["name"].String())),
+                        .classes = output["parameters"]["classification"].Count().value_or(0),
+                        .binary = output["parameters"]["binary_data"].Flag().value_or(false)});
+    }
+  }
+
+  bool IsBinary(size_t output) const {
+    return asked_.empty() ? all_binary_ : asked_[output].binary;
+  }
+
+  static void WriteOutput(const WireOutput& output, bool binary, JsonWriter& json) {
+    json.Object([&] {
+      json.Member("name", output.name).Member("datatype", output.datatype);
+      json.Key("shape").List(output.tensor.dims);
+      if (!binary) return WriteData(output, json.Key("data"));
+      json.Key("parameters").Object([&] {
+        json.Member("binary_data_size", output.tensor.bytes.size());
+      });
+    });
+  }
+
+  const std::string model_;
+  const std::string version_;
+  const std::optional<std::string_view> encoding_;
+  std::optional<std::string> id_;
+  WireRequest request_;
+  WireCall call_;
+  std::vector<Asked> asked_;
+  std::string_view unread_;  // Of the bytes that follow the JSON.
+  int64_t bytes_ = 0;
+  bool is_raw_ = false;
+  bool all_binary_ = false;  // If no output is asked for by name.
+};
+
+}  // namespace
+
+absl::StatusOr<Outcome> Infer(Call& call) {
+  auto codec = std::make_unique<InferCodec>(call);
+  ABSL_RETURN_IF_ERROR(codec->Read(call));
+  return codec;
+}
+
+}  // namespace lengthwise::http

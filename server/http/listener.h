@@ -1,0 +1,26 @@
+// The HTTP port. A few threads serve all of its connections.
+#ifndef LENGTHWISE_SERVER_HTTP_LISTENER_H_
+#define LENGTHWISE_SERVER_HTTP_LISTENER_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+
+#include "server/http/call.h"
+
+namespace lengthwise::http {
+
+// Its destructor closes every connection, so the dispatcher must have drained by then.
+class Listener {
+ public:
+  // At `site.settings.http`. Unavailable if that cannot be listened on.
+  static absl::StatusOr<std::unique_ptr<Listener>> Open(const Site& site);
+
+  virtual ~Listener() = default;
+
+  virtual int port() const = 0;
+};
+
+}  // namespace lengthwise::http
+
+#endif  // LENGTHWISE_SERVER_HTTP_LISTENER_H_

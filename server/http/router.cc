@@ -1,0 +1,192 @@
+#include "server/http/router.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+
+#include "core/base/catching.h"
+#include "core/base/status.h"
+#include "server/http/compression.h"
+#include "server/http/routes.h"
+
+namespace lengthwise::http {
+namespace {
+
+using enum Dialect;
+
+constexpr bool kNeedsNoToken = true;
+
+struct Route {
+  std::string_view method;
+  std::string_view path;  // With * for the model's name.
+  Dialect dialect;
+  Handler* handler;
+  bool open = false;
+};
+
+constexpr auto kRoutes = std::to_array<Route>({
+    {"GET", "v2", kOpenInference, ServerMetadata},
+    {"GET", "v2/health/live", kOpenInference, Live, kNeedsNoToken},
+    {"GET", "v2/health/ready", kOpenInference, Ready, kNeedsNoToken},
+    {"GET", "v2/models/stats", kOpenInference, ModelStatistics},
+    {"GET", "v2/models/*", kOpenInference, ModelMetadata},
+    {"GET", "v2/models/*/ready", kOpenInference, ModelReady},
+    {"GET", "v2/models/*/config", kOpenInference, ModelConfig},
+    {"GET", "v2/models/*/stats", kOpenInference, ModelStatistics},
+    {"POST", "v2/models/*/infer", kOpenInference, Infer},
+    {"POST", "v2/repository/index", kOpenInference, RepositoryIndex},
+    {"POST", "v2/repository/models/*/load", kOpenInference, LoadModel},
+    {"POST", "v2/repository/models/*/unload", kOpenInference, UnloadModel},
+    {"POST", "v1/embeddings", kOpenAi, CreateEmbeddings},
+    {"POST", "embeddings", kOpenAi, CreateEmbeddings},
+    {"GET", "v1/models", kOpenAi, ListModels},
+    {"GET", "v1/models/*", kOpenAi, RetrieveModel},
+    {"POST", "v1/rerank", kCohere, CohereRerank},
+    {"POST", "v2/rerank", kCohere, CohereRerank},
+    {"POST", "rerank", kTei, Rerank},
+    {"POST", "embed", kTei, Embed},
+    {"POST", "embed_all", kTei, EmbedAll},
+    {"POST", "embed_sparse", kTei, EmbedSparse},
+    {"POST", "similarity", kTei, Similarity},
+    {"POST", "predict", kTei, Predict},
+    {"POST", "tokenize", kTei, Tokenize},
+    {"POST", "decode", kTei, Decode},
+    {"POST", "", kTei, RunPipeline},
+    {"POST", "invocations", kTei, RunPipeline},
+    {"GET", "", kTei, Health, kNeedsNoToken},
+    {"GET", "health", kTei, Health, kNeedsNoToken},
+    {"GET", "ping", kTei, Health, kNeedsNoToken},
+    {"GET", "info", kTei, Info},
+    {"GET", "metrics", kTei, Metrics},
+    {"GET", "openapi.json", kTei, OpenApi, kNeedsNoToken},
+});
+
+std::string PercentDecode(std::string_view text) {
+  std::string decoded;
+  while (!text.empty()) {
+    std::string byte;
+    const bool escaped = text.size() >= 3 && text.starts_with('%') &&
+                         absl::HexStringToBytes(text.substr(1, 2), &byte);
+    decoded += escaped ? byte.front() : text.front();
+    text.remove_prefix(escaped ? 3 : 1);
+  }
+  return decoded;
+}
+
+struct Match {
+  const Route* route = nullptr;  // It has the path, but perhaps another method.
+  bool has_method = false;
+  std::string allowed;
+  std::string model;
+  std::string version;
+
+  Dialect dialect() const { return route != nullptr ? route->dialect : kOpenInference; }
+};
+
+// Takes out /models/NAME and /versions/N, and leaves * for any other name of a model.
+std::string PathOf(std::string_view target, Match& match) {
+  std::vector<std::string_view> parts =
+      absl::StrSplit(target.substr(0, target.find('?')), '/', absl::SkipEmpty());
+  if (parts.size() >= 2 && parts[0] == "models") {
+    match.model = PercentDecode(parts[1]);
+    parts.erase(parts.begin(), parts.begin() + 2);
+  }
+  const auto name = std::ranges::next(std::ranges::find(parts, "models"), 1, parts.end());
+  if (name == parts.end() || (*name == "stats" && name + 1 == parts.end())) {
+    return absl::StrJoin(parts, "/");
+  }
+  // OpenAI's names may have a slash.
+  const auto end = parts[0] == "v1" ? parts.end() : name + 1;
+  match.model = PercentDecode(absl::StrJoin(name, end, "/"));
+  const bool has_version = parts.end() - end >= 2 && *end == "versions";
+  if (has_version) match.version = PercentDecode(end[1]);
+  *name = "*";
+  parts.erase(name + 1, has_version ? end + 2 : end);
+  return absl::StrJoin(parts, "/");
+}
+
+Match Find(const Request& request) {
+  Match match;
+  const std::string path = PathOf(request.target, match);
+  for (const Route& route : kRoutes) {
+    if (route.path != path) continue;
+    match.route = &route;
+    match.has_method = route.method == (request.method == "HEAD" ? "GET" : request.method);
+    if (match.has_method) break;
+    absl::StrAppend(&match.allowed, match.allowed.empty() ? "" : ", ", route.method);
+  }
+  return match;
+}
+
+}  // namespace
+
+Response Router::Error(Dialect dialect, const absl::Status& why) const {
+  return ErrorResponse(dialect, why, site_.parts.health.ready());
+}
+
+Response Router::Refuse(const Request& request, const absl::Status& why) const {
+  site_.parts.dispatcher.CountRefusal(why);
+  return Error(Find(request).dialect(), why);
+}
+
+std::optional<Response> Router::Screen(const Request& head) const {
+  const Match match = Find(head);
+  if (match.route == nullptr) {
+    return Error(kOpenInference,
+                 Refusal(Fault::kNoRoute,
+                         "there is no route " + Quote(head.target) + "; /openapi.json lists them"));
+  }
+  if (!match.has_method) {
+    Response response =
+        Error(match.dialect(), Refusal(Fault::kWrongMethod, "this route takes " + match.allowed));
+    response.headers.emplace_back("Allow", match.allowed);
+    return response;
+  }
+  const BearerToken& token = site_.parts.token;
+  if (match.route->open || !token.required()) return std::nullopt;
+  const absl::Status allowed = token.Check(head.Header("authorization"));
+  return allowed.ok() ? std::nullopt : std::optional(Refuse(head, allowed));
+}
+
+Dispatcher::Pending Router::Handle(Request request, PeerId peer, Respond respond) const {
+  Match match = Find(request);
+  Call call{.site = site_,
+            .request = request,
+            .dialect = match.dialect(),
+            .model = std::move(match.model),
+            .version = std::move(match.version)};
+  absl::StatusOr<Outcome> outcome = Catching([&]() -> absl::StatusOr<Outcome> {
+    ABSL_RETURN_IF_ERROR(Inflate(site_.budget.max_message_bytes, request));
+    return match.route->handler(call);
+  });
+  call.json.reset();
+  const auto finish = [&](std::unique_ptr<HttpCodec> codec) {
+    return [this, dialect = call.dialect, codec = std::move(codec),
+            respond = std::move(respond)](const absl::Status& status) mutable {
+      if (!status.ok()) return std::move(respond)(Error(dialect, status));
+      std::move(respond)(codec ? std::move(codec->response()) : Response());
+    };
+  };
+  if (!outcome.ok()) {
+    if (request.method == "POST") site_.parts.dispatcher.CountRefusal(outcome.status());
+    finish(nullptr)(outcome.status());
+  } else if (auto* const response = std::get_if<Response>(&*outcome)) {
+    std::move(respond)(std::move(*response));
+  } else if (auto* const work = std::get_if<TaskThread::Work>(&*outcome)) {
+    site_.parts.manager_thread.Post(std::move(*work), finish(nullptr));
+  } else {
+    auto& owner = std::get<std::unique_ptr<HttpCodec>>(*outcome);
+    HttpCodec& codec = *owner;
+    return site_.parts.dispatcher.Infer({.peer = peer}, codec, finish(std::move(owner)));
+  }
+  return {};
+}
+
+}  // namespace lengthwise::http

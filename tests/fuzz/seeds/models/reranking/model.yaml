@@ -1,0 +1,7 @@
+source: {task: reranking}
+text: {tokenizer: ../../tokenizer/word_piece.json, prompts: {query: "a "}}
+inputs:
+  - {name: input_ids, dtype: int64, shape: [b, l_t], range: [0, 10]}
+outputs:
+  - {name: y, dtype: float32, shape: [b, 1]}
+lengths: {l_t: {max: 12}}
