@@ -5,10 +5,11 @@ add_library(lengthwise_options INTERFACE)
 target_include_directories(lengthwise_options INTERFACE
   ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(lengthwise_options INTERFACE LENGTHWISE_VERSION="${PROJECT_VERSION}")
-# GCC's two warnings are false alarms, in abseil's status macros and in its InlinedVector.
+# GCC's warnings are false alarms: in abseil's status macros, in its InlinedVector, and in files that
+# are compiled as one.
 target_compile_options(lengthwise_options INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${LENGTHWISE_WERROR}>:-Werror>
-  $<$<CXX_COMPILER_ID:GNU>:-Wno-dangling-else -Wno-maybe-uninitialized>)
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-dangling-else -Wno-maybe-uninitialized -Wno-subobject-linkage>)
 
 # The narrow ATen headers take most of a file's compile time, so they are compiled once.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/precompiled.cc CONTENT "")
@@ -54,6 +55,9 @@ endfunction()
 function(lengthwise_library name)
   add_library(${name} STATIC)
   lengthwise_configure(${name} ${ARGN})
+  # Most of a file's time goes to its headers, so several are compiled as one. Names that are local
+  # to a file must therefore be unique within its library.
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
 endfunction()
 
 function(lengthwise_program name)

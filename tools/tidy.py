@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import tempfile
@@ -40,11 +41,19 @@ def read_units(root: Path, build: Path) -> list[Unit]:
     ours = {root / path: path for path in sources.all_files(root) if path.suffix == ".cc"}
     units = {}
     for entry in json.loads((build / "compile_commands.json").read_text(encoding="utf-8")):
-        if path := ours.get(Path(entry["file"])):
-            compiler, *words = shlex.split(entry["command"].replace("-isystem ", "-isystem"))
-            flags = tuple(word for word in words if word.startswith(_KEPT_FLAGS))
-            units[path] = Unit(path, compiler, flags)
+        compiler, *words = shlex.split(entry["command"].replace("-isystem ", "-isystem"))
+        flags = tuple(word for word in words if word.startswith(_KEPT_FLAGS))
+        for file in _members(Path(entry["file"])):
+            if path := ours.get(file):
+                units[path] = Unit(path, compiler, flags)
     return list(units.values())
+
+
+def _members(file: Path) -> list[Path]:
+    """The files that a unity build compiles as one are checked apart, so that each stands alone."""
+    if file.parent.name != "Unity":
+        return [file]
+    return [Path(name) for name in re.findall(r'#include "(.*)"', file.read_text(encoding="utf-8"))]
 
 
 def select(root: Path, units: list[Unit], changed: set[Path]) -> list[Unit]:
