@@ -63,9 +63,10 @@ ENTRYPOINT ["lengthwise-export"]
 CMD ["--help"]
 
 FROM runtime AS server
-ENV LENGTHWISE_GRPC=0.0.0.0:8001 LENGTHWISE_METRICS=0.0.0.0:8002 LENGTHWISE_HEALTH=127.0.0.1:8003
+ENV LENGTHWISE_HTTP=0.0.0.0:8000 LENGTHWISE_GRPC=0.0.0.0:8001
+ENV LENGTHWISE_METRICS=0.0.0.0:8002 LENGTHWISE_HEALTH=127.0.0.1:8003
 USER 10001:10001
-EXPOSE 8001 8002
+EXPOSE 8000 8001 8002
 # The first success ends the start period, so a long one delays nothing.
 HEALTHCHECK --interval=10s --timeout=10s --start-period=10m CMD ["lengthwise-health"]
 ENTRYPOINT ["lengthwise"]

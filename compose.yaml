@@ -54,7 +54,7 @@ services:
     image: haproxy:3.2
     restart: always
     read_only: true
-    ports: ["127.0.0.1:8001:8001", "127.0.0.1:8404:8404"]
+    ports: ["127.0.0.1:8000:8000", "127.0.0.1:8001:8001", "127.0.0.1:8404:8404"]
     volumes: ["./deploy/haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro"]
 
   prometheus:

@@ -61,7 +61,9 @@ tokenSecret: ""
 
 service:
   type: ClusterIP
+  # For gRPC, and for HTTP, which is left out if it is 0 or the same.
   port: 8001
+  httpPort: 8000
   annotations: {}
 
 # A new pod starts before an old one stops, which needs a spare GPU. With none, swap the numbers.

@@ -3,6 +3,7 @@
 import http.client
 import json
 import re
+import ssl
 import subprocess
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from serving import PATIENCE
 from shipped import CHART, DASHBOARD, alert_rules, output_of
 from stack import fetch, poll_until, require_private_network, running
-from traffic import assert_answers, our_client, through_client, write_version
+from traffic import assert_answers, our_client, through_client, through_http, write_version
 
 import lengthwise
 from harness.paths import program
@@ -251,6 +252,11 @@ def test_a_real_server_takes_the_rendered_settings_and_answers_the_probes(tmp_pa
             ):
                 assert_answers(through_client(client), 1)
             assert refusal.value.code == code
+
+        context = ssl.create_default_context(cafile=trust["tls_ca"])
+        context.load_cert_chain(*identity.values())
+        bearer = {"Authorization": "Bearer open-sesame"}
+        assert_answers(through_http(ports["http"], bearer, context=context), 3)
 
         with our_client(ports["grpc"], token="open-sesame", **trust, **identity) as client:
             process.terminate()

@@ -4,12 +4,24 @@ import os
 import queue
 import shutil
 import signal
+import socket
 
 import grpc
 import pytest
 import torch
+from http_calls import as_bytes
 from serving import PATIENCE, as_message, fails_with, wait_until, write_model
-from stack import PROXY, Stack, answered, poll_until, proxy_slots, running, wait_for_proxy
+from stack import (
+    HTTP_PROXY,
+    PROXY,
+    PROXY_HOST,
+    Stack,
+    answered,
+    poll_until,
+    proxy_slots,
+    running,
+    wait_for_proxy,
+)
 from torch import Tensor
 from toy_models import HOLD, Gate, floats, noise
 from traffic import (
@@ -22,6 +34,7 @@ from traffic import (
     our_client,
     read_response,
     through_client,
+    through_http,
     through_stub,
     write_version,
 )
@@ -75,20 +88,30 @@ def test_one_channel_spreads_evenly_and_a_later_replica_gets_its_share(stack, re
     assert shares == [20, 20, 20]
 
 
+def test_one_http_connection_spreads_evenly(replicas):
+    assert_answers(through_http(HTTP_PROXY), 60)
+    assert answered(*replicas) == [30, 30]
+
+
 def test_a_replica_that_is_loading_gets_no_call(stack, replicas, stub, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     folder = write_model(tmp_path / MODEL, NeverLoads(str(tmp_path / "pipe")), ANNOTATION)
-    address = "127.0.1.3:8001"
+    address, http_address = "127.0.1.3:8001", "127.0.1.3:8000"
     command = (program("lengthwise"), "serve", folder, "--grpc", address, "--metrics", "off")
-    with running(*command, port=address), Load(through_stub(stub)):
+    with (
+        running(*command, "--http", http_address, port=http_address),
+        Load(through_stub(stub)),
+        Load(through_http(HTTP_PROXY)),
+    ):
         stack.list_replica(3)
         poll_until(lambda: "not ready" in proxy_slots().get(address, {}).get("last_chk", ""))
-    assert proxy_slots()[address]["stot"] == "0"
+        poll_until(lambda: proxy_slots().get(http_address, {}).get("check_code") == "400")
+    assert [proxy_slots()[x]["stot"] for x in (address, http_address)] == ["0", "0"]
 
 
 @pytest.mark.parametrize("numbers", [(1, 2), (3, 4)], ids=["same addresses", "new addresses"])
 def test_a_rolling_restart_loses_no_call_without_retries(stack, replicas, stub, numbers):
-    with Load(through_stub(stub)) as load:
+    with Load(through_stub(stub)) as load, Load(through_http(HTTP_PROXY)):
         for place, number in enumerate(numbers):
             assert replicas[place].stop() == 0
             stack.unlist(replicas[place])
@@ -161,3 +184,18 @@ def test_statuses_large_messages_and_cancellations_pass_through(stack, stub):
     wait_until(lambda: waiting() == 0)
     gate.release()
     assert held.result(PATIENCE).raw_output_contents[0] == floats(HOLD).tobytes()
+
+
+def test_an_http_caller_that_leaves_frees_its_place(stack, stub):
+    gate = Gate(stack.models / "gated")
+    replica = stack.start_replica(1)
+    wait_for_proxy(replica)
+    held = stub.ModelInfer.future(as_message("gated", {"x": floats(HOLD)}))
+    gate.wait()
+    body = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1], "data": [1]}]}
+    with socket.create_connection((PROXY_HOST, 8000)) as connection:
+        connection.sendall(as_bytes("/v2/models/gated/infer", body))
+        wait_until(lambda: replica.metrics().sum("lengthwise_queue_requests", model="gated") == 1)
+    wait_until(lambda: replica.metrics().sum("lengthwise_queue_requests", model="gated") == 0)
+    gate.release()
+    held.result(PATIENCE)

@@ -21,6 +21,7 @@ from harness.server import Server
 
 PROXY_HOST = "127.0.0.2"
 PROXY = f"{PROXY_HOST}:8001"
+HTTP_PROXY = f"{PROXY_HOST}:8000"
 PROMETHEUS = "127.0.0.3:9090"
 
 
@@ -77,7 +78,7 @@ def proxy_slots() -> dict[str, dict[str, str]]:
 
 def wait_for_proxy(*replicas: Server) -> None:
     """Until the proxy sends calls to these and no others."""
-    wanted = {replica.address for replica in replicas}
+    wanted = {address for x in replicas for address in (x.address, x.http_address)}
     poll_until(lambda: wanted == {a for a, row in proxy_slots().items() if row["status"] == "UP"})
 
 
@@ -123,7 +124,7 @@ class Stack(ExitStack):
 
     def start_replica(self, number: int, *flags: str) -> Server:
         host = self.list_replica(number)
-        ports = ("--grpc", f"{host}:8001", "--metrics", f"{host}:8002")
+        ports = ("--http", f"{host}:8000", "--grpc", f"{host}:8001", "--metrics", f"{host}:8002")
         replica = self.enter_context(Server(self.models, *ports, *flags, env=self._environment))
         self.callback(replica.process.kill)  # To skip the drain delay.
         return replica

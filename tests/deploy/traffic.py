@@ -1,6 +1,8 @@
 """A model whose answers show its version, and callers that check every one."""
 
+import http.client
 import itertools
+import json
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -82,6 +84,23 @@ def through_client(client: lengthwise.Client) -> Call:
     def call(x):
         reply = client.infer({"x": x})
         return reply["y"], int(reply.version)
+
+    return call
+
+
+def through_http(address: str, headers=None, **tls) -> Call:
+    """Each thread keeps one connection, and repeats no call."""
+    kept = threading.local()
+    kind = http.client.HTTPSConnection if tls else http.client.HTTPConnection
+
+    def call(x):
+        if not hasattr(kept, "connection"):
+            kept.connection = kind(address, timeout=PATIENCE, **tls)
+        tensor = {"name": "x", "datatype": "FP32", "shape": x.shape, "data": x.tolist()}
+        body = json.dumps({"inputs": [tensor]})
+        kept.connection.request("POST", f"/v2/models/{MODEL}/infer", body, headers or {})
+        reply = json.load(kept.connection.getresponse())
+        return np.float32(reply["outputs"][0]["data"]), int(reply["model_version"])
 
     return call
 

@@ -35,6 +35,7 @@ labels:
 
 {{/* Every setting of the server, by its key in server.yaml. */}}
 {{- define "lengthwise.settings" -}}
+http: 0.0.0.0:8000
 grpc: 0.0.0.0:8001
 metrics: 0.0.0.0:8002
 {{- /* The kubelet's gRPC probes cannot speak TLS, so they get a port of their own. */}}
@@ -93,7 +94,7 @@ token_file: /secrets/token/token
 {{- fail "autoscaling.minReplicas is above autoscaling.maxReplicas" -}}
 {{- end -}}
 {{- $instead := dict
-  "grpc" "service.port" "metrics" "serviceMonitor" "health" "startupSeconds"
+  "http" "service.httpPort" "grpc" "service.port" "metrics" "serviceMonitor" "health" "startupSeconds"
   "drain_delay" "shutdown.drainSeconds" "shutdown_timeout" "shutdown.timeoutSeconds"
   "tls_cert" "tls.secret" "tls_key" "tls.secret" "tls_client_ca" "tls.clientCaSecret"
   "token_file" "tokenSecret" -}}

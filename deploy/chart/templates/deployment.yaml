@@ -84,6 +84,7 @@ spec:
             - {{ toJson . }}
             {{- end }}
           ports:
+            - {name: http, containerPort: 8000}
             - {name: grpc, containerPort: 8001}
             - {name: metrics, containerPort: 8002}
             - {name: health, containerPort: 8003}

@@ -15,6 +15,12 @@ spec:
       port: {{ .Values.service.port }}
       targetPort: grpc
       appProtocol: {{ empty .Values.tls.secret | ternary "kubernetes.io/h2c" "tls" }}
+    {{- if not (has (int .Values.service.httpPort) (list 0 (int .Values.service.port))) }}
+    - name: http
+      port: {{ .Values.service.httpPort }}
+      targetPort: http
+      appProtocol: {{ empty .Values.tls.secret | ternary "http" "https" }}
+    {{- end }}
 ---
 # An address for each ready pod, for clients and proxies that balance calls.
 apiVersion: v1
@@ -30,4 +36,8 @@ spec:
       port: 8001
       targetPort: grpc
       appProtocol: {{ empty .Values.tls.secret | ternary "kubernetes.io/h2c" "tls" }}
+    - name: http
+      port: 8000
+      targetPort: http
+      appProtocol: {{ empty .Values.tls.secret | ternary "http" "https" }}
     - {name: metrics, port: 8002, targetPort: metrics}
