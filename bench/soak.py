@@ -13,9 +13,11 @@ from soaking.memory import crowd
 from soaking.mixed import soak
 from soaking.overload import overload
 from soaking.sharing import share
+from soaking.text import soak_text
 
 _EXPERIMENTS: dict[str, Callable[[Path, argparse.Namespace], list[Finding]]] = {
     "mixed": lambda scratch, arguments: soak(scratch, arguments.requests),
+    "text": lambda scratch, arguments: soak_text(scratch, arguments.texts),
     "overload": lambda scratch, arguments: overload(scratch, arguments.seconds),
     "sharing": lambda scratch, arguments: share(scratch, arguments.seconds),
     "memory": lambda scratch, arguments: crowd(scratch, arguments.burst),
@@ -28,6 +30,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="./run soak", description=__doc__)
     parser.add_argument("--only", choices=_EXPERIMENTS, help="run one experiment")
     parser.add_argument("--requests", type=int, default=1_000_000, help="how many to mix")
+    parser.add_argument("--texts", type=int, default=50_000, help="requests of text, and HTTP")
     parser.add_argument("--seconds", type=float, default=5, help="the length of each burst")
     parser.add_argument(
         "--burst",

@@ -68,5 +68,7 @@ class Contender:
     serves: bool = True
     # Whether it takes text, and so pays for tokenizing.
     tokenizes: bool = False
+    # Whether it takes short cuts in float32 by design, and so gets the tolerance of float16.
+    approximates: bool = False
     # The fewest requests in a run that measures its throughput fairly.
     fewest: int = 0

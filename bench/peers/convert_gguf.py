@@ -28,9 +28,15 @@ def _describe(writer: Any, config: dict[str, Any]) -> None:
 
 
 def _add_vocabulary(writer: Any, ids: dict[str, int]) -> None:
-    """Requests come as token ids, so only the size of the vocabulary matters."""
+    """llama.cpp marks the pieces that begin a word, where BERT marks those that do not."""
+
+    def respell(piece: str) -> str:
+        if piece.startswith("[") and piece.endswith("]"):
+            return piece
+        return piece.removeprefix("##") if piece.startswith("##") else f"\u2581{piece}"
+
     writer.add_tokenizer_model("bert")
-    writer.add_token_list(sorted(ids, key=ids.__getitem__))
+    writer.add_token_list([respell(piece) for piece in sorted(ids, key=ids.__getitem__)])
 
 
 def _write(source: Path, kind: str, path: Path) -> None:

@@ -96,7 +96,7 @@ def crowd(scratch: Path, burst: int) -> list[Finding]:
     findings, peaks = [], []
     for requests in (burst, 4 * burst):
         print(f"Sending {requests} large requests at once", file=sys.stderr)
-        with _capped(scratch) as server:
+        with capped(scratch) as server:
             idle = server.memory_bytes()
             statuses = send_burst(server, "large_requests", requests)
             peaks.append(server.memory_bytes("VmHWM"))
@@ -118,7 +118,7 @@ def crowd(scratch: Path, burst: int) -> list[Finding]:
 
 def _freeze(scratch: Path) -> list[Finding]:
     print("Freezing a caller that is owed 1.2 GiB", file=sys.stderr)
-    with _capped(scratch) as server:
+    with capped(scratch) as server:
         idle = server.memory_bytes()
         with frozen_caller(server, "large_replies", 600, scratch):
             other = run_client(
@@ -136,7 +136,8 @@ def _freeze(scratch: Path) -> list[Finding]:
 
 
 @contextlib.contextmanager
-def _capped(models: Path) -> Iterator[Server]:
+def capped(models: Path) -> Iterator[Server]:
+    """A server that dies, or fails its calls, if it takes far more than its budget."""
     with Server(models, "--threads", "1", "--memory-budget", str(_BUDGET)) as server:
         resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (_CAP, _CAP))
         yield server

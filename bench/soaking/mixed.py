@@ -8,7 +8,8 @@ from pathlib import Path
 
 from harness.paths import program
 from harness.server import Server
-from soaking.findings import Finding
+from soaking.findings import Finding, level_memory
+from soaking.memory import capped
 from soaking.models import Neighbours, write_model
 
 # A cancel or a deadline may lose its race with the answer.
@@ -21,13 +22,12 @@ _RIGHT_OUTCOMES = {
     "expiring DEADLINE_EXCEEDED",
     "expiring OK",
 }
-_MOST_GROWTH = 1.05
 _SAMPLE_SECONDS = 0.25
 
 
 def soak(scratch: Path, requests: int) -> list[Finding]:
     print(f"Sending {requests:,} mixed requests", file=sys.stderr)
-    with Server(write_model(scratch / "neighbours", Neighbours()), "--threads", "1") as server:
+    with capped(write_model(scratch / "neighbours", Neighbours())) as server:
         began = time.monotonic()
         outcomes, resident_mib = _send(server, requests)
         print(f"{time.monotonic() - began:.0f} s: {outcomes}", file=sys.stderr)
@@ -42,9 +42,6 @@ def soak(scratch: Path, requests: int) -> list[Finding]:
     )
     queued = metrics.sum("lengthwise_queue_requests") + metrics.sum("lengthwise_queue_rows")
     status = server.process.returncode
-
-    half = len(resident_mib) // 2
-    warm, late = max(resident_mib[: half + 1]), max(resident_mib[half:])
     return [
         Finding("One answer for each", f"{once:,} of {requests:,}", once == requests),
         Finding(
@@ -55,11 +52,7 @@ def soak(scratch: Path, requests: int) -> list[Finding]:
         Finding("No wrong value or status", f"{wrong} wrong", wrong == 0),
         Finding("Gauges back at zero", f"{queued:.0f} queued", queued == 0),
         Finding("No call holds up the shutdown", f"exit status {status}", status == 0),
-        Finding(
-            "Memory level after warm-up",
-            f"peak {warm:.0f} MiB in the first half, {late:.0f} in the second",
-            late <= _MOST_GROWTH * warm,
-        ),
+        level_memory("Memory level after warm-up", resident_mib),
     ]
 
 

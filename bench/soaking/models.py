@@ -3,7 +3,9 @@
 import warnings
 from pathlib import Path
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 LONGEST = 256
@@ -14,6 +16,14 @@ inputs: [{{name: x, dtype: float32, shape: [b, l_t]}}]
 outputs: [{{name: y, dtype: float32, shape: [{output}]}}]
 lengths: {{l_t: {{max: {longest}}}}}
 batching: {{{batching}}}
+"""
+_TEXT_ANNOTATION = f"""\
+format: 1
+source: {{task: embedding}}
+text: {{tokenizer: tokenizer.json}}
+inputs: [{{name: input_ids, dtype: int64, shape: [b, l_t]}}]
+outputs: [{{name: embedding, dtype: float32, shape: [b, 3]}}]
+lengths: {{l_t: {{max: {LONGEST}}}}}
 """
 
 
@@ -54,6 +64,26 @@ class Wide(torch.nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x[:, :, None].expand(-1, -1, 1024)
+
+
+class Checksums(torch.nn.Module):
+    """Its embedding is whole numbers, which change with any token or its place."""
+
+    def forward(self, input_ids: Tensor) -> Tensor:
+        weighted = (input_ids * torch.arange(1, input_ids.shape[1] + 1)).sum(1)
+        return torch.stack([input_ids.sum(1), weighted % 65521, weighted // 65521], 1).float()
+
+    @staticmethod
+    def of(ids: list[int]) -> NDArray[np.float32]:
+        weighted = sum(place * token for place, token in enumerate(ids, 1))
+        return np.array([sum(ids), weighted % 65521, weighted // 65521], np.float32)
+
+
+def write_text_model(folder: Path, module: torch.nn.Module, tokenizer_json: str) -> Path:
+    write_model(folder, module)
+    (folder / "model.yaml").write_text(_TEXT_ANNOTATION)
+    (folder / "tokenizer.json").write_text(tokenizer_json, encoding="utf-8")
+    return folder
 
 
 def write_model(

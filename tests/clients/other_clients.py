@@ -81,18 +81,22 @@ def test_kserve_infers_with_raw_and_typed_tensors(server):
 @pytest.mark.parametrize(
     "flags",
     [
-        "--concurrency-range 4",
-        "--concurrency-range 4 --streaming",
-        "--request-rate-range 200 --request-distribution poisson --async",
+        "-i grpc --concurrency-range 4",
+        "-i grpc --concurrency-range 4 --streaming",
+        "-i grpc --request-rate-range 200 --request-distribution poisson --async",
+        "-i http --concurrency-range 4",
+        "-i http --concurrency-range 4 --input-tensor-format json --output-tensor-format json",
+        "-i http --request-rate-range 200 --request-distribution poisson --async",
     ],
 )
 def test_perf_analyzer_measures_mixed_lengths(server, tmp_path, flags):
     samples = [{"x": {"content": [1.0] * length, "shape": [length]}} for length in (2, 9, 30)]
     (tmp_path / "data.json").write_text(json.dumps({"data": samples}))
     before = server.count("requests_total", "sums", code="OK")
+    address = server.address if "grpc" in flags else server.http_address
     run(
         "perf_analyzer",
-        *("-m", "sums", "-i", "grpc", "-u", server.address, "--request-count", 200),
+        *("-m", "sums", "-u", address, "--request-count", 200),
         *("--input-data", tmp_path / "data.json", "-f", tmp_path / "report.csv", *flags.split()),
     )
     (report,) = csv.DictReader((tmp_path / "report.csv").read_text().splitlines())

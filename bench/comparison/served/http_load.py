@@ -22,8 +22,10 @@ _REQUEST_SECONDS = 300
 _CONTENT_LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
 
 
-def send_texts(port: int, model: str, texts: Sequence[str], load: Load) -> Outcome:
-    run = _Run(port, [_message(model, text) for text in texts])
+def send_texts(
+    port: int, model: str, texts: Sequence[str], load: Load, route: str = "/v1/embeddings"
+) -> Outcome:
+    run = _Run(port, [_message(route, model, text) for text in texts])
     seconds = asyncio.run(run.send(load))
     errors = load.count - len(run.latencies)
     answers = None
@@ -38,9 +40,9 @@ def percentile(values: Sequence[float], percent: int) -> float:
     return sorted(values)[math.ceil(len(values) * percent / 100) - 1] if values else math.inf
 
 
-def _message(model: str, text: str) -> bytes:
+def _message(route: str, model: str, text: str) -> bytes:
     body = json.dumps({"model": model, "input": [text], "encoding_format": "base64"}).encode()
-    head = "POST /embeddings HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+    head = f"POST {route} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
     return f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body
 
 

@@ -61,7 +61,9 @@ def _serve(
             "LD_LIBRARY_PATH": str(prefix / "lib"),
         }
         with peers.running(command, env, port, cwd=folder):
-            yield lambda requests, load: send_texts(port, _MODEL, subject.texts(requests), load)
+            yield lambda requests, load: send_texts(
+                port, _MODEL, subject.texts(requests), load, "/embeddings"
+            )
 
 
 def _write_model(source: Path, onnx: Path, folder: Path) -> None:

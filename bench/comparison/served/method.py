@@ -16,6 +16,7 @@ from comparison.served.selection import Selection, Trial, select
 from comparison.served.traffic import Point, Traffic
 from harness.load import LoadError
 from harness.server import ServerError
+from lengthwise.exporter.target import TOLERANCES
 
 # Every contender is offered these shares of this one's peak, or else of the highest.
 _YARDSTICK = "one-by-one"
@@ -96,8 +97,9 @@ class _Rounds:
     def enter(self, name: str, contender: Contender, stack: ExitStack) -> None:
         say(f"Trying the settings of {contender.title}")
         method = self._method
+        tolerance = TOLERANCES["float16"] if contender.approximates else method.tolerance
         with self._remarking(name):
-            chosen = select(contender, self._traffic, method.tolerance, method.trial_passes, stack)
+            chosen = select(contender, self._traffic, tolerance, method.trial_passes, stack)
             say("; ".join(f"{t.requests_per_second:,.1f} with {t.setting}" for t in chosen.trials))
             choices = {"peak": chosen.peak, "goodput": chosen.goodput, "lone": chosen.lone}
             settings = {purpose: choice.trial.setting for purpose, choice in choices.items()}

@@ -1,4 +1,4 @@
-"""Lengthwise under each of its batching policies."""
+"""Lengthwise under each of its batching policies, and with text over HTTP."""
 
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -11,6 +11,7 @@ import yaml
 
 from comparison.contender import Contender, Endpoint, Setting
 from comparison.served.grpc_load import GrpcEndpoint
+from comparison.served.http_load import send_texts
 from comparison.subject import Subject
 from harness.server import Server
 
@@ -49,6 +50,12 @@ def contender(name: str, subject: Subject) -> Contender:
     return Contender(policy.title, [Setting("Defaults", serve)])
 
 
+def text_contender(subject: Subject) -> Contender:
+    subject.require_trained_on_cpu()
+    serve = partial(_serve_text, subject.folder("packed"), subject)
+    return Contender("Lengthwise, text over HTTP", [Setting("Defaults", serve)], tokenizes=True)
+
+
 def write_variant(exported: Path, batching: Mapping[str, object], folder: Path) -> None:
     """A model folder with the files of `exported`, and these keys changed in its `batching`."""
     annotation = yaml.safe_load((exported / "model.yaml").read_text())
@@ -70,3 +77,10 @@ def _serve(exported: Path, batching: Mapping[str, object], device: str) -> Itera
         with Server(folder, *flags) as server:
             connections = 1 if device == "cpu" else _GPU_CONNECTIONS
             yield GrpcEndpoint(server.address, folder.name, connections=connections)
+
+
+@contextmanager
+def _serve_text(folder: Path, subject: Subject) -> Iterator[Endpoint]:
+    with Server(folder) as server:
+        port = int(server.http_address.rpartition(":")[2])
+        yield lambda requests, load: send_texts(port, folder.name, subject.texts(requests), load)

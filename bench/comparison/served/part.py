@@ -6,7 +6,7 @@ from functools import partial
 from comparison import machine
 from comparison.contender import Contender, Remarks, UnavailableError
 from comparison.progress import say
-from comparison.served import infinity, offline, ours, triton
+from comparison.served import infinity, llama, offline, ours, triton
 from comparison.served.method import Result
 from comparison.served.traffic import Traffic
 from comparison.subject import Subject
@@ -16,10 +16,12 @@ PEERS: dict[str, Callable[[Subject], Contender]] = {
     "triton": partial(triton.contender, bucketed=False),
     "triton-buckets": partial(triton.contender, bucketed=True),
     "infinity": infinity.contender,
+    "llama.cpp": llama.contender,
     "offline": offline.contender,
 }
 CONTENDERS: dict[str, Callable[[Subject], Contender]] = {
     **{name: partial(ours.contender, name) for name in ours.POLICIES},
+    "text": ours.text_contender,
     **PEERS,
 }
 
@@ -47,7 +49,7 @@ def tokenizing_notes(
     tokenizing = [result for name, result in results.items() if contenders[name].tokenizes]
     seconds = subject.tokenizing_seconds(traffic.requests(500)) if tokenizing else 0
     return [
-        f"{result.title} also tokenizes. That takes {1e3 * seconds:.2f} ms a request, "
+        f"{result.title} also tokenizes. In Python that takes {1e3 * seconds:.2f} ms a request, "
         f"or {seconds * result.peak / machine.cores():.1%} of the cores at its peak."
         for result in tokenizing
     ]

@@ -17,16 +17,17 @@ _GPU_LONE_MS = 1.3
 def format_parts(results: Mapping[str, Result]) -> list[str]:
     heading = ["Contender", "Peak", "Goodput", "Lone p50 ms", "Worst error", "Best setting"]
     parts = [format_table([heading, *map(_row, results.values())])]
-    if ratios := ratio_rows(results):
-        heading = [f"{results['packed'].title} over", "Peak", "Goodput", "Lone p50"]
-        parts.append(format_table([heading, *ratios]))
+    for ours in ("packed", "text"):
+        if ratios := ratio_rows(results, ours):
+            heading = [f"{results[ours].title} over", "Peak", "Goodput", "Lone p50"]
+            parts.append(format_table([heading, *ratios]))
     if rows := equal_rate_rows(list(results.values())):
         parts.append(format_table(rows))
     return parts
 
 
-def ratio_rows(results: Mapping[str, Result]) -> list[list[str]]:
-    if (ours := results.get("packed")) is None:
+def ratio_rows(results: Mapping[str, Result], name: str = "packed") -> list[list[str]]:
+    if (ours := results.get(name)) is None:
         return []
     return [
         [
