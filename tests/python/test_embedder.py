@@ -233,6 +233,8 @@ def test_what_the_library_does_to_text_is_stored(model):
         "lower_case": True,
         "prompts": prompts,
         "default_prompt": "query",
+        # This tokenizer gives the model none.
+        "type_ids": False,
     }
     assert settings["lengths"]["l_tok"] == {"max": 42, "overflow": "keep_head", "keep_ends": [1, 1]}
 
