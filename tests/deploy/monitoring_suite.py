@@ -41,7 +41,8 @@ def test_prometheus_finds_the_replicas_and_the_proxy(replicas):
     targets = ask_prometheus("targets")["activeTargets"]
     expected = {"proxy:8404", *(replica.metrics_address for replica in replicas)}
     assert {target["labels"]["instance"] for target in targets} == expected
-    poll_until(lambda: values('sum(haproxy_server_status{state="UP"})') == [2])
+    # One backend for gRPC, and one for HTTP.
+    poll_until(lambda: values('sum by (proxy) (haproxy_server_status{state="UP"})') == [2, 2])
 
 
 def test_every_panel_has_data_under_load(replicas):
