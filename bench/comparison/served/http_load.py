@@ -20,6 +20,7 @@ from comparison.contender import Load, Outcome
 
 _REQUEST_SECONDS = 300
 _CONTENT_LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
+_LAST_REPLY = re.compile(rb"\r\nconnection: *close", re.IGNORECASE)
 
 
 def send_texts(
@@ -111,5 +112,8 @@ class _Run:
         except BaseException:
             writer.close()
             raise
-        self._idle.append((reader, writer))
+        if _LAST_REPLY.search(head):
+            writer.close()
+        else:
+            self._idle.append((reader, writer))
         return body if head.startswith(b"HTTP/1.1 200") else None

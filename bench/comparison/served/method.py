@@ -160,5 +160,6 @@ class _Rounds:
             self._remarks.notes.append(f"{name} was not measured: {error}")
             self.entrants.pop(name, None)
         except (LoadError, ServerError, subprocess.TimeoutExpired) as error:
+            say(f"{name} failed: {error}")
             self._remarks.failures.append(f"{name}: {error}")
             self.entrants.pop(name, None)
