@@ -8,8 +8,8 @@ set -euo pipefail
 # shellcheck source=tools/common.sh
 source "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../tools/common.sh"
 
-libraries=(libgrpc libprotobuf libabseil cli11 libzip nlohmann_json prometheus-cpp spdlog yaml-cpp
-  zlib benchmark gmock gtest)
+libraries=(libgrpc libprotobuf libabseil cli11 libboost-headers libutf8proc libzip nlohmann_json
+  oniguruma prometheus-cpp simdjson spdlog yaml-cpp zlib benchmark gmock gtest)
 
 if (($# > 1)) || [[ ${1:-} == -* ]]; then
   sed -n '2,/^set /s/^# \{0,1\}//p' "${BASH_SOURCE[0]}" >&2
