@@ -21,7 +21,7 @@ _TEXT_ANNOTATION = f"""\
 format: 1
 source: {{task: embedding}}
 text: {{tokenizer: tokenizer.json}}
-inputs: [{{name: input_ids, dtype: int64, shape: [b, l_t]}}]
+inputs: [{{name: input_ids, dtype: int64, shape: [b, l_t], range: any}}]
 outputs: [{{name: embedding, dtype: float32, shape: [b, 3]}}]
 lengths: {{l_t: {{max: {LONGEST}}}}}
 """
