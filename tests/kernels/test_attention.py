@@ -41,8 +41,8 @@ def test_packed_rows_are_about_as_accurate_as_pytorch(kernels, lengths, heads, w
 @pytest.mark.parametrize("window", [(-1, 0), (0, 0), (5, 0), (16, 16), (40, 3), (-1, 7), (31, -1)])
 def test_packed_rows_with_a_window_and_shared_heads(kernels, window):
     torch.manual_seed(0)
-    lengths = [1, 130, 17, 48]
-    query, key, value = torch.randn(196, 6, 20), torch.randn(196, 2, 20), torch.randn(196, 2, 9)
+    lengths = [1, 530, 17, 48]
+    query, key, value = torch.randn(596, 6, 20), torch.randn(596, 2, 20), torch.randn(596, 2, 9)
     offsets = torch.tensor([0, *lengths]).cumsum(0).int()
     ours = attend_packed(kernels, query, key, value, offsets, window)
     for *row, actual in zip(*(x.split(lengths) for x in (query, key, value, ours)), strict=True):
@@ -85,12 +85,20 @@ def test_a_query_that_sees_no_key_is_answered_as_pytorch_does(kernels):
     torch.testing.assert_close(attend(kernels, query, key, value, mask), expected)
 
 
-def test_masked_padding_changes_no_bit(kernels, limited_to):
-    query, key, value = torch.randn(3, 1, 3, 90, 20)
-    mask = torch.where(torch.arange(90) < 27, 0, -torch.inf).view(1, 1, 1, 90)
+@pytest.mark.parametrize(("real", "padded"), [(27, 90), (300, 600)])
+def test_masked_padding_changes_no_bit(kernels, limited_to, real, padded):
+    query, key, value = torch.randn(3, 1, 3, padded, 20)
+    mask = torch.where(torch.arange(padded) < real, 0, -torch.inf).view(1, 1, 1, padded)
     reference = kernels if kernels.isa == "baseline" else limited_to("avx2")
-    alone = attend(reference, query[:, :, :27], key[:, :, :27], value[:, :, :27])
-    assert torch.equal(attend(kernels, query, key, value, mask)[:, :, :27], alone)
+    alone = attend(reference, query[:, :, :real], key[:, :, :real], value[:, :, :real])
+    assert torch.equal(attend(kernels, query, key, value, mask)[:, :, :real], alone)
+
+
+def test_a_long_run_of_like_frames_does_not_add_up_its_rounding(kernels):
+    torch.manual_seed(0)
+    frame = torch.rand(1, 1, 1, 64) + 1
+    silence = frame.repeat(1, 1, 4096, 1)
+    assert (attend(kernels, frame, silence, silence) / frame - 1).abs().max() < 1e-5
 
 
 def test_keys_that_share_a_large_part_lose_no_precision(kernels):

@@ -26,6 +26,7 @@ class Head {
     float* values;  // [value_width / kLineWidth, keys, kLineWidth]
     float* scores;  // [kQueriesAtOnce, keys]
     float* mixed;   // [kQueriesAtOnce, value_width]
+    float* block;   // The same.
   };
 
   Head(const Attention& job, int64_t row, int64_t head, Memory memory)
@@ -125,14 +126,7 @@ class Head {
       largest[i] = Mask(memory_.scores + i * scores_stride_, queries.begin + i, first, keys);
     for (int64_t i = 0; i < queries.size(); ++i)
       totals[i] = Exponentiate(memory_.scores + i * scores_stride_, keys, largest[i]);
-    MultiplyAll({.left = AsWords(memory_.scores),
-                 .left_stride = scores_stride_,
-                 .right = AsWords(memory_.values + first * kLineWidth),
-                 .panel_stride = keys_ * kLineWidth,
-                 .lines = keys,
-                 .sums = reinterpret_cast<Word*>(memory_.mixed),
-                 .sums_stride = mixed_stride_},
-                queries.size(), mixed_stride_ / kLineWidth);
+    Mix(queries.size(), first, keys);
     const int64_t width = job_.value_width;
     for (int64_t i = 0; i < queries.size(); ++i) {
       const float* const from = memory_.mixed + i * mixed_stride_;
@@ -171,6 +165,28 @@ class Head {
       Store(scores + key, weight);
       return weight;
     })[0];
+  }
+
+  // Sums the values by their weights, a block of keys at a time. In one long sum of like terms, as
+  // of silent frames, every step rounds the same way and the error grows with the row's length.
+  void Mix(int64_t queries, int64_t first, int64_t keys) const {
+    constexpr int64_t kKeysAtOnce = 256;
+    const auto sum_block = [&](int64_t key, float* sums) {
+      MultiplyAll({.left = AsWords(memory_.scores + key),
+                   .left_stride = scores_stride_,
+                   .right = AsWords(memory_.values + (first + key) * kLineWidth),
+                   .panel_stride = keys_ * kLineWidth,
+                   .lines = std::min(kKeysAtOnce, keys - key),
+                   .sums = reinterpret_cast<Word*>(sums),
+                   .sums_stride = mixed_stride_},
+                  queries, mixed_stride_ / kLineWidth);
+    };
+    sum_block(0, memory_.mixed);
+    for (int64_t key = kKeysAtOnce; key < keys; key += kKeysAtOnce) {
+      sum_block(key, memory_.block);
+      for (int64_t i = 0; i < queries * mixed_stride_; i += kLanes)
+        Store(memory_.mixed + i, Load(memory_.mixed + i) + Load(memory_.block + i));
+    }
   }
 
   static const Word* AsWords(const float* floats) { return reinterpret_cast<const Word*>(floats); }
@@ -213,10 +229,11 @@ inline void Attend(const Attention& job) {
   const Scratch values(length * value_width);
   const Scratch scores(Head::kQueriesAtOnce * length);
   const Scratch mixed(Head::kQueriesAtOnce * value_width);
+  const Scratch block(Head::kQueriesAtOnce * value_width);
 #pragma omp parallel for schedule(dynamic)
   for (int64_t task = 0; task < job.rows * job.heads; ++task) {
     const Head::Memory memory = {keys.Own<float>(), values.Own<float>(), scores.Own<float>(),
-                                 mixed.Own<float>()};
+                                 mixed.Own<float>(), block.Own<float>()};
     Head(job, task / job.heads, task % job.heads, memory).Attend();
   }
 }
