@@ -39,11 +39,13 @@ def soak_text(scratch: Path, requests: int) -> list[Finding]:
     tokenizer.enable_truncation(LONGEST)
     each, resident_mib = max(1, requests // _CALLERS), []
     with capped(folder) as server, ThreadPoolExecutor(_CALLERS) as pool:
+        server.forget_peak_memory()
         began = time.monotonic()
         callers = [pool.submit(_Caller(server, tokenizer, n).send, each) for n in range(_CALLERS)]
+        # The kernel's own record of the peak: samples catch a huge text's brief rise by luck.
         while wait(callers, _SAMPLE_SECONDS).not_done:
-            resident_mib.append(server.memory_bytes() / 2**20)
-        resident_mib.append(server.memory_bytes() / 2**20)
+            resident_mib.append(server.memory_bytes("VmHWM") / 2**20)
+        resident_mib.append(server.memory_bytes("VmHWM") / 2**20)
         outcomes = sum((caller.result() for caller in callers), Counter())
         print(f"{time.monotonic() - began:.0f} s: {dict(outcomes)}", file=sys.stderr)
         time.sleep(1)  # For the abandoned calls.
