@@ -258,6 +258,13 @@ def test_a_model_that_needs_multiples_is_told_to_say_so():
     assert worst_error(plan, fill=math.nan) <= 1e-6
 
 
+def test_the_multiple_that_is_advised_is_no_accident_of_a_narrow_range():
+    # 14, 28 and 42 take one branch, and 56 the other.
+    module = Function(lambda x: x.mean(1) if (x.shape[1] - 1) // 8 % 2 else x.amax(1))
+    with pytest.raises(ExportError, match=re.escape('"multiple_of": 16')):
+        plan_for(module, {"l_t": {"min": 12, "max": 48}})
+
+
 def test_padding_to_the_same_size_keeps_sizes_simple():
     def forward(x, conv):
         for _ in range(7):

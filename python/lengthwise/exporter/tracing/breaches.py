@@ -17,6 +17,7 @@ from lengthwise.exporter.tracing.trace import TRACED_ROWS, Guard, guards, symbol
 LARGEST_MULTIPLE = 256
 
 _MOST_SWEPT = 2**20
+_PERIODS = 16
 _LARGEST_UNPADDED_FACTOR = 4
 
 
@@ -61,15 +62,14 @@ def find_breaches(
         swept = torch.arange(ends[0], min(ends[1], ends[0] + _MOST_SWEPT) + 1, step)
         swept[-1] = ends[1]
         values: dict[Any, Any] = {symbols.by_label[other]: n for other, n in traced.items()}
-        values |= {symbols.batch: TRACED_ROWS, symbols.by_label[label]: swept}
+        values[symbols.batch] = TRACED_ROWS
+        symbol = symbols.by_label[label]
+        # These go past `max`, since the few multiples within it may all agree by chance.
+        periods = torch.arange(ends[0], ends[0] + _PERIODS * LARGEST_MULTIPLE, step)
         for guard in guards:
-            if symbols.by_label[label] not in guard.condition.free_symbols:
+            if symbol not in guard.condition.free_symbols:
                 continue
-            try:
-                failing = swept[~evaluate(guard.condition, values)]
-            except (NoRuleError, RuntimeError):
-                # The condition cannot be evaluated here, so assume the worst.
-                failing = swept
+            failing = swept[~_holds(guard, values, symbol, swept)]
             if len(failing):
                 first, last = int(failing[0]), int(failing[-1])
                 yield Breach(
@@ -78,13 +78,24 @@ def find_breaches(
                     traced | {label: first},
                     traced | {label: last},
                     is_unbroken=(last - first) // step + 1 == len(failing),
-                    multiple=_multiple_among(swept, failing),
+                    multiple=_multiple_among(
+                        periods, _holds(guard, values, symbol, periods), step, ends[1] // 2
+                    ),
                 )
 
 
-def _multiple_among(swept: Tensor, failing: Tensor) -> int | None:
-    """The least number whose multiples all fall on one side, so that one trace serves them."""
-    for step in range(2, min(LARGEST_MULTIPLE, int(swept[-1]) // 2) + 1):
-        if int((failing % step == 0).sum()) in (0, int((swept % step == 0).sum())):
-            return step
+def _holds(guard: Guard, values: dict[Any, Any], symbol: Any, sizes: Tensor) -> Tensor:
+    try:
+        holds: Tensor = evaluate(guard.condition, values | {symbol: sizes})
+    except (NoRuleError, RuntimeError):
+        # The condition cannot be evaluated here, so assume the worst.
+        return torch.zeros_like(sizes, dtype=torch.bool)
+    return holds
+
+
+def _multiple_among(sizes: Tensor, holds: Tensor, step: int, most: int) -> int | None:
+    """The least multiple of `step` whose own multiples fall on one side: one trace serves them."""
+    for multiple in range(2 * step, min(LARGEST_MULTIPLE, most) + 1, step):
+        if len(holds[sizes % multiple == 0].unique()) == 1:
+            return multiple
     return None
