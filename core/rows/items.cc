@@ -252,7 +252,7 @@ absl::StatusOr<HostTensor> Items::Output(size_t item, size_t output, const RowOu
   const std::vector<Interval>& windows = items_[item].windows;
   if (windows.empty()) return ToHostTensor(outputs[first][output]);
   const Leaf& leaf = signature_->outputs[output];
-  Mosaic mosaic(leaf);
+  Mosaic mosaic(leaf, windows.size());
   const int join = JoinAxis(*signature_, leaf);
   if (join < 0) {
     for (int64_t window = 0; window < std::ssize(windows); ++window) {

@@ -2,6 +2,7 @@
 #ifndef LENGTHWISE_CORE_ROWS_MOSAIC_H_
 #define LENGTHWISE_CORE_ROWS_MOSAIC_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 
@@ -31,7 +32,7 @@ struct Tile {
 //   [1, 2] stacked at 0, [3] stacked at 1  ->  [[1, 2], [3, 0]]
 class Mosaic {
  public:
-  explicit Mosaic(const Leaf& output) : output_(output) {}
+  Mosaic(const Leaf& output, size_t tiles) : output_(output) { tiles_.reserve(tiles); }
 
   // The cells must last until Build.
   absl::Status Add(Tile tile);

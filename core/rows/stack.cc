@@ -86,7 +86,7 @@ absl::StatusOr<HostTensor> Stack::Restack(size_t output, std::span<HostTensor> i
   }
   const Leaf& leaf = signature_->outputs[output];
   const size_t first_axis = HasWindowAxis(leaf) ? 1 : 0;
-  Mosaic mosaic(leaf);
+  Mosaic mosaic(leaf, items.size());
   for (int64_t item = 0; item < std::ssize(items); ++item) {
     Tile tile = Tile::Of(ViewOf(items[item]));
     const std::span<const int64_t> dims = std::span(items[item].dims).subspan(first_axis);
