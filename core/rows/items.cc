@@ -226,7 +226,7 @@ absl::Status Items::Add(std::span<const SentTensor> tensors) {
 absl::StatusOr<absl::InlinedVector<RealCells, 1>> Items::Add(const Sent& sent) {
   Maker maker(*this, sent);
   absl::InlinedVector<RealCells, 1> real(sent.items);
-  // Rows are large, and a long list that grew by doubling would touch twice the pages it needs.
+  // A long list that grew by doubling would touch twice the pages it needs.
   if (items_.empty()) {
     items_.reserve(sent.items);
     rows_.reserve(sent.items);

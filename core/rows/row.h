@@ -8,8 +8,6 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/container/inlined_vector.h"
-
 #include "core/rows/view.h"
 
 namespace lengthwise {
@@ -35,7 +33,7 @@ struct Row {
   Lengths lengths;  // One for each of the signature's input lengths.
 
   // One for each of the signature's inputs, with no batch axis. Unset where the input is derived.
-  absl::InlinedVector<View, 3> inputs;
+  std::vector<View> inputs;
 
   BatchKey key;  // Rows share a batch only if their keys are equal.
 };
