@@ -147,6 +147,7 @@ Plan Decide(const Situation& situation) {
   if (situation.max_wait == Duration::zero() && rows.size() > 1) {
     if (GrowsOnlyWhileItPays(*situation.rules)) TrimToWhatPays(situation, rows);
     if (situation.contended) TrimToShortTurn(situation, rows);
+    TrimToGrid(situation, rows);
   }
   plan = {.late = TrimToDeadlines(situation, rows)};
   if (!plan.late.empty()) return plan;

@@ -81,6 +81,23 @@ void TrimToShortTurn(const Situation& situation, Candidates& rows) {
   rows.resize(part.rows);
 }
 
+void TrimToGrid(const Situation& situation, Candidates& rows) {
+  const ShapeGrid& grid = situation.pricing.grid;
+  if (grid.total_steps.empty() || std::ssize(rows) == situation.waiting_rows) return;
+  const Tally whole = TallyOf(rows);
+  const int64_t size = grid.RoundTotal(static_cast<int64_t>(whole.real.steps));
+  Tally part;
+  for (const WaitingRow* row : rows) {
+    if (grid.RoundTotal(static_cast<int64_t>(part.real.steps) + row->lengths.front()) == size)
+      break;
+    part.Add(row->lengths);
+  }
+  if (part.rows > 0 &&
+      situation.Seconds(part) * whole.real.cells < situation.Seconds(whole) * part.real.cells) {
+    rows.resize(part.rows);
+  }
+}
+
 std::vector<RequestId> TrimToDeadlines(const Situation& situation, Candidates& rows) {
   const TimePoint nearest = std::ranges::min(rows, {}, &WaitingRow::deadline)->deadline;
   if (nearest == kNever) return {};

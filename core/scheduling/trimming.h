@@ -22,6 +22,11 @@ void TrimToWhatPays(const Situation& situation, Candidates& rows);
 // rows as fill 10 ms, unless it takes more to come within a tenth of the whole batch's speed.
 void TrimToShortTurn(const Situation& situation, Candidates& rows);
 
+// A packed batch is filled up to the next size on the grid, and pays for the spare cells. While
+// rows are left waiting anyway, this leaves its last few with them, if the size below then runs
+// each cell in less time.
+void TrimToGrid(const Situation& situation, Candidates& rows);
+
 // Keeps the rows with the nearest deadlines, as many as end in time for all of them.
 //
 // Or else it returns requests to refuse, and `rows` is not to be run. Those would be late even

@@ -127,6 +127,22 @@ TEST(TrimmingTest, ATurnIsShortenedOnlyWhereThatCostsLittle) {
   EXPECT_THAT(short_turn({.each_batch = 0.1, .each_row = 0.001}), SizeIs(84));
 }
 
+TEST(TrimmingTest, AFullPackedBatchStopsAtTheSizeBelowIfThatWastesLess) {
+  const auto rows_run = [](int waiting, int64_t length) {
+    PolicySpec spec = SpecFor({.max_rows = 21}, {.each_batch = 1e-4, .each_cell = 1e-6});
+    spec.pricing.packed = true;
+    spec.pricing.grid.total_steps = {2048, 2304};
+    PolicyDriver driver(std::move(spec));
+    driver.AdmitMany(waiting, {.length = length});
+    return driver.Choice().size();
+  };
+  EXPECT_EQ(rows_run(/*waiting=*/30, /*length=*/100), 20);  // 2,000 of 2,048, not 2,100 of 2,304.
+  EXPECT_EQ(rows_run(/*waiting=*/30, /*length=*/109), 21);  // 2,289 of 2,304.
+  EXPECT_EQ(rows_run(/*waiting=*/30, /*length=*/50), 21);   // There is no size below.
+  EXPECT_EQ(rows_run(/*waiting=*/21, /*length=*/100),
+            21);  // The last would need a batch of its own.
+}
+
 class DeadlineTrimmingTest : public testing::Test {
  protected:
   // One row with 12.5 ms left, then 20 with time to spare. A batch takes 10 ms and 1 ms a row.
