@@ -1,4 +1,6 @@
 // The loop of an engine's workers: pick a batch, run it, hand out its outputs.
+#include <pthread.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -37,6 +39,7 @@ std::vector<Share> SharesOf(const Batch& batch) {
 }  // namespace
 
 void Engine::Work(Worker& worker) {
+  pthread_setname_np(pthread_self(), "worker");  // For top, profilers and benchmarks.
   while (ClaimDevice(worker)) {
     Turn turn = worker.tenant.AwaitTurn();
     const Batch batch = PickBatch(worker);

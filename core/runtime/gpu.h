@@ -7,11 +7,13 @@
 
 #include "absl/functional/function_ref.h"
 
+#include "core/engine/batch_runner.h"
 #include "core/runtime/backend.h"
 
 namespace lengthwise {
 
-// One stream of work on one GPU. Methods throw.
+// One stream of work on one GPU, which no other model uses. Methods throw. Destroying it gives
+// unused memory back to the GPU, so it should outlive its model's tensors.
 class GpuStream {
  public:
   struct Graph {
@@ -24,16 +26,21 @@ class GpuStream {
   virtual c10::Device device() const = 0;
   virtual c10::TensorOptions PinnedOptions() const = 0;
 
-  // Calls `work` with this as the current stream. Returns a function that waits until the device
+  // Calls `work` with this as the current stream. Returns a function that sleeps until the device
   // has done it, and may be called from any thread.
   virtual std::function<void()> Enqueue(absl::FunctionRef<void()> work) = 0;
 
-  // Records what `forward` launches. All of a stream's graphs share one pool of memory.
-  virtual Graph Capture(std::function<Tensors()> forward) = 0;
+  // Call inside Enqueue. The host must leave both tensors alone until that work is done.
+  virtual void Copy(const at::Tensor& from, const at::Tensor& to) = 0;
 
-  // After an error: whether the device can run nothing more, as after a failed assertion. Never
-  // throws.
-  virtual bool IsLost() = 0;
+  // Records what `forward` launches, and fails if it waits for the device, as it does to read a
+  // value. All of a stream's graphs share one pool of memory, and last until DropGraphs.
+  virtual Graph Capture(std::function<Tensors()> forward) = 0;
+  virtual void DropGraphs() = 0;
+
+  // The kind of error that this thread has just caught. A compiled module does not always say.
+  // Never throws.
+  virtual BatchFault Diagnose() = 0;
 
   virtual double FreeMemoryShare() = 0;
 };

@@ -8,8 +8,13 @@
 #include <c10/cuda/CUDAStream.h>
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <mutex>
 #include <utility>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/match.h"
 
 #include "core/base/catching.h"
 #include "core/runtime/gpu.h"
@@ -17,18 +22,71 @@
 namespace lengthwise {
 namespace {
 
+// LibTorch allows one capture at a time in a process, and its cache must not be emptied during one.
+std::mutex capture_mutex;
+
+// Streams are kept for later models and never destroyed, since LibTorch's allocators and its cuBLAS
+// workspaces remember them. LibTorch's own pool would lend one stream to two models, and then
+// unloading one frees a workspace that the other's graphs use.
+std::mutex idle_streams_mutex;
+std::vector<c10::cuda::CUDAStream> idle_streams;
+
+thread_local bool ran_out_of_memory = false;
+
+void IgnoringErrors(absl::FunctionRef<void()> function) {
+  Catching([&] {
+    function();
+    return absl::OkStatus();
+  }).IgnoreError();
+}
+
+c10::cuda::CUDAStream TakeStream(c10::DeviceIndex index) {
+  const std::scoped_lock lock(idle_streams_mutex);
+  const auto idle = std::ranges::find(idle_streams, index, &c10::cuda::CUDAStream::device_index);
+  if (idle != idle_streams.end()) {
+    const c10::cuda::CUDAStream stream = *idle;
+    idle_streams.erase(idle);
+    return stream;
+  }
+  const c10::cuda::CUDAGuard current(index);
+  cudaStream_t stream = nullptr;
+  C10_CUDA_CHECK(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, /*priority=*/0));
+  return c10::cuda::getStreamFromExternal(stream, index);
+}
+
+// While it lives, this thread launches on `stream`. It also takes LibTorch's reports of waits for
+// the device, which any capture turns on for every thread.
+class Launching final : public c10::WarningHandler {
+ public:
+  explicit Launching(c10::cuda::CUDAStream stream) : current_(stream) { ran_out_of_memory = false; }
+
+  bool waited() const { return waited_; }
+
+  void process(const c10::Warning& warning) override {
+    if (!absl::StrContains(warning.msg(), "synchronizing CUDA operation"))
+      return outer_->process(warning);
+    waited_ = true;
+  }
+
+ private:
+  c10::cuda::CUDAStreamGuard current_;
+  c10::WarningHandler* outer_ = c10::WarningUtils::get_warning_handler();
+  c10::WarningUtils::WarningHandlerGuard handling_{this};
+  bool waited_ = false;
+};
+
 class CudaStream final : public GpuStream {
  public:
-  explicit CudaStream(c10::DeviceIndex index)
-      : stream_(c10::cuda::getStreamFromPool(/*isHighPriority=*/false, index)),
-        pool_(at::cuda::graph_pool_handle()) {}
+  explicit CudaStream(c10::DeviceIndex index) : stream_(TakeStream(index)) {}
 
   // Memory that LibTorch keeps for an unloaded model would look taken to the next one's capture.
   ~CudaStream() override {
-    Catching([] {
+    IgnoringErrors([this] {
+      DropGraphs();
+      const std::scoped_lock lock(capture_mutex, idle_streams_mutex);
       c10::cuda::CUDACachingAllocator::emptyCache();
-      return absl::OkStatus();
-    }).IgnoreError();
+      idle_streams.push_back(stream_);
+    });
   }
 
   c10::Device device() const override { return stream_.device(); }
@@ -38,41 +96,47 @@ class CudaStream final : public GpuStream {
   }
 
   std::function<void()> Enqueue(absl::FunctionRef<void()> work) override {
-    const c10::cuda::CUDAStreamGuard current(stream_);
+    const Launching launching(stream_);
     work();
     cudaEvent_t event = nullptr;
-    C10_CUDA_CHECK(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+    // By default a wait spins, which would spend a container's share of the processor.
+    C10_CUDA_CHECK(
+        cudaEventCreateWithFlags(&event, cudaEventDisableTiming | cudaEventBlockingSync));
     std::shared_ptr<CUevent_st> done(event, cudaEventDestroy);
     C10_CUDA_CHECK(cudaEventRecord(event, stream_));
     return [done = std::move(done)] { C10_CUDA_CHECK(cudaEventSynchronize(done.get())); };
   }
 
-  Graph Capture(std::function<Tensors()> forward) override {
-    // LibTorch allows one capture at a time in a process.
-    static std::mutex mutex;
-    const std::scoped_lock lock(mutex);
-    const c10::cuda::CUDAStreamGuard current(stream_);
-    forward();  // Loads kernels and allocates workspaces, which a capture must not.
-    stream_.synchronize();
-
-    auto graph = std::make_shared<at::cuda::CUDAGraph>();
-    Tensors outputs;
-    std::exception_ptr failure;
-    // In this mode, other threads may go on serving other models.
-    graph->capture_begin(pool_, cudaStreamCaptureModeThreadLocal);
-    try {
-      outputs = forward();
-    } catch (...) {
-      failure = std::current_exception();
-    }
-    graph->capture_end();  // Also after a failure, or the stream would stay in capture.
-    if (failure) std::rethrow_exception(failure);
-    return {.replay = [graph] { graph->replay(); }, .outputs = std::move(outputs)};
+  void Copy(const at::Tensor& from, const at::Tensor& to) override {
+    to.copy_(from, /*non_blocking=*/true);
   }
 
-  bool IsLost() override {
+  Graph Capture(std::function<Tensors()> forward) override {
+    const std::scoped_lock lock(capture_mutex);
+    Rehearse(forward);
+    const Launching launching(stream_);
+    // One that fails is kept too, since destroying any graph frees the workspace that all use.
+    at::cuda::CUDAGraph& graph = *graphs_.emplace_back(std::make_unique<at::cuda::CUDAGraph>());
+    // In this mode, other threads may go on serving other models.
+    graph.capture_begin(pool_, cudaStreamCaptureModeThreadLocal);
+    // After a failure too, or the stream would stay in capture. Its own error would hide the cause.
+    absl::Cleanup abandon = [&] { IgnoringErrors([&] { graph.capture_end(); }); };
+    Tensors outputs = forward();
+    std::move(abandon).Cancel();
+    graph.capture_end();
+    return {.replay = [&graph] { graph.replay(); }, .outputs = std::move(outputs)};
+  }
+
+  void DropGraphs() override {
+    const std::scoped_lock lock(capture_mutex);
+    graphs_.clear();
+    pool_ = at::cuda::graph_pool_handle();  // A pool cannot be used again after its last graph.
+  }
+
+  BatchFault Diagnose() override {
     (void)cudaGetLastError();  // Clears an error that does not last.
-    return cudaStreamSynchronize(stream_) != cudaSuccess;
+    if (cudaStreamSynchronize(stream_) != cudaSuccess) return BatchFault::kDeviceLost;
+    return ran_out_of_memory ? BatchFault::kOutOfMemory : BatchFault::kModel;
   }
 
   double FreeMemoryShare() override {
@@ -84,9 +148,33 @@ class CudaStream final : public GpuStream {
   }
 
  private:
+  // Loads kernels and allocates workspaces, which a capture must not. A capture that a wait has
+  // broken leaves LibTorch's allocator and its random generator stuck, so this finds those first.
+  void Rehearse(const std::function<Tensors()>& forward) {
+    const Launching launching(stream_);
+    c10::cuda::WarningState& reports = c10::cuda::warning_state();
+    const absl::Cleanup restore = [&, before = reports.get_sync_debug_mode()] {
+      reports.set_sync_debug_mode(before);
+    };
+    reports.set_sync_debug_mode(c10::cuda::SyncDebugMode::L_WARN);
+    forward();
+    TORCH_CHECK(!launching.waited(),
+                "it waits for the GPU, to read a value as .item() does or to copy from the host");
+    C10_CUDA_CHECK(cudaStreamSynchronize(stream_));
+  }
+
   c10::cuda::CUDAStream stream_;
-  c10::MempoolId_t pool_;
+  c10::MempoolId_t pool_ = at::cuda::graph_pool_handle();
+  std::vector<std::unique_ptr<at::cuda::CUDAGraph>> graphs_;
 };
+
+void SetUpCuda() {
+  at::globalContext().lazyInitDevice(c10::kCUDA);
+  // With TF32's ten bits, a float32 convolution's answer would change with the batch's shape.
+  at::globalContext().setAllowTF32CuDNN(false);
+  c10::cuda::CUDACachingAllocator::attachOutOfMemoryObserver(
+      [](auto... /*sizes*/) { ran_out_of_memory = true; });
+}
 
 int Attribute(cudaDeviceAttr attribute, int index) {
   int value = 0;
@@ -104,7 +192,8 @@ int GpuCapability(int index) {
 }
 
 std::unique_ptr<GpuStream> OpenGpuStream(int index) {
-  at::globalContext().lazyInitDevice(c10::kCUDA);
+  static std::once_flag once;
+  std::call_once(once, SetUpCuda);
   return std::make_unique<CudaStream>(static_cast<c10::DeviceIndex>(index));
 }
 

@@ -26,10 +26,15 @@ std::vector<int64_t> ShapeOf(const Tensors& inputs) {
 
 GpuExecutor::GpuExecutor(Backend backend, const Signature& signature,
                          std::unique_ptr<GpuStream> stream)
-    : backend_(std::move(backend)),
+    : stream_(std::move(stream)),
+      backend_(std::move(backend)),
       signature_(signature),
-      stream_(std::move(stream)),
       graph_inputs_(stream_->device()) {}
+
+void GpuExecutor::DropGraphs() {
+  graphs_.clear();
+  stream_->DropGraphs();
+}
 
 bool GpuExecutor::CanCapture() const {
   return backend_.capturable && stream_->FreeMemoryShare() > kLeastFreeMemoryShare;
@@ -38,9 +43,14 @@ bool GpuExecutor::CanCapture() const {
 template <typename Function>
 auto GpuExecutor::Guarded(const Function& function) -> decltype(function()) {
   auto result = Catching(function);
-  if (result.ok() || !stream_->IsLost()) return result;
-  return DeviceLostError(
-      absl::StrCat(stream_->device().str(), " is lost: ", result.status().message()));
+  if (result.ok()) return result;
+  const BatchFault fault = stream_->Diagnose();
+  if (fault == BatchFault::kModel) return result;
+  const bool lost = fault == BatchFault::kDeviceLost;
+  const std::string message =
+      absl::StrCat(stream_->device().str(),
+                   lost ? " is lost: " : " is out of memory: ", result.status().message());
+  return lost ? DeviceLostError(message) : absl::ResourceExhaustedError(message);
 }
 
 absl::StatusOr<Executor::Pending> GpuExecutor::Start(const Tensors& inputs) {
@@ -50,8 +60,8 @@ absl::StatusOr<Executor::Pending> GpuExecutor::Start(const Tensors& inputs) {
     Tensors outputs;
     std::function<void()> wait = stream_->Enqueue([&] {
       for (const at::Tensor& output : Launch(inputs, captured)) {
-        const at::Tensor host = at::empty(output.sizes(), StagingOptions().dtype(output.dtype()));
-        outputs.push_back(host.copy_(output, /*non_blocking=*/true));
+        outputs.push_back(at::empty(output.sizes(), StagingOptions().dtype(output.dtype())));
+        stream_->Copy(output, outputs.back());
       }
     });
     return Pending([this, wait = std::move(wait), outputs = std::move(outputs)] {
@@ -70,8 +80,8 @@ const GpuExecutor::Captured* GpuExecutor::FindOrCapture(const Tensors& inputs) {
   Tensors resident;
   stream_->Enqueue([&] {
     for (const at::Tensor& input : inputs) {
-      resident.push_back(
-          graph_inputs_.Get(resident.size(), input.scalar_type(), input.sizes()).copy_(input));
+      resident.push_back(graph_inputs_.Get(resident.size(), input.scalar_type(), input.sizes()));
+      stream_->Copy(input, resident.back());
     }
   });
   GpuStream::Graph graph =
@@ -81,15 +91,15 @@ const GpuExecutor::Captured* GpuExecutor::FindOrCapture(const Tensors& inputs) {
 
 Tensors GpuExecutor::Launch(const Tensors& inputs, const Captured* captured) {
   if (captured != nullptr) {
-    for (size_t i = 0; i < inputs.size(); ++i)
-      captured->inputs[i].copy_(inputs[i], /*non_blocking=*/true);
+    for (size_t i = 0; i < inputs.size(); ++i) stream_->Copy(inputs[i], captured->inputs[i]);
     captured->graph.replay();
     return captured->graph.outputs;
   }
   Tensors resident = inputs;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (signature_.inputs[i].stays_on_host()) continue;
-    resident[i] = inputs[i].to(stream_->device(), inputs[i].scalar_type(), /*non_blocking=*/true);
+    resident[i] = at::empty(inputs[i].sizes(), inputs[i].options().device(stream_->device()));
+    stream_->Copy(inputs[i], resident[i]);
   }
   return backend_.forward(resident);
 }

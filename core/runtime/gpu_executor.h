@@ -28,7 +28,7 @@ class GpuExecutor final : public Executor {
   void set_capturing(bool capturing) { capturing_ = capturing; }
 
   int64_t graphs() const { return std::ssize(graphs_); }
-  void DropGraphs() { graphs_.clear(); }
+  void DropGraphs();
 
   // Whether the module can be captured at all, and the device has memory to spare for one more.
   bool CanCapture() const;
@@ -45,9 +45,9 @@ class GpuExecutor final : public Executor {
   template <typename Function>
   auto Guarded(const Function& function) -> decltype(function());
 
+  std::unique_ptr<GpuStream> stream_;  // First, so that it outlives the weights.
   Backend backend_;
   const Signature& signature_;
-  std::unique_ptr<GpuStream> stream_;
   Staging graph_inputs_;  // Outside the graphs' pool, which any replay overwrites.
   absl::flat_hash_map<std::vector<int64_t>, Captured> graphs_;
   bool capturing_ = false;

@@ -134,8 +134,12 @@ absl::Status Package::CheckProcessor() const {
 
 absl::Status Package::CheckGpu(int capability) const {
   if (!gpu_capability) return absl::OkStatus();
+  // From 9.0 on, kernels are built for a target such as sm_90a, which no later GPU runs.
+  constexpr int kFirstExactTarget = 90;
   const bool same_family = capability / 10 == *gpu_capability / 10;
-  if (capability >= *gpu_capability && (same_family || has_portable_kernels))
+  const bool fits_later =
+      *gpu_capability < kFirstExactTarget && (same_family || has_portable_kernels);
+  if (capability == *gpu_capability || (capability > *gpu_capability && fits_later))
     return absl::OkStatus();
   return Unfit(absl::StrCat("was compiled for a GPU of compute capability ", *gpu_capability,
                             ", but this one has ", capability));

@@ -4,42 +4,16 @@
 
 #include <random>
 
+#include "core/base/catching.h"
 #include "core/grouping/batching.h"
 #include "core/padding/tensors.h"
 #include "core/runtime/capture.h"
 #include "core/runtime/staged_runner.h"
+#include "tests/core/runtime/simulated_stream.h"
 #include "tests/core/runtime/tensors.h"
 
 namespace lengthwise {
 namespace {
-
-// As with CUDA, a replay reads and writes the very tensors that the capture did.
-class SimulatedStream final : public GpuStream {
- public:
-  explicit SimulatedStream(const bool& lost) : lost_(lost) {}
-
-  c10::Device device() const override { return c10::kCPU; }
-  c10::TensorOptions PinnedOptions() const override { return c10::kCPU; }
-  bool IsLost() override { return lost_; }
-  double FreeMemoryShare() override { return 1; }
-
-  std::function<void()> Enqueue(absl::FunctionRef<void()> work) override {
-    work();
-    return [] {};
-  }
-
-  Graph Capture(std::function<Tensors()> forward) override {
-    const Tensors outputs = forward();
-    const auto replay = [forward, outputs] {
-      const Tensors fresh = forward();
-      for (size_t i = 0; i < fresh.size(); ++i) outputs[i].copy_(fresh[i]);
-    };
-    return {.replay = replay, .outputs = outputs};
-  }
-
- private:
-  const bool& lost_;
-};
 
 // Masks by multiplying, so any NaN left in the padding would spread.
 Tensors Centre(const Tensors& in) {
@@ -51,12 +25,27 @@ class GpuExecutorTest : public testing::TestWithParam<bool> {
  protected:
   void SetUp() override {
     if (GetParam() && GpuCount() == 0) GTEST_SKIP() << "there is no GPU, or LibTorch has no CUDA";
+    Open();
+  }
+
+  void Open() {
     std::unique_ptr<GpuStream> stream =
-        GetParam() ? OpenGpuStream(0) : std::make_unique<SimulatedStream>(lost);
-    const Backend backend{.forward = [this](const Tensors& in) { return forward(in); },
-                          .device = stream->device(),
-                          .capturable = true};
+        GetParam() ? OpenGpuStream(0) : std::make_unique<SimulatedStream>();
+    simulated = dynamic_cast<SimulatedStream*>(stream.get());
+    const auto run = [this, on = simulated](const Tensors& in) {
+      if (on != nullptr) on->CatchUp();
+      return forward(in);
+    };
+    const Backend backend{.forward = run, .device = stream->device(), .capturable = true};
     executor = std::make_shared<GpuExecutor>(backend, signature_, std::move(stream));
+  }
+
+  void ExpectWorking() {
+    StagedRunner runner = Runner();
+    const Tensors items = {Ramp(3), Ramp(11)};
+    const Rows rows = RowsOf(items);
+    ASSERT_THAT(runner.Start(rows), IsOk());
+    ExpectCentred(runner.Finish(), items);
   }
 
   absl::Status Capture(Duration budget = std::chrono::hours(1)) {
@@ -87,7 +76,7 @@ class GpuExecutorTest : public testing::TestWithParam<bool> {
 
   // NOLINTBEGIN(readability-identifier-naming): the tests' own knobs.
   std::function<Tensors(const Tensors&)> forward = Centre;
-  bool lost = false;
+  SimulatedStream* simulated = nullptr;
   // NOLINTEND(readability-identifier-naming)
 
  private:
@@ -138,10 +127,7 @@ TEST_P(GpuExecutorTest, NanDoesNotOutliveItsBatch) {
 TEST_P(GpuExecutorTest, AShapeWithNoGraphRunsByOrdinaryLaunches) {
   ASSERT_THAT(Capture(Duration::zero()), IsOk());
   EXPECT_EQ(executor->graphs(), 0);
-  StagedRunner runner = Runner();
-  const Rows rows = RowsOf({Ramp(3), Ramp(11)});
-  ASSERT_THAT(runner.Start(rows), IsOk());
-  ExpectCentred(runner.Finish(), {Ramp(3), Ramp(11)});
+  ExpectWorking();
 }
 
 TEST_P(GpuExecutorTest, AFailedCaptureLeavesNoGraphsAndAWorkingDevice) {
@@ -151,22 +137,75 @@ TEST_P(GpuExecutorTest, AFailedCaptureLeavesNoGraphsAndAWorkingDevice) {
   };
   EXPECT_THAT(Capture(), Fails(absl::StatusCode::kInternal, "cannot be captured"));
   EXPECT_EQ(executor->graphs(), 0);
-  StagedRunner runner = Runner();
-  const Rows rows = RowsOf({Ramp(5)});
-  ASSERT_THAT(runner.Start(rows), IsOk());
-  ExpectCentred(runner.Finish(), {Ramp(5)});
+  ExpectWorking();
+  forward = Centre;
+  EXPECT_THAT(Capture(), IsOk());
+  ExpectWorking();
 }
 
-TEST_P(GpuExecutorTest, TellsRunningOutOfMemoryFromLosingTheDevice) {
+TEST_P(GpuExecutorTest, AModuleThatReadsAValueIsFoundBeforeItBreaksACapture) {
+  if (!GetParam()) GTEST_SKIP() << "only CUDA tells when the host waits";
+  forward = [](const Tensors& in) {
+    in[1].sum().item<float>();
+    return Centre(in);
+  };
+  EXPECT_THAT(Capture(), Fails(absl::StatusCode::kInternal, "waits for the GPU"));
+  EXPECT_NO_THROW(at::empty({4}, c10::kCUDA).uniform_());
+  ExpectWorking();
+}
+
+TEST_P(GpuExecutorTest, GraphsOutliveOtherModelsThatComeAndGo) {
+  // A product, so that the graphs use cuBLAS's workspace.
+  forward = [](const Tensors& in) {
+    const at::Tensor identity = in[0].new_ones({in[0].size(1)}).diag();
+    return Centre({in[0].mm(identity), in[1]});
+  };
+  ASSERT_THAT(Capture(), IsOk());
+  const std::shared_ptr<GpuExecutor> staying = executor;
+  for (int load = 0; load < 40; ++load) {  // LibTorch's own pool has 32 streams.
+    Open();
+    ASSERT_THAT(Capture(), IsOk());
+  }
+  executor = staying;
+  ExpectWorking();
+}
+
+TEST_P(GpuExecutorTest, TellsRunningOutOfMemoryFromOtherFaults) {
   StagedRunner runner = Runner();
   const Rows rows = RowsOf({Ramp(5)});
-  forward = [](const Tensors& in) {
-    return Tensors{at::empty({int64_t{1} << 58}, in[0].options())};
+  // PyTorch 2.11's packages replace every error with this one.
+  const auto failing_after = [](int64_t floats) {
+    return [floats](const Tensors& in) -> Tensors {
+      EXPECT_EQ(
+          Catching([&] { return absl::StatusOr<at::Tensor>(in[0].new_empty({floats})); }).ok(),
+          floats == 1);
+      throw std::runtime_error("API call failed");
+    };
   };
-  EXPECT_THAT(runner.Start(rows), Fails(absl::StatusCode::kResourceExhausted));
-  if (GetParam()) return;  // A real device would stay lost for the tests that follow.
-  lost = true;
+  forward = failing_after(int64_t{1} << 48);
+  if (simulated != nullptr) simulated->set_fault(BatchFault::kOutOfMemory);
+  EXPECT_THAT(runner.Start(rows), Fails(absl::StatusCode::kResourceExhausted, "out of memory"));
+  forward = failing_after(1);
+  if (simulated != nullptr) simulated->set_fault(BatchFault::kModel);
+  EXPECT_THAT(runner.Start(rows), Fails(absl::StatusCode::kInternal, "API call failed"));
+  if (simulated == nullptr) return;  // A real device would stay lost for the tests that follow.
+  simulated->set_fault(BatchFault::kDeviceLost);
   EXPECT_EQ(FaultOf(runner.Start(rows)), BatchFault::kDeviceLost);
+}
+
+TEST(PackageTest, RunsOnALaterGpuOnlyIfItsKernelsCan) {
+  const auto fits = [](int compiled, int here, bool portable = false) {
+    return Package{.gpu_capability = compiled, .has_portable_kernels = portable}
+        .CheckGpu(here)
+        .ok();
+  };
+  EXPECT_TRUE(fits(90, 90));
+  EXPECT_TRUE(fits(80, 89));
+  EXPECT_FALSE(fits(89, 80));
+  EXPECT_FALSE(fits(80, 90));
+  EXPECT_TRUE(fits(80, 90, /*portable=*/true));
+  EXPECT_FALSE(fits(100, 103));
+  EXPECT_FALSE(fits(90, 100, /*portable=*/true));
 }
 
 INSTANTIATE_TEST_SUITE_P(Simulated, GpuExecutorTest, testing::Values(false));
