@@ -16,8 +16,7 @@ from lengthwise.exporter.checking import check
 from lengthwise.exporter.checking.samples import pack, random_rows
 from lengthwise.exporter.errors import ExportError
 from lengthwise.exporter.passes.axes import arguments
-from lengthwise.exporter.passes.flash import use_flash_attention
-from lengthwise.exporter.passes.kernels.operators import packed_attention
+from lengthwise.exporter.passes.cuda.flash import flash_attention
 from lengthwise.exporter.passes.kernels.rewrite import KernelGraph
 from lengthwise.exporter.passes.packing.module import PackedModule
 from lengthwise.exporter.sources.adapter import Adapter
@@ -208,17 +207,15 @@ def test_check_catches_a_package_that_spare_cells_disturb():
     ("window", "is_causal", "sides"),
     [((-1, -1), False, (None, None)), ((-1, 0), True, (None, None)), ((64, -1), False, (64, 512))],
 )
-def test_on_cuda_it_becomes_flash_attention(window, is_causal, sides):
+def test_flash_attention_is_given_the_window(window, is_causal, sides):
     class Attend(nn.Module):
         def forward(self, query, key, offsets):
-            return packed_attention(query, key, key, offsets, 0.125, *window, 512)
+            return flash_attention(query, key, key, offsets, 0.125, *window, 512)
 
     with FakeTensorMode() as mode:
         query, key = (torch.empty(700, n, 64, dtype=torch.float16, device="cuda") for n in (12, 4))
         offsets = torch.empty(9, dtype=torch.int32, device="cuda")
     module = torch.export.export(Attend(), (query, key, offsets)).module(check_guards=False)
-    use_flash_attention(module.graph)
-    module.recompile()
     flash = torch.ops.aten._flash_attention_forward.default
     [call] = map(arguments, module.graph.find_nodes(op="call_function", target=flash))
     assert (call["is_causal"], call["window_size_left"], call["window_size_right"]) == (

@@ -20,6 +20,7 @@ class ExportError(Exception):
     def __init__(self, cause: str = "", fix: str = "", command_fix: str | None = None) -> None:
         """`command_fix` takes the place of a `fix` that only a Python caller could follow."""
         super().__init__(cause + fix)
+        self.cause = cause
         self.for_command = cause + (fix if command_fix is None else command_fix)
 
 

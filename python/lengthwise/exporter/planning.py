@@ -12,6 +12,7 @@ from lengthwise.exporter.annotation import Annotation
 from lengthwise.exporter.checking import check
 from lengthwise.exporter.checking.original import Original
 from lengthwise.exporter.checking.polarity import require_right_masks
+from lengthwise.exporter.device import as_served
 from lengthwise.exporter.errors import ExportError, explained
 from lengthwise.exporter.passes import layout as layouts
 from lengthwise.exporter.passes.pruning import pruned
@@ -59,6 +60,11 @@ def target_for(module: object, device: object, dtype: object, *, native: bool) -
 
 def plan(description: Description, target: Target, layout: Layout | None = None) -> Plan:
     """Judges the module at its own precision, where rounding hides the least."""
+    with as_served(target):
+        return _plan(description, target, layout)
+
+
+def _plan(description: Description, target: Target, layout: Layout | None) -> Plan:
     module = description.module if description.is_published else _copy_of(description.module)
     module.eval().to(target.device)
     names = [tensor.name for tensor in description.annotation.inputs]

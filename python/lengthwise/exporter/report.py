@@ -66,7 +66,8 @@ class ExportReport:
         masked: Whether the graph was changed to keep padding from reaching real cells.
         mixing: Which rows may share a batch: any (`padded`), those of `equal_lengths`, or none
             (`alone`). The answers are right in each case.
-        notes: What the export also printed: why mixing is limited, or why a length is.
+        notes: What the export also printed: why mixing or a length is limited, and which kernels
+            were fastest on a GPU.
         quantization: For int8, what it cost.
         layout: Whether the rows of a batch are `padded` to one length, or `packed` end to end.
         why_padded: What kept the model from running packed, if that was tried.

@@ -168,11 +168,12 @@ def verify(run: Run, annotation: Annotation, cases: Sequence[Case], tolerance: f
         run, annotation, [*cases, *at_several_scales(run, annotation, cases)], tolerance
     )
     if worst.error > tolerance:
+        advice = ", so nothing was written. If you chose a smaller dtype, try float32."
         raise ExportError(
             f"the package differs from the original model: {worst}, above the limit of "
-            f"{tolerance:.0e}, so nothing was written. If you chose a smaller dtype, try float32.",
-            " If that row is very short, raise the length's `min`.",
-            command_fix="",
+            f"{tolerance:.0e}",
+            f"{advice} If that row is very short, raise the length's `min`.",
+            command_fix=advice,
         )
     return worst.error
 

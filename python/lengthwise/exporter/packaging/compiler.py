@@ -19,6 +19,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from lengthwise.exporter.checking.samples import Batch
+from lengthwise.exporter.passes.cuda.choices import Choose, plain
 from lengthwise.exporter.passes.kernels import build
 from lengthwise.exporter.passes.kernels.operators import KERNELS
 from lengthwise.exporter.passes.lowering import lowered
@@ -53,10 +54,14 @@ class Hardware:
 
 
 def compile_package(
-    program: ExportedProgram, path: Path, target: Target, recipe: recipes.Recipe | None = None
+    program: ExportedProgram,
+    path: Path,
+    target: Target,
+    recipe: recipes.Recipe | None = None,
+    choose: Choose = plain,
 ) -> None:
-    """`recipe` is for int8."""
-    module = lowered(program, target, recipe or {})
+    """`recipe` is for int8, and `choose` for CUDA."""
+    module = lowered(program, target, recipe or {}, choose)
     with torch.no_grad(), nullcontext() if target.native else _portably():
         files: Any = torch._inductor.aot_compile(
             module, *program.example_inputs, options=_settings(module)

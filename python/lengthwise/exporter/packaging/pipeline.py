@@ -1,24 +1,29 @@
 """From a plan to a checked model folder."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from torch.export import ExportedProgram
 
 from lengthwise.exporter.checking import check
 from lengthwise.exporter.checking.original import allowed
-from lengthwise.exporter.errors import explained
+from lengthwise.exporter.device import as_served
+from lengthwise.exporter.errors import ExportError, explained
 from lengthwise.exporter.packaging import compiler, folder, reference, saved_program
+from lengthwise.exporter.passes.cuda.choices import Choose, plain
+from lengthwise.exporter.passes.cuda.tuning import Tuner
 from lengthwise.exporter.passes.quantization import recipe as recipes
 from lengthwise.exporter.passes.quantization import search
 from lengthwise.exporter.passes.quantization.independence import independent_of_batches
 from lengthwise.exporter.planning import Plan
-from lengthwise.exporter.progress import step
-from lengthwise.exporter.report import ExportReport
+from lengthwise.exporter.progress import note, step
+from lengthwise.exporter.report import ExportReport, Quantization
 from lengthwise.exporter.target import Target
+
+Checked = TypeVar("Checked")
 
 VERSIONS_FIX = f"This is PyTorch {torch.__version__}; Lengthwise supports 2.11 and 2.14."
 _COMPILING_FIX = (
@@ -38,14 +43,20 @@ def write(
     if target.dtype != "float32":
         plan = replace(plan, annotation=replace(plan.annotation, tolerance=target.tolerance))
     choice = request and search.choose(plan, request)
-    recipe, quantization = choice.recipe if choice else {}, None
-    with folder.staged(destination) as staging:
-        with built(plan.program, staging / folder.MODULE_FILE, target, recipe) as run:
-            more = plan.original.cases_after_compiling(plan.program, plan.annotation, plan.cases)
-            plan = replace(plan, cases=[*plan.cases, *allowed(more, plan.mixing)])
-            if choice:
-                quantization, plan = choice.confirmed(run), independent_of_batches(plan, run)
-            error = check.verify(run, plan.annotation, plan.cases, target.check_limit)
+    recipe = choice.recipe if choice else {}
+
+    def verify(run: check.Run) -> tuple[Plan, Quantization | None, float]:
+        more = plan.original.cases_after_compiling(plan.program, plan.annotation, plan.cases)
+        final = replace(plan, cases=[*plan.cases, *allowed(more, plan.mixing)])
+        quantization = None
+        if choice:
+            quantization, final = choice.confirmed(run), independent_of_batches(final, run)
+        error = check.verify(run, final.annotation, final.cases, target.check_limit)
+        return final, quantization, error
+
+    with folder.staged(destination) as staging, as_served(target):
+        package = staging / folder.MODULE_FILE
+        (plan, quantization, error), notes = build(plan.program, package, target, recipe, verify)
         if keep_program:
             _save_program(plan, staging, target, recipe)
         _write_beside_package(plan, staging)
@@ -57,7 +68,7 @@ def write(
         error=error,
         masked=plan.masked,
         mixing=plan.mixing,
-        notes=plan.notes,
+        notes=(*plan.notes, *notes),
         quantization=quantization,
         layout=plan.annotation.layout,
         why_padded=str(plan.unpacked) if plan.unpacked else None,
@@ -84,18 +95,36 @@ def _write_beside_package(plan: Plan, home: Path) -> None:
         (home / name).write_text(text, encoding="utf-8")
 
 
-@contextmanager
-def built(
-    program: ExportedProgram, package: Path, target: Target, recipe: recipes.Recipe
-) -> Iterator[check.Run]:
-    """Compiles the package, and yields it to be checked."""
-    with (
-        step("Compiling, which can take minutes"),
-        explained("compiling failed", _COMPILING_FIX),
-    ):
-        compiler.compile_package(program, package, target, recipe)
-    with (
-        step("Checking against the original model"),
-        explained("the compiled package does not run", VERSIONS_FIX),
-    ):
-        yield compiler.load_package(package, target)
+def build(
+    program: ExportedProgram,
+    package: Path,
+    target: Target,
+    recipe: recipes.Recipe,
+    verify: Callable[[check.Run], Checked],
+) -> tuple[Checked, list[str]]:
+    """Compiles the package. Returns what `verify` makes of it, and notes on the kernels chosen.
+
+    If the kernels that were fastest on a GPU fail, PyTorch's own get their turn.
+    """
+
+    def attempt(choose: Choose) -> Checked:
+        with (
+            step("Compiling, which can take minutes"),
+            explained("compiling failed", _COMPILING_FIX),
+        ):
+            compiler.compile_package(program, package, target, recipe, choose)
+        with (
+            step("Checking against the original model"),
+            explained("the compiled package does not run", VERSIONS_FIX),
+        ):
+            return verify(compiler.load_package(package, target))
+
+    tuner = Tuner()
+    try:
+        return attempt(tuner.choose), tuner.notes
+    except ExportError as error:
+        if not tuner.departed:
+            raise
+        retreat = f"using PyTorch's own kernels, because with the faster ones {error.cause.strip()}"
+    note(retreat)
+    return attempt(plain), [retreat]

@@ -12,6 +12,7 @@ from torch.export.passes import move_to_device_pass
 from lengthwise.exporter.annotation import Annotation
 from lengthwise.exporter.checking import check
 from lengthwise.exporter.checking.original import Original, allowed
+from lengthwise.exporter.device import as_served
 from lengthwise.exporter.errors import ExportError, explained
 from lengthwise.exporter.packaging import compiler, folder, pipeline, reference, saved_program
 from lengthwise.exporter.passes.quantization import recipe as recipes
@@ -37,24 +38,30 @@ def recompile(home: Path, device: str | None, *, native: bool) -> tuple[Path, fl
         annotation, saved = Annotation.from_dict(record["annotation"]), Target(**record["target"])
         target = replace(saved, device=device or saved.device, native=native)
         program = _moved(program, annotation, saved, target)
-        with explained(f"cannot use {home / folder.REFERENCE_FILE}", saved_program.EXPORT_AGAIN):
+        with (
+            explained(f"cannot use {home / folder.REFERENCE_FILE}", saved_program.EXPORT_AGAIN),
+            as_served(target),
+        ):
             rows = reference.read_references(
                 home / folder.REFERENCE_FILE, annotation, target.device
             )
             example = reference.example_of(annotation, rows[-1].rows[0])
             original = Original(uncompiled(program), annotation, example, target.device)
             more = original.usual_cases()
-    with folder.staged(home) as staging:
+    recipe = recipes.from_json(record.get("recipe", {}))
+
+    def verify(run: check.Run) -> float:
+        cases = [*more, *original.cases_after_compiling(program, annotation, more)]
+        cases = allowed(cases, record["mixing"])
+        cases = check.against_itself(run, annotation, cases) if recipe else cases
+        return max(
+            check.verify(run, annotation, rows, target.tolerance),
+            check.verify(run, annotation, cases, target.check_limit),
+        )
+
+    with folder.staged(home) as staging, as_served(target):
         package = staging / folder.MODULE_FILE
-        recipe = recipes.from_json(record.get("recipe", {}))
-        with pipeline.built(program, package, target, recipe) as run:
-            more += original.cases_after_compiling(program, annotation, more)
-            more = allowed(more, record["mixing"])
-            more = check.against_itself(run, annotation, more) if recipe else more
-            error = max(
-                check.verify(run, annotation, rows, target.tolerance),
-                check.verify(run, annotation, more, target.check_limit),
-            )
+        error, _ = pipeline.build(program, package, target, recipe, verify)
         kinds = {name: compiler.hardware_of(home / name) for name in listed}
         name, listed = place(compiler.hardware_of(package), kinds)
         package.rename(staging / name)

@@ -4,5 +4,5 @@
 2. `packing`, or else `masking`, makes a batch give each row the answer that it gets alone. `layout`
    chooses between them. The result is the program that a folder saves.
 3. `lowering` lists the rest, which depend on the device and run at each compile: precision,
-   `kernels` and `quantization` on a CPU, `flash` on CUDA, `pooling` and `rounding`.
+   `kernels` and `quantization` on a CPU, `cuda` on a GPU, `pooling` and `rounding`.
 """

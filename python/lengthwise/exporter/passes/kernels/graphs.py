@@ -1,12 +1,47 @@
 """Reading and editing a graph that has no operation in place, but for its last copies."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule, Node, map_arg
+from torch.export import ExportedProgram
+from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+_aten = torch.ops.aten
+
+_READS_STRIDES = (_aten.as_strided.default, _aten.sym_stride.int)
+
+
+def editable(program: ExportedProgram) -> GraphModule:
+    """Such a graph for `program`, which is left as it was."""
+    parts = [part for part in program.graph_module.modules() if isinstance(part, GraphModule)]
+    if any(mutates(node) for part in parts for node in part.graph.nodes):
+        program = program.run_decompositions({})
+    module: GraphModule = program.module(check_guards=False)
+    graph = module.graph
+    # Each cast comes with one of these, which would count as a reader of its input.
+    for node in graph.find_nodes(op="call_function", target=_aten._assert_tensor_metadata.default):
+        graph.erase_node(node)
+    return module
+
+
+def free_strides(graph: Graph) -> bool:
+    """Lets a rewrite leave its results with other strides. False if the graph reads them."""
+    if any(node.target in _READS_STRIDES for node in graph.nodes):
+        return False
+    for node in graph.nodes:
+        if node.target in (_aten.view.default, _aten._unsafe_view.default):
+            node.target = _aten.reshape.default
+    return True
+
+
+def keep(module: GraphModule, name: str, tensor: Tensor) -> Node:
+    """Adds a weight."""
+    module.register_buffer(name, tensor)
+    return module.graph.get_attr(name)
 
 
 def is_float32(value: Any) -> bool:
@@ -29,7 +64,16 @@ def mutates(node: Node) -> bool:
 
 def replace(node: Node, value: Node) -> None:
     """`node` stays, with what the tracer knew of it, for the rewrites that still refer to it."""
-    node.target, node.args, node.kwargs = torch.ops.aten.alias.default, (value,), {}
+    node.target, node.args, node.kwargs = _aten.alias.default, (value,), {}
+
+
+def replace_with_slices(nodes: Sequence[Node], whole: Node) -> None:
+    """`whole` holds them side by side on its last axis."""
+    start = 0
+    for node in nodes:
+        end = start + shape(node)[-1]
+        replace(node, whole.graph.call_function(_aten.slice.Tensor, (whole, -1, start, end)))
+        start = end
 
 
 class Constants:

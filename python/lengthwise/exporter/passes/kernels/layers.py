@@ -68,16 +68,12 @@ def find_layers(graph: Graph, constants: Constants) -> Iterator[Layer]:
     """Those in float32 whose weights are constant, in the graph's order."""
     taken: set[Node] = set()
     for node in graph.nodes:
-        if node.target in _PRODUCTS and is_float32(node):
-            layer = _product(node, constants)
-        elif node.target in _CONVOLUTIONS and is_float32(node):
-            layer = _convolution(node, constants)
-        else:
+        if not is_float32(node):
             continue
-        if layer is None or layer.matrix.weight.numel() == 0 or constants.covers(layer.source):
+        if not (layer := linear_layer(node, constants) or _convolution(node, constants)):
             continue
         # A sum of two layers' results goes to one of them.
-        while (reader := _only_reader(layer.result)) and reader not in taken:
+        while (reader := only_reader(layer.result)) and reader not in taken:
             if not (grown := _absorbing(layer, reader, constants)):
                 break
             taken.add(reader)
@@ -85,12 +81,17 @@ def find_layers(graph: Graph, constants: Constants) -> Iterator[Layer]:
         yield layer
 
 
-def _product(node: Node, constants: Constants) -> Layer | None:
+def linear_layer(node: Node, constants: Constants) -> Layer | None:
+    """The bare layer that `node` is, of any type and on any device, if its weights are constant."""
+    if node.target not in _PRODUCTS:
+        return None
     named = arguments(node)
     names = _PRODUCTS[node.target]
     source, weight, bias = named[names[0]], named[names[1]], named.get(names[2])
     is_plain = named.get("alpha", 1) == named.get("beta", 1) == 1 and len(shape(weight)) == 2
-    if not (is_plain and constants.covers(weight, bias) and is_float32(source)):
+    if not (is_plain and _is_layer(constants, source, weight, bias)):
+        return None
+    if source.meta["val"].dtype != node.meta["val"].dtype:
         return None
     if bias is not None and not same_sizes(shape(bias), shape(node)[-1:]):
         return None
@@ -99,7 +100,15 @@ def _product(node: Node, constants: Constants) -> Layer | None:
     return Layer(source, _matrix(constants.origins[weight], values, constants.value(bias)), node)
 
 
+def _is_layer(constants: Constants, source: Node, weight: Node, bias: Node | None) -> bool:
+    return (
+        constants.covers(weight, bias) and not constants.covers(source) and 0 not in shape(weight)
+    )
+
+
 def _convolution(node: Node, constants: Constants) -> Layer | None:
+    if node.target not in _CONVOLUTIONS:
+        return None
     named = arguments(node)
     source, weight, bias, groups = (named[name] for name in ("input", "weight", "bias", "groups"))
     outputs, _, *taps = shape(weight)
@@ -107,7 +116,7 @@ def _convolution(node: Node, constants: Constants) -> Layer | None:
         len(taps) <= 2 and len(shape(source)) == 2 + len(taps) and not named.get("transposed")
     )
     is_wide = groups == 1 or outputs // groups >= _FEWEST_GROUP_OUTPUTS
-    if not (is_plain and is_wide and constants.covers(weight, bias)):
+    if not (is_plain and is_wide and _is_layer(constants, source, weight, bias)):
         return None
     window = [] if len(taps) == 2 else [1, 1, 0, 1]
     for axis, size in enumerate(taps):
@@ -136,7 +145,7 @@ def _matrix(origin: str, weight: Tensor, bias: Tensor | None, groups: int = 1) -
     return Matrix(name, weight.unflatten(0, (groups, -1)), bias.unflatten(0, (groups, -1)))
 
 
-def _only_reader(node: Node) -> Node | None:
+def only_reader(node: Node) -> Node | None:
     readers = list(node.users)
     is_sole = len(readers) == 1 and isinstance(readers[0].target, torch._ops.OpOverload)
     return readers[0] if is_sole else None

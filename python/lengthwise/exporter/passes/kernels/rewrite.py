@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.export import ExportedProgram
-from torch.fx import GraphModule, Interpreter, Node
+from torch.fx import Interpreter, Node
 from torch.utils._pytree import tree_leaves
 
 from lengthwise.exporter.passes.axes import arguments
@@ -24,7 +24,6 @@ _aten = torch.ops.aten
 # Where a layer's `Layout` starts among its kernel's arguments.
 _LAYOUT_ARGUMENT = 1
 _TABLE_DTYPES = {"float16": torch.float16, "bfloat16": torch.bfloat16, "int8": torch.bfloat16}
-_READS_STRIDES = (_aten.as_strided.default, _aten.sym_stride.int)
 
 
 class KernelGraph:
@@ -37,10 +36,7 @@ class KernelGraph:
 
     def __init__(self, program: ExportedProgram, dtype: str) -> None:
         """`dtype` is the target's. Layers of an int8 one are in float32 until they are laid out."""
-        parts = [part for part in program.graph_module.modules() if isinstance(part, GraphModule)]
-        if any(graphs.mutates(node) for part in parts for node in part.graph.nodes):
-            program = program.run_decompositions({})
-        self.module: GraphModule = program.module(check_guards=False)
+        self.module = graphs.editable(program)
         self.matrices: dict[Matrix, list[Node]] = defaultdict(list)
         self._distinct: dict[bytes, Matrix] = {}
         if dtype != "float32":
@@ -59,7 +55,8 @@ class KernelGraph:
         calls = self.matrices[matrix]
         for index, (field, tensor) in enumerate(layout._asdict().items(), _LAYOUT_ARGUMENT):
             with self.module.graph.inserting_before(min(calls)):
-                node = None if tensor is None else self._keep(f"{calls[0].name}_{field}", tensor)
+                name = f"{calls[0].name}_{field}"
+                node = None if tensor is None else graphs.keep(self.module, name, tensor)
             for call in calls:
                 call.update_arg(index, node)
 
@@ -69,21 +66,13 @@ class KernelGraph:
 
     def _add_kernels(self) -> None:
         graph = self.module.graph
-        # Each cast comes with one of these, which would count as a reader of its input.
-        for node in graph.find_nodes(
-            op="call_function", target=_aten._assert_tensor_metadata.default
-        ):
-            graph.erase_node(node)
         graph.eliminate_dead_code()
         layers = list(find_layers(graph, graphs.Constants(self.module)))
         # Convolutions and joined layers leave their results with other strides.
-        if any(node.target in _READS_STRIDES for node in graph.nodes):
-            families = [[layer] for layer in layers if not layer.window]
-        else:
+        if graphs.free_strides(graph):
             families = _families(layers)
-            for node in graph.nodes:
-                if node.target in (_aten.view.default, _aten._unsafe_view.default):
-                    node.target = _aten.reshape.default
+        else:
+            families = [[layer] for layer in layers if not layer.window]
         for family in families:
             with graph.inserting_before(min(layer.result for layer in family)):
                 self._replace(family)
@@ -100,12 +89,8 @@ class KernelGraph:
             torch.cat([layer.matrix.weight for layer in family], dim=1),
             torch.cat([layer.matrix.bias for layer in family], dim=1),
         )
-        whole, start = self._call(replace(first, matrix=joined)), 0
-        for layer in family:
-            end = start + layer.matrix.bias.numel()
-            part = whole.graph.call_function(_aten.slice.Tensor, (whole, -1, start, end))
-            graphs.replace(layer.result, part)
-            start = end
+        whole = self._call(replace(first, matrix=joined))
+        graphs.replace_with_slices([layer.result for layer in family], whole)
 
     def _call(self, layer: Layer) -> Node:
         call = self.module.graph.call_function
@@ -116,7 +101,7 @@ class KernelGraph:
             kernel, rest = operators.convolution, [layer.window]
         else:
             name = f"{layer.result.name}_norm"
-            norm = None if layer.norm is None else self._keep(name, layer.norm)
+            norm = None if layer.norm is None else graphs.keep(self.module, name, layer.norm)
             kernel, rest = operators.linear, [norm, layer.epsilon]
         layout, width = (None, None, None), layer.matrix.bias.numel()
         node = call(kernel, (source, *layout, width, residual, int(layer.activation), *rest))
@@ -153,10 +138,6 @@ class KernelGraph:
                 matrix = replace(matrix, name=f"{matrix.name} #{len(self.matrices)}")
             self._distinct[digest.digest()] = matrix
         return self._distinct[digest.digest()]
-
-    def _keep(self, name: str, tensor: Tensor) -> Node:
-        self.module.register_buffer(name, tensor)
-        return self.module.graph.get_attr(name)
 
 
 def _families(layers: Iterable[Layer]) -> list[list[Layer]]:

@@ -17,7 +17,7 @@ _INT8_MAX = 127
 
 @dataclass(frozen=True, eq=False)
 class Matrix:
-    """In float32. A convolution's inputs are in the order [height, width, channel]."""
+    """In float32 for the CPU. A convolution's inputs are in the order [height, width, channel]."""
 
     name: str
     weight: Tensor  # [groups, outputs, inputs]

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch.fx.node import map_aggregate
 
 from lengthwise.exporter.annotation import Annotation
 from lengthwise.exporter.checking.samples import Example, collate, example_sizes, random_rows
@@ -37,17 +38,20 @@ class Static:
                 self.nodes.add(node)
 
     def value(self, wanted: fx.Node, length: int, zeros: Collection[fx.Node] = ()) -> Tensor:
-        """For one row of `length`. The nodes in `zeros` count as static, and as holding those."""
-        annotation, device = self._annotation, str(wanted.meta["val"].device)
+        """For one row of `length`. The nodes in `zeros` count as static, and as holding those.
+
+        It is computed on the CPU, since the mask of a very long row may not fit on a GPU.
+        """
+        annotation = self._annotation
         sizes = {**example_sizes(annotation, self._example), self._label: length, "b": 1}
         values = {self.symbols.by_label[label]: size for label, size in sizes.items()}
-        row = collate(annotation, random_rows(annotation, [length], device, self._example))
+        row = collate(annotation, random_rows(annotation, [length], "cpu", self._example))
         known: dict[fx.Node, Any] = dict(zip(self._inputs, row, strict=True))
 
         def blank(node: fx.Node) -> Tensor:
             traced = node.meta["val"]
             shape = [evaluate(size, values) for size in shape_of(traced)]
-            return torch.zeros((), dtype=traced.dtype, device=traced.device).expand(shape)
+            return torch.zeros((), dtype=traced.dtype).expand(shape)
 
         def compute(node: fx.Node) -> Any:
             if is_number(node.meta.get("val")):
@@ -55,8 +59,8 @@ class Static:
             if node in zeros or (node not in self.nodes and node not in needed):
                 return blank(node)
             if isinstance(node.target, str):
-                return operator.attrgetter(node.target)(self._graph)
-            args, kwargs = fx.map_arg((node.args, node.kwargs), read)
+                return _on_cpu(operator.attrgetter(node.target)(self._graph))
+            args, kwargs = map_aggregate(fx.map_arg((node.args, node.kwargs), read), _on_cpu)
             return node.target(*args, **kwargs)
 
         def read(node: fx.Node) -> Any:
@@ -70,6 +74,12 @@ class Static:
             known[node] = read(node)
         result: Tensor = known[wanted]
         return result
+
+
+def _on_cpu(value: Any) -> Any:
+    if isinstance(value, torch.device):
+        return torch.device("cpu")
+    return value.cpu() if isinstance(value, Tensor) else value
 
 
 def _read_by(node: fx.Node) -> list[fx.Node]:
