@@ -48,6 +48,8 @@ RUN echo 'lengthwise:x:10001:10001::/nonexistent:/usr/sbin/nologin' >>/etc/passw
 ENV PATH=/opt/lengthwise/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 # The GPU's driver comes from the host, through NVIDIA's container toolkit.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE mounts it here instead, and does not tell the loader.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 
 FROM runtime AS exporter
 # Anyone may write to /cache, so that --user can match the owner of a mounted /models.

@@ -17,6 +17,21 @@ find_package(yaml-cpp CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 
+# A wheel of PyTorch brings old headers of protobuf and fmt beside its own, so they are searched last.
+set(torch_headers ${TORCH_INSTALL_PREFIX}/include)
+if(EXISTS ${TORCH_INSTALL_PREFIX}/__init__.py)
+  foreach(target c10 c10_cuda torch torch_cpu torch_cuda)
+    foreach(property INTERFACE_INCLUDE_DIRECTORIES INTERFACE_SYSTEM_INCLUDE_DIRECTORIES)
+      if(TARGET ${target})
+        get_property(folders TARGET ${target} PROPERTY ${property})
+        list(REMOVE_ITEM folders ${torch_headers})
+        set_property(TARGET ${target} PROPERTY ${property} ${folders})
+      endif()
+    endforeach()
+  endforeach()
+  target_compile_options(torch INTERFACE -idirafter${torch_headers})
+endif()
+
 # These two come with no CMake package. Their headers lie beside those of the others.
 find_path(BEAST_INCLUDE_DIR boost/beast/version.hpp REQUIRED)
 find_library(ONIGURUMA_LIBRARY onig REQUIRED)

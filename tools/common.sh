@@ -28,6 +28,18 @@ enter_environment() {
   unset PYTHONHOME
 }
 
+# Prints the path of micromamba, mamba or conda, and downloads the first if there is none.
+find_installer() {
+  local name
+  # A shell set up for one of these may hold it as a function, and name the program in a variable.
+  for name in micromamba "${MAMBA_EXE:-}" mamba conda "${CONDA_EXE:-}"; do
+    type -P "$name" && return
+  done
+  [[ -x $root/.cache/micromamba ]] || "$root/tools/fetch-micromamba" "$root/.cache/micromamba" ||
+    return
+  echo "$root/.cache/micromamba"
+}
+
 # One job per core, within a container's limits, and 2 GiB for each: a file that includes LibTorch
 # or gRPC can take most of that.
 build_jobs() {
@@ -45,6 +57,14 @@ build_jobs() {
   limit=$((kib / (2 * 1024 * 1024)))
   jobs=$((limit < jobs ? limit : jobs))
   echo "${CMAKE_BUILD_PARALLEL_LEVEL:-$((jobs > 0 ? jobs : 1))}"
+}
+
+# For an environment that has PyTorch's CUDA wheel, after enter_environment.
+use_cuda_wheel() {
+  export CUDA_HOME=$environment/cuda PATH=$environment/cuda/bin:$PATH
+  CMAKE_PREFIX_PATH+=:$(echo "$environment"/lib/python3.??/site-packages/torch/share/cmake)
+  # LibTorch's CMake package insists on one. No kernel is compiled here, so it limits nothing.
+  export TORCH_CUDA_ARCH_LIST=9.0
 }
 
 # Builds the named targets, or all of them. Ninja configures again by itself when it has to.
