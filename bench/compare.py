@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from comparison import arguments as command_line
-from comparison import cache, machine, report, workloads
+from comparison import machine, report, workloads
 from comparison.contender import Contender
 from comparison.effort import EFFORTS
 from comparison.models import GPU_SIZES, MODELS
@@ -18,22 +18,16 @@ from comparison.progress import say
 from comparison.served import method
 from comparison.served import part as served
 from comparison.served.traffic import Traffic
-from comparison.subject import Subject
-from harness.paths import CACHE, program
+from comparison.subject import Subject, exports_in, home_of
+from harness.paths import program
 from lengthwise.exporter.errors import ExportError
 from lengthwise.exporter.target import TOLERANCES, Target
 
 
 def find_subject(arguments: argparse.Namespace) -> Subject:
     name, device, kept = arguments.model, arguments.device, arguments.models
-    home = CACHE / "bench-models" / (name if device == "cpu" else f"{name}-{device}")
-    if kept is None:
-        exports = cache.keyed(home / "exports", cache.exporter_inputs())
-    elif device == "cpu":
-        exports = kept.resolve() / name
-    else:
-        # gpu.sh has already put the source and its exports there.
-        home = exports = kept.resolve()
+    home = home_of(name, device)
+    exports = exports_in(home) if kept is None else kept.resolve() / home.name
     return Subject(MODELS[name], device, home, exports)
 
 

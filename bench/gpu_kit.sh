@@ -36,7 +36,12 @@ step "Installing ${pinned[*]}"
 step "Packing"
 # The C++ runtime comes with debugging symbols, which are most of its size.
 PATH=$PATH:$environment/bin strip --strip-debug "$(readlink -f "$scratch/kit/lib/libstdc++.so.6")"
-XZ_OPT='-3 -T0' tar -cJf "$scratch/kit.tar.xz" -C "$scratch/kit" bin include lib share/cmake
+# Of Boost only Beast and Asio are used, and ICU comes with a curl that is never linked.
+boost_used='align|asio|assert|beast|config|core|exception|mp11|optional|predef|smart_ptr|system|type_traits'
+find "$scratch/kit/include/boost" -mindepth 1 -maxdepth 1 -type d -regextype posix-extended \
+  ! -regex ".*/($boost_used)" -exec rm -r {} +
+rm -r "$scratch"/kit/{include/unicode,lib/libicu*}
+XZ_OPT='-6 -T0' tar -cJf "$scratch/kit.tar.xz" -C "$scratch/kit" bin include lib share/cmake
 mkdir -p "$(dirname "$kit")"
 mv "$scratch/kit.tar.xz" "$kit"
 step "Wrote $kit ($(du -h "$kit" | cut -f1))"

@@ -53,7 +53,7 @@ class Model:
         SentenceTransformer(modules=stages, device="cpu").save(str(folder), create_model_card=False)
 
     def save_random_source(self, folder: Path) -> None:
-        from harness.eager import save_random_bert
+        from harness.random_models import save_random_bert
 
         save_random_bert(folder, layers=self.layers, width=self.width, heads=self.heads)
 

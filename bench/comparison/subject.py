@@ -18,6 +18,7 @@ from comparison.models import Model
 from comparison.progress import say
 from demo_texts import sentence_requests
 from harness.minilm import Export, exporter_command, exporter_environment
+from harness.paths import CACHE
 from lengthwise.exporter.errors import ExportError
 
 if TYPE_CHECKING:
@@ -26,6 +27,15 @@ if TYPE_CHECKING:
 # The part of BERT's vocabulary that holds words.
 _WORDS = range(2000, 30000)
 _ERROR_LINES = 3
+
+
+def home_of(model: str, device: str) -> Path:
+    return CACHE / "bench-models" / (model if device == "cpu" else f"{model}-{device}")
+
+
+def exports_in(home: Path) -> Path:
+    """The folder for what today's exporter makes."""
+    return cache.keyed(home / "exports", cache.exporter_inputs())
 
 
 @dataclass
@@ -52,12 +62,12 @@ class Subject:
 
     @cached_property
     def source(self) -> Path:
-        if self.on_cpu:
-            with suppress(OSError):
-                return cache.folder(self.home / "source", self.model.save_source)
-        # Under a name of its own on the CPU, so that a later run asks the hub again.
-        name = "random-source" if self.on_cpu else "source"
-        return cache.folder(self.home / name, self.model.save_random_source)
+        if not self.on_cpu:
+            return cache.folder(self.home / "source", self._save_with_made_up_words)
+        with suppress(OSError):
+            return cache.folder(self.home / "source", self.model.save_source)
+        # Under a name of its own, so that a later run asks the hub again.
+        return cache.folder(self.home / "random-source", self.model.save_random_source)
 
     def folder(self, layout: str, dtype: str | None = None) -> Path:
         """The default export at `dtype`. Raises ExportError with the exporter's last words."""
@@ -82,8 +92,8 @@ class Subject:
 
     @property
     def trained(self) -> bool:
-        """Random weights come with no tokenizer."""
-        return (self.source / "tokenizer.json").exists()
+        """On a CPU, random weights come with no tokenizer."""
+        return self.on_cpu and (self.source / "tokenizer.json").exists()
 
     @cached_property
     def words(self) -> Sequence[int]:
@@ -117,6 +127,12 @@ class Subject:
             raise UnavailableError("the peers are set up for the CPU only")
         if not self.trained:
             raise UnavailableError("it needs the model's files from the hub, which is out of reach")
+
+    def _save_with_made_up_words(self, folder: Path) -> None:
+        from harness.random_models import save_word_tokenizer
+
+        self.model.save_random_source(folder)
+        save_word_tokenizer(folder)
 
     @cached_property
     def _eager(self) -> "EagerEmbedder":

@@ -80,7 +80,7 @@ def _export_once(export: Export, dtype: str) -> Export:
         return export
     flags: list[str | Path] = ["--dtype", dtype]
     if not export.trained:
-        from harness.eager import save_random_bert
+        from harness.random_models import save_random_bert
 
         save_random_bert(Path(export.source), layers=6, width=384, heads=12)
         if dtype == "int8":

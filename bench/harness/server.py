@@ -5,6 +5,7 @@ import re
 import subprocess
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -117,10 +118,15 @@ class Server:
     def threads(self) -> int:
         return len(list(Path(f"/proc/{self.process.pid}/task").iterdir()))
 
-    def cpu_seconds(self) -> float:
-        """The processor time that all of its threads have used."""
-        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    def cpu_seconds(self, thread: str | None = None) -> float:
+        """The processor time that all of its threads have used, or those with that name."""
+        ticks = 0
+        for file in Path(f"/proc/{self.process.pid}").glob("task/*/stat" if thread else "stat"):
+            # A thread may end at any time.
+            with suppress(FileNotFoundError, ProcessLookupError):
+                name, _, fields = file.read_text().partition("(")[2].rpartition(")")
+                ticks += sum(map(int, fields.split()[11:13])) if thread in (None, name) else 0
+        return ticks / os.sysconf("SC_CLK_TCK")
 
     def _read_log(self) -> None:
         assert self.process.stderr is not None

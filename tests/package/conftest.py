@@ -20,7 +20,7 @@ def prefix(tmp_path_factory) -> Path:
 @pytest.fixture(scope="session")
 def tiny_bert(tmp_path_factory) -> Path:
     """A sentence-transformers folder with random weights."""
-    from harness.eager import save_random_bert
+    from harness.random_models import save_random_bert
 
     folder = tmp_path_factory.mktemp("source") / "bert"
     save_random_bert(folder, layers=1, width=32, heads=2)

@@ -13,18 +13,21 @@ from comparison.served.http_load import percentile
 from comparison.subject import Subject
 
 _BATCH_SIZES = (4, 8, 16)
+_GPU_BATCH_SIZES = (64, 128, 256)
 # Sorting a smaller set leaves unlike lengths in one batch.
 _FEWEST_TEXTS = 500
 
 
 def contender(subject: Subject) -> Contender:
-    subject.require_trained_on_cpu()
+    if subject.on_cpu:
+        subject.require_trained_on_cpu()
     from sentence_transformers import SentenceTransformer
 
-    model = SentenceTransformer(str(subject.source), device="cpu")
+    precision = {"dtype": subject.dtype}
+    model = SentenceTransformer(str(subject.source), device=subject.device, model_kwargs=precision)
     settings = [
         Setting(f"batches of {rows}", partial(_start, model, subject, rows))
-        for rows in _BATCH_SIZES
+        for rows in (_BATCH_SIZES if subject.on_cpu else _GPU_BATCH_SIZES)
     ]
     title = "sentence-transformers, offline"
     return Contender(title, settings, serves=False, tokenizes=True, fewest=_FEWEST_TEXTS)

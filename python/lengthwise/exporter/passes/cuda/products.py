@@ -86,7 +86,7 @@ def _joining_choice(module: GraphModule, layers: Sequence[Layer]) -> Choice:
             graphs.replace_with_slices([layer.result for layer in layers], whole)
 
     return Choice(
-        f"layers of {', '.join(map(_size, weights))} with one input",
+        f"a set of layers with one input, of {', '.join(map(_size, weights))},",
         [
             Alternative("as one product", lambda x: functional.linear(x, weight, bias), apply),
             Alternative(

@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Usage: build.sh BUILD_DIRECTORY TORCH_CMAKE_PREFIX [KIT]
+# Builds the programs and the GPU's tests, and nothing else.
+set -euo pipefail
+exec >&2
+
+# shellcheck source=tools/common.sh
+source "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../../tools/common.sh"
+work=$1 prefixes=$2 kit=${3:-}
+
+if [[ -n $kit ]]; then
+  if [[ ! $work/kit/.unpacked -nt $kit ]]; then
+    rm -rf "$work"/{kit,CMakeCache.txt}
+    mkdir -p "$work/kit"
+    tar -xf "$kit" -C "$work/kit"
+    touch "$work/kit/.unpacked"
+  fi
+  prefixes="$work/kit;$prefixes"
+fi
+
+cmake -S "$root" -B "$work" -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$prefixes"
+# Not build_jobs: a virtual machine may show little free memory until more is asked for.
+ninja -C "$work" -j "${CMAKE_BUILD_PARALLEL_LEVEL:-$(env -u OMP_NUM_THREADS nproc)}" \
+  "${programs[@]}" tests/runtime_test

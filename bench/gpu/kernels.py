@@ -1,0 +1,59 @@
+"""Where a packed export spends the GPU's time, for a full batch and for a lone request."""
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch.profiler import DeviceType, ProfilerActivity, profile
+
+from comparison import workloads
+from gpu.embedders import DTYPE, parse_arguments, require_export
+from harness.table import format_table
+from lengthwise.exporter.annotation import Annotation
+from lengthwise.exporter.checking.samples import collate, random_rows
+from lengthwise.exporter.packaging import compiler, saved_program
+from lengthwise.exporter.packaging.folder import MODULE_FILE, PROGRAM_FILE
+from lengthwise.exporter.target import Target
+
+ROWS = (256, 1)
+RUNS = 10
+LONGEST_NAME = 90
+
+
+def kernel_table(run: Callable[[], object]) -> Sequence[Sequence[str]]:
+    """Each kernel's launches and time in one run, the slowest first, and then their sums."""
+    run()
+    with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+        for _ in range(RUNS):
+            run()
+        torch.cuda.synchronize()
+    times = [
+        (event.device_time_total / RUNS, event.count // RUNS, event.key[:LONGEST_NAME])
+        for event in profiler.key_averages()
+        if event.device_type == DeviceType.CUDA
+    ]
+    whole = sum(time for time, _, _ in times)
+    if not whole:
+        sys.exit("error: the profiler measured no time on the GPU")
+    times = [*sorted(times, reverse=True), (whole, sum(count for _, count, _ in times), "All")]
+    rows = [
+        [name, str(count), f"{time:,.0f}", f"{time / whole:.1%}"] for time, count, name in times
+    ]
+    return [["Kernel", "Launches", "µs", "Share"], *rows]
+
+
+def main() -> None:
+    _, folder = parse_arguments(__doc__)
+    require_export(folder)
+    annotation = Annotation.from_dict(saved_program.load(folder / PROGRAM_FILE)[1]["annotation"])
+    package = compiler.load_package(folder / MODULE_FILE, Target("cuda", DTYPE))
+    for rows in ROWS:
+        lengths = workloads.lengths("text", rows)
+        batch = collate(annotation, random_rows(annotation, lengths, "cuda"))
+        table = format_table(kernel_table(partial(package, batch)))
+        print(f"Rows: {rows}. Tokens: {sum(lengths):,}.\n\n{table}\n")
+
+
+if __name__ == "__main__":
+    main()
