@@ -118,12 +118,11 @@ def test_a_subject_is_timed_once():
     assert chooser.choose(timed("another", a=(1, 1), own=(2, 2))).name == "a"
 
 
-def test_an_alternative_that_cannot_run_loses_unless_it_is_pytorchs_own():
+def test_an_alternative_that_cannot_run_loses_and_if_none_can_pytorchs_own_stays():
     chooser = tuner()
     assert chooser.choose(timed(a=RuntimeError("no shared memory"), own=(9, 9))).name == "own"
     assert "a fails: no shared memory" in chooser.notes[0]
-    with pytest.raises(RuntimeError, match="broken"):
-        tuner().choose(timed(a=(1, 1), own=RuntimeError("broken")))
+    assert tuner().choose(timed(a=RuntimeError("x"), own=RuntimeError("y"))).name == "own"
 
 
 @pytest.mark.parametrize("errors", [{"fast": 0}, {"fast": 1, "own": 0}, {"fast": 1, "own": 1}])

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from statistics import geometric_mean
+from itertools import pairwise
+from statistics import geometric_mean, median
 
 import torch
 
@@ -12,14 +13,24 @@ from lengthwise.exporter.progress import note
 
 Timer = Callable[[Callable[[], object]], float]
 
-_TIMED_MILLISECONDS = 10
+_RUNS_IN_GRAPH = 20
+_REPLAYS = 9
 
 
 def replay_milliseconds(work: Callable[[], object]) -> float:
     """In a CUDA graph, as the server runs it, where a launch costs the host nothing."""
-    from triton.testing import do_bench_cudagraph
-
-    return float(do_bench_cudagraph(work, rep=_TIMED_MILLISECONDS, return_mode="median"))
+    work()  # Compiles and loads its kernels, which a capture must not.
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(_RUNS_IN_GRAPH):
+            work()
+    marks = [torch.cuda.Event(enable_timing=True) for _ in range(_REPLAYS + 1)]
+    for mark in marks:
+        graph.replay()
+        mark.record()
+    marks[-1].synchronize()
+    times: list[float] = [start.elapsed_time(end) for start, end in pairwise(marks)]
+    return median(times) / _RUNS_IN_GRAPH
 
 
 class Tuner:
@@ -52,8 +63,6 @@ class Tuner:
                 each = [self._timer(partial(alternative.run, *given)) for given in workloads]
             except Exception as error:
                 # A tile may need more shared memory than this GPU has.
-                if alternative is plain(choice):
-                    raise
                 times.append(math.inf)
                 cause = str(error).strip().partition("\n")[0]
                 results.append(f"{alternative.name} fails: {cause}")
@@ -61,7 +70,7 @@ class Tuner:
                 times.append(geometric_mean(each))
                 figures = "/".join(f"{1e3 * milliseconds:.1f}" for milliseconds in each)
                 results.append(f"{alternative.name} {figures} µs")
-        fastest = times.index(min(times))
+        fastest = times.index(min(times)) if min(times) < math.inf else -1
         name = choice.alternatives[fastest].name
         self.notes.append(f"{choice.subject} runs {name} ({'; '.join(results)})")
         note(self.notes[-1])
