@@ -6,7 +6,7 @@ exec >&2
 
 # shellcheck source=tools/common.sh
 source "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../../tools/common.sh"
-work=$1 prefixes=$2 kit=${3:-}
+work=$1 prefixes=$2 kit=${3:-} runtime=
 
 if [[ -n $kit ]]; then
   if [[ ! $work/kit/.unpacked -nt $kit ]]; then
@@ -16,9 +16,12 @@ if [[ -n $kit ]]; then
     touch "$work/kit/.unpacked"
   fi
   prefixes="$work/kit;$prefixes"
+  # Its libraries need a newer C++ runtime than the host's compiler has.
+  runtime=$work/kit/lib/libstdc++.so.6
 fi
 
-cmake -S "$root" -B "$work" -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$prefixes"
+cmake -S "$root" -B "$work" -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$prefixes" \
+  -DCMAKE_CXX_STANDARD_LIBRARIES="$runtime"
 # Not build_jobs: a virtual machine may show little free memory until more is asked for.
 ninja -C "$work" -j "${CMAKE_BUILD_PARALLEL_LEVEL:-$(env -u OMP_NUM_THREADS nproc)}" \
   "${programs[@]}" tests/runtime_test
