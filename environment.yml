@@ -8,12 +8,13 @@ dependencies:
   # LibTorch and gRPC share a process, so they must be built against one protobuf and one abseil.
   - libtorch=2.14.1=cpu_mkl*
   - pytorch=2.14.1=cpu_mkl*
-  - libgrpc=1.83.1
+  - libgrpc=1.82.1  # The newest that opentelemetry-cpp is built against.
   - libprotobuf=7.35.1
   - libabseil=20260526
 
   - cli11=2.7
   - libboost-headers=1.91  # Beast, for HTTP.
+  - libopentelemetry-cpp=1.27
   - libutf8proc=2.11
   - libzip=1.11
   - nlohmann_json=3.12

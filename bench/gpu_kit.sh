@@ -8,8 +8,8 @@ set -euo pipefail
 # shellcheck source=tools/common.sh
 source "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../tools/common.sh"
 
-libraries=(libgrpc libprotobuf libabseil cli11 libboost-headers libutf8proc libzip nlohmann_json
-  oniguruma prometheus-cpp simdjson spdlog yaml-cpp zlib benchmark gmock gtest)
+libraries=(libgrpc libprotobuf libabseil cli11 libboost-headers libopentelemetry-cpp libutf8proc
+  libzip nlohmann_json oniguruma prometheus-cpp simdjson spdlog yaml-cpp zlib benchmark gmock gtest)
 
 if (($# > 1)) || [[ ${1:-} == -* ]]; then
   sed -n '2,/^set /s/^# \{0,1\}//p' "${BASH_SOURCE[0]}" >&2
@@ -36,11 +36,10 @@ step "Installing ${pinned[*]}"
 step "Packing"
 # The C++ runtime comes with debugging symbols, which are most of its size.
 PATH=$PATH:$environment/bin strip --strip-debug "$(readlink -f "$scratch/kit/lib/libstdc++.so.6")"
-# Of Boost only Beast and Asio are used, and ICU comes with a curl that is never linked.
+# Of Boost only Beast and Asio are used.
 boost_used='align|asio|assert|beast|config|core|exception|mp11|optional|predef|smart_ptr|system|type_traits'
 find "$scratch/kit/include/boost" -mindepth 1 -maxdepth 1 -type d -regextype posix-extended \
   ! -regex ".*/($boost_used)" -exec rm -r {} +
-rm -r "$scratch"/kit/{include/unicode,lib/libicu*}
 XZ_OPT='-6 -T0' tar -cJf "$scratch/kit.tar.xz" -C "$scratch/kit" bin include lib share/cmake
 mkdir -p "$(dirname "$kit")"
 mv "$scratch/kit.tar.xz" "$kit"

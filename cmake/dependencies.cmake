@@ -8,6 +8,7 @@ find_package(libzip CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)  # To set the number of threads that LibTorch uses.
 find_package(OpenSSL REQUIRED)  # gRPC brings it.
+find_package(opentelemetry-cpp CONFIG REQUIRED COMPONENTS sdk exporters_otlp_grpc exporters_otlp_http)
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(re2 CONFIG REQUIRED)  # gRPC brings it.
 find_package(simdjson CONFIG REQUIRED)

@@ -86,6 +86,10 @@ tls_client_ca:
 # Require this file's text as a bearer token on every call but health checks and reflection.
 token_file:
 
+# Log a line for each request, with its trace id, its status and its timings, but never what it
+# holds.
+log_requests: off
+
 # debug, info, warning or error.
 log_level: info
 

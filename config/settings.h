@@ -38,6 +38,7 @@ struct Settings {
   Duration drain_delay = {};
   Duration shutdown_timeout = {};
   bool repository_calls = false;
+  bool log_requests = false;
   std::string log_level;
   LogFormat log_format = LogFormat::kText;
   RuntimeOptions runtime;

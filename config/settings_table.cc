@@ -189,6 +189,10 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"token_file", "FILE", "", kServe,
      "Require this file's text as a bearer token on every call but health checks and reflection.",
      [](Text text, Settings& s) { return Set(s.token_file, File(text)); }},
+    {"log_requests", "SWITCH", "off", kServe,
+     "Log a line for each request, with its trace id, its status and its timings, but never what "
+     "it holds.",
+     [](Text text, Settings& s) { return Set(s.log_requests, ParseSwitch(text)); }},
     {"log_level", "LEVEL", "info", kAll, "debug, info, warning or error.",
      [](Text text, Settings& s) { return Set(s.log_level, LogLevel(text)); }},
     {"log_format", "FORMAT", "text", kAll, "text, or json for one object on each line.",

@@ -1,7 +1,8 @@
 add_subdirectory(grpc)
 add_subdirectory(http)
+add_subdirectory(telemetry)
 
 lengthwise_library(lengthwise_server
   SOURCES first_call.cc housekeeping.cc metrics_port.cc server.cc stop_signal.cc
-  LINKS lengthwise_grpc lengthwise_http prometheus-cpp::pull)
+  LINKS lengthwise_grpc lengthwise_http lengthwise_telemetry prometheus-cpp::pull)
 lengthwise_seldom_run(first_call.cc housekeeping.cc metrics_port.cc server.cc stop_signal.cc)

@@ -23,12 +23,16 @@
 #include "server/http/listener.h"
 #include "server/metrics_port.h"
 #include "server/stop_signal.h"
+#include "server/telemetry/tracer.h"
 
 namespace lengthwise {
 namespace {
 
 // For the answers of a broken server to go out. Calls in a stuck batch get none.
 constexpr Duration kBrokenGrace = std::chrono::seconds(1);
+
+// For the last spans to reach a collector.
+constexpr Duration kExportGrace = std::chrono::seconds(2);
 
 // Two for text at the least, so that one long text does not hold up all the others.
 Dispatcher::Threads DispatcherThreads() {
@@ -55,17 +59,22 @@ class Server {
       : settings_(settings),
         host_(host),
         stop_(host.log_from_signal),
-        manager_(directory, settings, repository_, host.loader, [this](const absl::Status& why) {
-          health_.Advance(Health::Phase::kBroken);
-          stop_.Fail(why);
-        }) {}
+        tracer_(Tracer::Create(settings.log_requests)),
+        manager_(
+            directory, settings, repository_, host.loader,
+            [this](const absl::Status& why) {
+              health_.Advance(Health::Phase::kBroken);
+              stop_.Fail(why);
+            },
+            tracer_.get()) {}
 
   // Listens before it loads, so that probes can tell a slow start from a dead process.
   absl::Status Run() {
     RaiseDescriptorLimit();
     ABSL_ASSIGN_OR_RETURN(const MemoryBudget budget, manager_.ScanRepository());
     spdlog::info("requests and replies may hold {} MiB", budget.total() >> 20);
-    Dispatcher& dispatcher = dispatcher_.emplace(repository_, budget, DispatcherThreads());
+    Dispatcher& dispatcher =
+        dispatcher_.emplace(repository_, budget, DispatcherThreads(), tracer_.get());
     Intake& intake = intake_.emplace(budget);
     // After the reply threads have started, since a reply should not wait for the next batch.
     StopPreempting();
@@ -182,6 +191,10 @@ class Server {
     dispatcher.WaitForAll();
     for (const std::unique_ptr<GrpcListener>& listener : listeners_) listener->Shutdown();
     http_listener_.reset();
+    if (tracer_ && !tracer_->Flush(kExportGrace)) {
+      spdlog::warn("stopped, and dropped the spans that the collector had not taken");
+      host_.exit_now(stop_.failure());
+    }
     if (manager_.loading()) host_.exit_now(stop_.failure());
     spdlog::info("stopped");
   }
@@ -189,6 +202,7 @@ class Server {
   const Settings& settings_;
   const ServerHost& host_;
   StopSignal stop_;
+  const std::unique_ptr<Tracer> tracer_;  // May be null.
   Health health_;
   BearerToken token_{""};
   Repository repository_;

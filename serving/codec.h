@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -19,6 +20,12 @@ struct Listing;
 struct Caller {
   PeerId peer = 0;
   TimePoint deadline = kNever;
+
+  // Only for Telemetry. The first two are literals, and over gRPC there is no `method`.
+  std::string_view method;  // "POST"
+  std::string_view route;   // "v2/models/*/infer"
+  std::string traceparent;
+  std::string tracestate;
 };
 
 // One message in a transport's own format, and then its reply. The dispatcher calls these in order,

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <limits>
 #include <optional>
+#include <tuple>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -25,6 +26,15 @@ constexpr double kLargestReply = std::numeric_limits<int32_t>::max();
 
 absl::Status CallerWentAway() { return absl::CancelledError("the caller went away"); }
 
+TimePoint Now() { return std::chrono::steady_clock::now(); }
+
+RequestRecord OpenRecord(Telemetry& telemetry, const Caller& caller, TimePoint arrived) {
+  return {.method = caller.method,
+          .route = caller.route,
+          .trace = telemetry.Continue(caller),
+          .whole = {arrived, arrived}};
+}
+
 }  // namespace
 
 // One request, from its message to the end of its reply. One thread at a time moves it on; only
@@ -32,7 +42,21 @@ absl::Status CallerWentAway() { return absl::CancelledError("the caller went awa
 class Dispatcher::Exchange : public std::enable_shared_from_this<Exchange> {
  public:
   Exchange(Dispatcher& dispatcher, const Caller& caller, Codec& codec, Done done)
-      : dispatcher_(dispatcher), caller_(caller), codec_(codec), done_(std::move(done)) {}
+      : dispatcher_(dispatcher),
+        peer_(caller.peer),
+        deadline_(caller.deadline),
+        codec_(codec),
+        done_(std::move(done)) {
+    if (Telemetry* const telemetry = dispatcher.telemetry_)
+      record_ = std::make_unique<RequestRecord>(OpenRecord(*telemetry, caller, arrived_));
+  }
+
+  // The transport keeps it until the reply has been sent.
+  ~Exchange() {
+    if (!record_) return;
+    record_->whole.end = Now();
+    IgnoringErrors([this] { dispatcher_.telemetry_->Record(*record_); });
+  }
 
   void Start() {
     const absl::Status accepted = Catching([&] { return Accept(); });
@@ -53,7 +77,7 @@ class Dispatcher::Exchange : public std::enable_shared_from_this<Exchange> {
       id = id_;
     }
     if (served) served->model().Cancel(id);
-    if (wait && dispatcher_.reply_memory_.Abandon(caller_.peer, *wait)) Finish(CallerWentAway());
+    if (wait && dispatcher_.reply_memory_.Abandon(peer_, *wait)) Finish(CallerWentAway());
   }
 
   int64_t bytes() const { return bytes_; }
@@ -66,7 +90,7 @@ class Dispatcher::Exchange : public std::enable_shared_from_this<Exchange> {
     if (!pass_) return absl::UnavailableError("the server is stopping; retry elsewhere");
     bytes_ = envelope_.bytes;
     std::optional<Reservation> memory =
-        dispatcher_.request_memory_.TryReserve(caller_.peer, envelope_.bytes + kRequestBytes);
+        dispatcher_.request_memory_.TryReserve(peer_, envelope_.bytes + kRequestBytes);
     if (!memory) {
       return absl::UnavailableError(
           "waiting requests have filled their part of memory_budget; retry later or elsewhere");
@@ -79,6 +103,8 @@ class Dispatcher::Exchange : public std::enable_shared_from_this<Exchange> {
     ABSL_ASSIGN_OR_RETURN(listing_,
                           dispatcher_.repository_.Find(envelope_.model, envelope_.version));
     metrics_ = listing_->metrics;
+    if (record_)
+      std::tie(record_->model, record_->version) = std::tie(listing_->name, listing_->version);
     return absl::OkStatus();
   }
 
@@ -88,15 +114,16 @@ class Dispatcher::Exchange : public std::enable_shared_from_this<Exchange> {
     ABSL_ASSIGN_OR_RETURN(const Model* model, listing_->model());
     ABSL_ASSIGN_OR_RETURN(Codec::Decoded decoded, codec_.Decode(*model));
     decoded.request.bytes = envelope_.bytes + decoded.request.items.kept_bytes();
-    decoded.request.deadline = decoded.timeout
-                                   ? std::min(caller_.deadline, arrived_ + *decoded.timeout)
-                                   : caller_.deadline;
+    decoded.request.deadline =
+        decoded.timeout ? std::min(deadline_, arrived_ + *decoded.timeout) : deadline_;
     expected_reply_bytes_ = decoded.reply_bytes + kReplyBytes;
     return std::move(decoded.request);
   }
 
   void Submit() ABSL_LOCKS_EXCLUDED(mutex_) {
+    if (record_ && envelope_.has_text) record_->tokenizing = {.start = Now()};
     absl::StatusOr<InferenceRequest> request = Catching([&] { return Decode(); });
+    if (record_ && envelope_.has_text) record_->tokenizing->end = Now();
     if (!request.ok()) return Finish(request.status());
     // The reply may let go of the model before Submit returns.
     const std::shared_ptr<ServedModel> served = listing_->served;
@@ -108,7 +135,7 @@ class Dispatcher::Exchange : public std::enable_shared_from_this<Exchange> {
     bytes_ = envelope_.bytes + reply_bytes;
     if (reply_memory_) {
       reply_memory_->Resize(reply_bytes);
-    } else if (auto memory = dispatcher_.reply_memory_.TryReserve(caller_.peer, reply_bytes)) {
+    } else if (auto memory = dispatcher_.reply_memory_.TryReserve(peer_, reply_bytes)) {
       reply_memory_.emplace(*std::move(memory));
     } else {
       return AwaitMemory(reply_bytes);
@@ -121,6 +148,7 @@ class Dispatcher::Exchange : public std::enable_shared_from_this<Exchange> {
         self->Finish(Catching([&] { return self->Encode(std::move(reply)); }));
       });
     };
+    if (record_) NoteSubmission(*request);
     const RequestId id = served->model().Submit(*std::move(request), std::move(hand_on));
     {
       const MutexLock lock(mutex_);
@@ -129,6 +157,13 @@ class Dispatcher::Exchange : public std::enable_shared_from_this<Exchange> {
       if (!cancelled_) return;
     }
     served->model().Cancel(id);
+  }
+
+  void NoteSubmission(InferenceRequest& request) {
+    record_->rows = std::ssize(request.items.rows());
+    record_->submitted = Now();
+    request.timings = &record_->timings;
+    if (record_->trace.sampled) request.span = record_->trace.id;
   }
 
   void AwaitMemory(int64_t bytes) ABSL_LOCKS_EXCLUDED(mutex_) {
@@ -143,7 +178,7 @@ class Dispatcher::Exchange : public std::enable_shared_from_this<Exchange> {
       });
     };
     const MemoryPool::WaitId wait =
-        dispatcher_.reply_memory_.Await(caller_.peer, bytes, std::move(resume));
+        dispatcher_.reply_memory_.Await(peer_, bytes, std::move(resume));
     {
       const MutexLock lock(mutex_);
       wait_ = wait;
@@ -165,7 +200,8 @@ class Dispatcher::Exchange : public std::enable_shared_from_this<Exchange> {
 
   void Finish(const absl::Status& status) {
     ModelMetrics& metrics = metrics_ != nullptr ? *metrics_ : dispatcher_.repository_.unmatched();
-    metrics.RequestFinished(status.code(), std::chrono::steady_clock::now() - arrived_);
+    metrics.RequestFinished(status.code(), Now() - arrived_);
+    if (record_) record_->code = status.code();
     listing_.reset();
     if (!status.ok()) reply_memory_.reset();
     std::exchange(done_, nullptr)(status);
@@ -173,10 +209,11 @@ class Dispatcher::Exchange : public std::enable_shared_from_this<Exchange> {
 
   InFlight::Pass pass_;  // First, so that it is given up last.
   Dispatcher& dispatcher_;
-  const Caller caller_;
+  const PeerId peer_;
+  const TimePoint deadline_;
   Codec& codec_;
   Done done_;
-  const TimePoint arrived_ = std::chrono::steady_clock::now();
+  const TimePoint arrived_ = Now();
 
   Codec::Envelope envelope_;
   // Keeps the model loaded until the reply is encoded, and no longer: that may wait on its reader.
@@ -186,6 +223,7 @@ class Dispatcher::Exchange : public std::enable_shared_from_this<Exchange> {
   std::optional<Reservation> request_memory_;
   std::optional<Reservation> reply_memory_;
   std::atomic<int64_t> bytes_ = 0;
+  std::unique_ptr<RequestRecord> record_;  // If there is telemetry.
 
   Mutex mutex_;
   bool cancelled_ ABSL_GUARDED_BY(mutex_) = false;
@@ -201,10 +239,12 @@ void Dispatcher::Pending::Cancel() const {
 
 int64_t Dispatcher::Pending::bytes() const { return exchange_ ? exchange_->bytes() : 0; }
 
-Dispatcher::Dispatcher(Repository& repository, const MemoryBudget& budget, Threads threads)
+Dispatcher::Dispatcher(Repository& repository, const MemoryBudget& budget, Threads threads,
+                       Telemetry* telemetry)
     : repository_(repository),
       budget_(budget),
       threads_(threads),
+      telemetry_(telemetry),
       request_memory_(budget.part),
       reply_memory_(budget.part),
       reply_threads_(threads.reply),
@@ -217,8 +257,12 @@ Dispatcher::Pending Dispatcher::Infer(const Caller& caller, Codec& codec, Done d
   return pending;
 }
 
-void Dispatcher::CountRefusal(const absl::Status& why) {
+void Dispatcher::CountRefusal(const Caller& caller, const absl::Status& why) {
   repository_.unmatched().RequestFinished(why.code(), Duration::zero());
+  if (telemetry_ == nullptr) return;
+  RequestRecord record = OpenRecord(*telemetry_, caller, Now());
+  record.code = why.code();
+  telemetry_->Record(record);
 }
 
 Dispatcher::Memory Dispatcher::memory() const {

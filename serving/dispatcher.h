@@ -12,6 +12,7 @@
 #include "serving/memory_budget.h"
 #include "serving/memory_pool.h"
 #include "serving/repository.h"
+#include "serving/telemetry.h"
 #include "serving/thread_pool.h"
 
 namespace lengthwise {
@@ -55,15 +56,19 @@ class Dispatcher {
     int reply = 1;
   };
 
-  // `repository` must outlive it, and it must outlive the repository's models.
-  Dispatcher(Repository& repository, const MemoryBudget& budget, Threads threads);
+  // `repository` and any `telemetry` must outlive it, and it must outlive the repository's models.
+  Dispatcher(Repository& repository, const MemoryBudget& budget, Threads threads,
+             Telemetry* telemetry = nullptr);
 
   // Does not wait. Calls `done` exactly once, possibly before it returns but never on a model's
   // worker, and touches `codec` no more after that.
   [[nodiscard]] Pending Infer(const Caller& caller, Codec& codec, Done done);
 
   // For a call that is turned away before it has a message.
-  void CountRefusal(const absl::Status& why);
+  void CountRefusal(const Caller& caller, const absl::Status& why);
+
+  // Whether it has a use for a Caller's trace headers.
+  bool has_telemetry() const { return telemetry_ != nullptr; }
 
   // Refuses new requests, and then waits until no Pending is left.
   void Close() { in_flight_.Close(); }
@@ -76,6 +81,7 @@ class Dispatcher {
   Repository& repository_;
   const MemoryBudget budget_;
   const Threads threads_;
+  Telemetry* const telemetry_;
   InFlight in_flight_;
   MemoryPool request_memory_;
   MemoryPool reply_memory_;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "serving/process_metrics.h"
+
 namespace lengthwise {
 namespace {
 
@@ -76,6 +78,7 @@ Families MetricsPage::Collect() const {
   SeriesMaker(now, {})
       .Counter("log_lines_dropped_total", "Lines that standard error was too full to take.")
       .Increment(static_cast<double>(dropped_log_lines_()));
+  NoteProcess(now);
   Merge(now, families);
   return families;
 }

@@ -32,12 +32,14 @@ int64_t LargestRequestBytes(const ModelSpec& spec) {
 }  // namespace
 
 ModelManager::ModelManager(std::filesystem::path directory, const Settings& settings,
-                           Repository& repository, ModelLoader loader, OnBroken on_broken)
+                           Repository& repository, ModelLoader loader, OnBroken on_broken,
+                           Telemetry* telemetry)
     : directory_(std::move(directory)),
       settings_(settings),
       repository_(repository),
       loader_(std::move(loader)),
-      on_broken_(std::move(on_broken)) {}
+      on_broken_(std::move(on_broken)),
+      telemetry_(telemetry) {}
 
 absl::StatusOr<MemoryBudget> ModelManager::ScanRepository() {
   ABSL_ASSIGN_OR_RETURN(scanned_, ListModels(directory_));
@@ -147,7 +149,7 @@ absl::Status ModelManager::LoadIfChanged(const ModelFolder& folder, Entry& entry
         settings_.memory_budget ? "it is at most a sixth of memory_budget"
                                 : "restart it to raise that, or set max_message_bytes");
   }
-  Leased fresh{.model = std::make_unique<ServedModel>(entry.listing.metrics, on_broken_)};
+  Leased fresh{.model = std::make_unique<ServedModel>(entry.listing, on_broken_, telemetry_)};
   if (entry.listing.served == nullptr) {
     entry.listing.state = State::kLoading;
     repository_.Publish(IdOf(folder), entry.listing);

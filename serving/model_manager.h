@@ -27,9 +27,9 @@ namespace lengthwise {
 // Its methods take seconds, and are for one thread at a time unless they say otherwise.
 class ModelManager {
  public:
-  // `settings` and `repository` must outlive it.
+  // `settings`, `repository` and any `telemetry` must outlive it.
   ModelManager(std::filesystem::path directory, const Settings& settings, Repository& repository,
-               ModelLoader loader, OnBroken on_broken);
+               ModelLoader loader, OnBroken on_broken, Telemetry* telemetry = nullptr);
 
   // Reads every model.yaml, and lists the models as loading. Returns the budget that the settings
   // and their largest request call for.
@@ -85,6 +85,7 @@ class ModelManager {
   Repository& repository_;
   const ModelLoader loader_;
   const OnBroken on_broken_;
+  Telemetry* const telemetry_;
   FoundModels scanned_;  // At the start.
   bool nested_ = false;
   int64_t message_limit_ = 0;

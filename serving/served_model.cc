@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "serving/repository.h"
 #include "spdlog/spdlog.h"
 
 #include "core/base/status.h"
@@ -16,8 +17,12 @@ constexpr Duration kFailureLogInterval = std::chrono::seconds(1);
 
 }  // namespace
 
-ServedModel::ServedModel(std::shared_ptr<ModelMetrics> metrics, OnBroken on_broken)
-    : metrics_(std::move(metrics)), on_broken_(std::move(on_broken)) {}
+ServedModel::ServedModel(const Listing& listing, OnBroken on_broken, Telemetry* telemetry)
+    : name_(listing.name),
+      version_(listing.version),
+      metrics_(listing.metrics),
+      on_broken_(std::move(on_broken)),
+      telemetry_(telemetry) {}
 
 absl::Status ServedModel::Load(const ModelFolder& folder, RuntimeOptions options,
                                const ModelLoader& loader) {
@@ -54,6 +59,13 @@ void ServedModel::BatchFailed(int64_t rows, const absl::Status& why) {
   if (now - failure_logged_at_.load() < kFailureLogInterval) return;
   failure_logged_at_ = now;
   spdlog::warn("{}: a batch of {} failed: {}", title_, rows, why.message());
+}
+
+std::optional<SpanId> ServedModel::TraceBatch(const BatchReport& report, absl::StatusCode code,
+                                              std::span<const SpanId> requests) {
+  // Only telemetry gives a request a span, so there is some.
+  return telemetry_->Record(
+      {.model = name_, .version = version_, .report = report, .code = code, .requests = requests});
 }
 
 void ServedModel::Broke(const absl::Status& why) {

@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "serving/load.h"
 #include "serving/metrics.h"
+#include "serving/telemetry.h"
 
 namespace lengthwise {
 
@@ -20,7 +21,8 @@ using OnBroken = std::function<void(const absl::Status&)>;
 // Thread-safe. Its destructor joins the model's threads, so none of them may run it.
 class ServedModel final : private EngineObserver {
  public:
-  ServedModel(std::shared_ptr<ModelMetrics> metrics, OnBroken on_broken);
+  // `telemetry` may be null.
+  ServedModel(const Listing& listing, OnBroken on_broken, Telemetry* telemetry);
 
   // Call once, before anything else.
   absl::Status Load(const ModelFolder& folder, RuntimeOptions options, const ModelLoader& loader);
@@ -43,11 +45,16 @@ class ServedModel final : private EngineObserver {
   void RequestStarted(Duration waited) override { metrics_->RequestStarted(waited); }
   void BatchFinished(const BatchReport& report) override { metrics_->BatchFinished(report); }
   void BatchFailed(int64_t rows, const absl::Status& why) override;
+  std::optional<SpanId> TraceBatch(const BatchReport& report, absl::StatusCode code,
+                                   std::span<const SpanId> requests) override;
   void Broke(const absl::Status& why) override;
 
+  const std::string name_;
+  const std::string version_;
   std::string title_;
   const std::shared_ptr<ModelMetrics> metrics_;
   const OnBroken on_broken_;
+  Telemetry* const telemetry_;
   int64_t queued_requests_ = 0;  // The engine's lock guards these two.
   int64_t queued_rows_ = 0;
   std::atomic<TimePoint> failure_logged_at_ = TimePoint();

@@ -6,7 +6,7 @@
 namespace lengthwise {
 
 void StreamReactor::Start(const absl::Status& refusal) {
-  if (!refusal.ok()) dispatcher_.CountRefusal(refusal);
+  if (!refusal.ok()) dispatcher_.CountRefusal(caller_, refusal);
   const MutexLock lock(mutex_);
   self_ = shared_from_this();
   outcome_ = refusal;

@@ -7,7 +7,7 @@ namespace lengthwise {
 void UnaryReactor::Start(absl::Status refusal) {
   if (refusal.ok()) refusal = intake_.Enter(*this, caller_.peer);
   if (refusal.ok()) return;
-  dispatcher_.CountRefusal(refusal);
+  dispatcher_.CountRefusal(caller_, refusal);
   End(refusal);
 }
 

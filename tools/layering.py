@@ -59,6 +59,12 @@ RULES = (
     Rule(_CORE, (*_GRPC, "prometheus/", "yaml-cpp/"), "core uses no gRPC, Prometheus or YAML"),
     Rule(_LAYERS, _GRPC, "only server/grpc/ uses gRPC and protobuf", exempt=("server/grpc/",)),
     Rule((*_LAYERS, *_CORE), ("boost/",), "only server/http/ uses Boost", exempt=("server/http/",)),
+    Rule(
+        (*_LAYERS, *_CORE),
+        ("opentelemetry/",),
+        "only server/telemetry/ uses OpenTelemetry",
+        exempt=("server/telemetry/",),
+    ),
     Rule(_WITHOUT_TORCH, ("ATen/", "c10/", "torch/"), "this part builds without LibTorch"),
     Rule(
         (*_LAYERS, *_CORE, "bench/", "examples/"),

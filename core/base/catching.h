@@ -24,6 +24,15 @@ auto Catching(const Function& function) -> decltype(function()) {
   }
 }
 
+// For clean-up, whose failure nobody could act on.
+template <typename Function>
+void IgnoringErrors(const Function& function) {
+  Catching([&] {
+    function();
+    return absl::OkStatus();
+  }).IgnoreError();
+}
+
 }  // namespace lengthwise
 
 #endif  // LENGTHWISE_CORE_BASE_CATCHING_H_

@@ -97,8 +97,8 @@ class Engine {
   bool RunAndDeliver(Worker& worker, const Batch& batch, Turn turn) ABSL_LOCKS_EXCLUDED(mutex_);
   absl::StatusOr<RowOutputs> Run(Worker& worker, const Batch& batch) ABSL_LOCKS_EXCLUDED(mutex_);
   void Isolate(Worker& worker, const Batch& failed) ABSL_LOCKS_EXCLUDED(mutex_);
-  void Deliver(const Batch& batch, const absl::StatusOr<RowOutputs>& outputs)
-      ABSL_LOCKS_EXCLUDED(mutex_);
+  void Deliver(const Batch& batch, const BatchSummary& summary,
+               const absl::StatusOr<RowOutputs>& outputs) ABSL_LOCKS_EXCLUDED(mutex_);
 
   EngineObserver no_observer_;
   const EngineOptions options_;

@@ -12,7 +12,8 @@ void OpenRequest::Keep(size_t row, std::span<const View> outputs) {
 void OpenRequest::Answer(std::span<const RowId> rows, const RowOutputs* outputs,
                          size_t first_output) && {
   const Timings timings{.queued = started.value_or(ended) - arrived,
-                        .running = ended - started.value_or(ended)};
+                        .running = ended - started.value_or(ended),
+                        .last_batch = last_batch};
   if (!failure.ok()) return std::move(on_outputs)(failure, timings);
   absl::StatusOr<RowOutputs> answer =
       RowOutputs(demand.rows.size(), outputs != nullptr ? outputs->outputs() : kept.front().size());

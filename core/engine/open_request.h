@@ -34,6 +34,7 @@ struct OpenRequest {
   TimePoint arrived;
   std::optional<TimePoint> started;
   TimePoint ended;
+  BatchSummary last_batch;
   int64_t unsettled_rows = 0;  // Those that wait or run. Whoever settles the last answers it.
   absl::Status failure;
   std::vector<std::vector<HostTensor>> kept;  // By row. Empty if it has only one.

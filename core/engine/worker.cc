@@ -145,10 +145,14 @@ bool Engine::RunAndDeliver(Worker& worker, const Batch& batch, Turn turn) {
   absl::StatusOr<RowOutputs> outputs = Run(worker, batch);
   const BatchFault fault = FaultOf(outputs.status());
   BatchReport report;
+  std::vector<SpanId> traced;
   SettledRequests abandoned;
   {
     const MutexLock lock(mutex_);
     report = policy_.Finish(worker.id, OutcomeOf(fault), clock_.Now());
+    for (size_t row = 0; row < batch.size(); row += batch.RowsOfRequest(row), ++report.requests) {
+      if (const auto& span = open_.at(batch.ids[row].request)->demand.span) traced.push_back(*span);
+    }
     turn.End(/*more=*/policy_.waiting().rows > 0 || !outputs.ok());
     if (fault == BatchFault::kDeviceLost) {
       Break(outputs.status(), abandoned);
@@ -157,15 +161,16 @@ bool Engine::RunAndDeliver(Worker& worker, const Batch& batch, Turn turn) {
     NoteChange();
   }
   AnswerAll(std::move(abandoned));
+  BatchSummary summary{.rows = report.rows};
+  if (!traced.empty()) summary.span = observer_.TraceBatch(report, outputs.status().code(), traced);
   if (outputs.ok()) {
-    for (size_t row = 0; row < batch.size(); row += batch.RowsOfRequest(row)) ++report.requests;
     observer_.BatchFinished(report);
   } else {
     observer_.BatchFailed(report.rows, outputs.status());
     if (batch.size() > 1 && fault != BatchFault::kDeviceLost) return false;
     if (fault == BatchFault::kModel) outputs = absl::InternalError(outputs.status().message());
   }
-  Deliver(batch, outputs);
+  Deliver(batch, summary, outputs);
   return true;
 }
 
@@ -192,7 +197,8 @@ void Engine::Isolate(Worker& worker, const Batch& failed) {
 
 // A request that this batch completes is answered straight from the runner's buffers. The others
 // keep a copy, since the next batch overwrites those.
-void Engine::Deliver(const Batch& batch, const absl::StatusOr<RowOutputs>& outputs) {
+void Engine::Deliver(const Batch& batch, const BatchSummary& summary,
+                     const absl::StatusOr<RowOutputs>& outputs) {
   const auto settle = [&](const Share& share, const absl::Status& status)
                           ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
                             Refusal over{.request = batch.ids[share.first].request};
@@ -207,6 +213,7 @@ void Engine::Deliver(const Batch& batch, const absl::StatusOr<RowOutputs>& outpu
     const MutexLock lock(mutex_);
     for (Share& share : shares) {
       OpenRequest& request = *open_.at(batch.ids[share.first].request);
+      request.last_batch = summary;
       if (outputs.ok() && std::cmp_greater(request.unsettled_rows, share.count)) {
         share.unfinished = &request;
       } else {

@@ -19,7 +19,7 @@ void CutEmbedding(uint64_t dimensions, HostTensor& embedding) {
 
 absl::StatusOr<InferenceReply> MakeReply(const InferenceRequest& request,
                                          const absl::StatusOr<RowOutputs>& outputs,
-                                         Timings timings) {
+                                         const Timings& timings) {
   ABSL_RETURN_IF_ERROR(outputs.status());
   const Items& items = request.items;
   InferenceReply reply{.truncated = items.truncated(), .timings = timings};
@@ -73,9 +73,11 @@ RequestId Model::Submit(InferenceRequest request, Done done) const {
   const Demand demand{.rows = held->items.rows(),
                       .bytes = held->bytes,
                       .deadline = held->deadline,
-                      .priority = held->priority};
+                      .priority = held->priority,
+                      .span = held->span};
   auto reply = [held = std::move(held), done = std::move(done)](
                    const absl::StatusOr<RowOutputs>& outputs, Timings timings) mutable {
+    if (held->timings != nullptr) *held->timings = timings;
     std::move(done)(Catching([&] { return MakeReply(*held, outputs, timings); }));
   };
   return engine_->Submit(demand, std::move(reply));

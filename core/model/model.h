@@ -35,6 +35,8 @@ struct InferenceRequest {
   int priority = kDefaultPriority;
   int64_t bytes = 0;                   // The memory that it holds while it waits.
   std::optional<uint64_t> dimensions;  // An embedding is cut to its first so many.
+  std::optional<SpanId> span;          // If it is traced.
+  Timings* timings = nullptr;          // If set, filled in before it is answered, even by an error.
 };
 
 // It owns its tensors, so any thread may encode it.

@@ -33,13 +33,6 @@ std::vector<c10::cuda::CUDAStream> idle_streams;
 
 thread_local bool ran_out_of_memory = false;
 
-void IgnoringErrors(absl::FunctionRef<void()> function) {
-  Catching([&] {
-    function();
-    return absl::OkStatus();
-  }).IgnoreError();
-}
-
 c10::cuda::CUDAStream TakeStream(c10::DeviceIndex index) {
   const std::scoped_lock lock(idle_streams_mutex);
   const auto idle = std::ranges::find(idle_streams, index, &c10::cuda::CUDAStream::device_index);

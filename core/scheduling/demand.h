@@ -5,8 +5,10 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
+#include "core/base/span_id.h"
 #include "core/base/time.h"
 #include "core/rows/row.h"
 
@@ -26,6 +28,7 @@ struct Demand {
   int64_t bytes = 0;          // The memory that it holds while it waits.
   TimePoint deadline = kNever;
   int priority = kDefaultPriority;
+  std::optional<SpanId> span;  // If it is traced.
 };
 
 struct RowId {

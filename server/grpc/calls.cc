@@ -24,8 +24,13 @@ constexpr size_t kLongestStatusMessage = 2000;
 constexpr std::string_view kInfer = "/inference.GRPCInferenceService/ModelInfer";
 constexpr std::string_view kStreamInfer = "/inference.GRPCInferenceService/ModelStreamInfer";
 
-Caller CallerOf(const GenericContext& context) {
-  Caller caller{.peer = std::hash<std::string>()(context.peer())};
+Caller CallerOf(const GenericContext& context, std::string_view path,
+                const Dispatcher& dispatcher) {
+  Caller caller{.peer = std::hash<std::string>()(context.peer()), .route = path.substr(1)};
+  if (dispatcher.has_telemetry()) {
+    caller.traceparent = FindHeader(context, "traceparent").value_or("");
+    caller.tracestate = FindHeader(context, "tracestate").value_or("");
+  }
   const auto now = std::chrono::system_clock::now();
   if (context.deadline() < now + std::chrono::years(1)) {
     caller.deadline = std::chrono::steady_clock::now() + (context.deadline() - now);
@@ -87,13 +92,14 @@ class InferenceCalls final : public grpc::CallbackGenericService {
   // gRPC calls no reaction until this has returned.
   GenericReactor* CreateReactor(GenericContext* context) override {
     if (context->method() == kInfer) {
-      auto* const call = new UnaryCall(parts_.dispatcher, parts_.intake, CallerOf(*context));
+      auto* const call = new UnaryCall(parts_.dispatcher, parts_.intake,
+                                       CallerOf(*context, kInfer, parts_.dispatcher));
       call->Start(Authorize(parts_.token, *context));
       return call;
     }
     if (context->method() != kStreamInfer) return CallbackGenericService::CreateReactor(context);
     const auto call = std::make_shared<StreamCall>(
-        parts_.dispatcher, CallerOf(*context),
+        parts_.dispatcher, CallerOf(*context, kStreamInfer, parts_.dispatcher),
         /*errors_end_it=*/FindHeader(*context, "triton_grpc_error") == "true");
     call->Start(Authorize(parts_.token, *context));
     return call.get();

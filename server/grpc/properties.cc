@@ -95,7 +95,11 @@ std::map<std::string, std::string> Properties(const Model& model) {
   }
   for (const Length& length : signature.input_lengths()) AddLength(length, properties);
   AddDescription(model.description(), properties);
-  if (model.preprocessor().ok()) properties["takes_text"] = "true";
+  properties["max_request_rows"] = absl::StrCat(model.batching().max_request_rows);
+  if (model.preprocessor().ok()) {
+    properties["takes_text"] = "true";
+    properties["max_request_texts"] = absl::StrCat(kMostTexts);
+  }
   return properties;
 }
 

@@ -125,6 +125,15 @@ Match Find(const Request& request) {
   return match;
 }
 
+Caller CallerOf(const Request& request, const Match& match, PeerId peer) {
+  const bool found = match.has_method;
+  return {.peer = peer,
+          .method = found ? match.route->method : "HTTP",
+          .route = found ? match.route->path : "",
+          .traceparent = std::string(request.Header("traceparent").value_or("")),
+          .tracestate = std::string(request.Header("tracestate").value_or(""))};
+}
+
 }  // namespace
 
 Response Router::Error(Dialect dialect, const absl::Status& why) const {
@@ -132,8 +141,9 @@ Response Router::Error(Dialect dialect, const absl::Status& why) const {
 }
 
 Response Router::Refuse(const Request& request, const absl::Status& why) const {
-  site_.parts.dispatcher.CountRefusal(why);
-  return Error(Find(request).dialect(), why);
+  const Match match = Find(request);
+  site_.parts.dispatcher.CountRefusal(CallerOf(request, match, /*peer=*/0), why);
+  return Error(match.dialect(), why);
 }
 
 std::optional<Response> Router::Screen(const Request& head) const {
@@ -157,6 +167,7 @@ std::optional<Response> Router::Screen(const Request& head) const {
 
 Dispatcher::Pending Router::Handle(Request request, PeerId peer, Respond respond) const {
   Match match = Find(request);
+  const Caller caller = CallerOf(request, match, peer);
   Call call{.site = site_,
             .request = request,
             .dialect = match.dialect(),
@@ -175,7 +186,7 @@ Dispatcher::Pending Router::Handle(Request request, PeerId peer, Respond respond
     };
   };
   if (!outcome.ok()) {
-    if (request.method == "POST") site_.parts.dispatcher.CountRefusal(outcome.status());
+    if (request.method == "POST") site_.parts.dispatcher.CountRefusal(caller, outcome.status());
     finish(nullptr)(outcome.status());
   } else if (auto* const response = std::get_if<Response>(&*outcome)) {
     std::move(respond)(std::move(*response));
@@ -184,7 +195,7 @@ Dispatcher::Pending Router::Handle(Request request, PeerId peer, Respond respond
   } else {
     auto& owner = std::get<std::unique_ptr<HttpCodec>>(*outcome);
     HttpCodec& codec = *owner;
-    return site_.parts.dispatcher.Infer({.peer = peer}, codec, finish(std::move(owner)));
+    return site_.parts.dispatcher.Infer(caller, codec, finish(std::move(owner)));
   }
   return {};
 }

@@ -1,0 +1,134 @@
+#include "server/telemetry/export.h"
+
+#include <cstdlib>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/log/absl_log.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "opentelemetry/exporters/otlp/otlp_grpc_exporter_factory.h"
+#include "opentelemetry/exporters/otlp/otlp_http_exporter_factory.h"
+#include "opentelemetry/sdk/common/global_log_handler.h"
+#include "opentelemetry/sdk/trace/batch_span_processor_factory.h"
+#include "opentelemetry/sdk/trace/batch_span_processor_options.h"
+#include "opentelemetry/sdk/trace/samplers/always_off_factory.h"
+#include "opentelemetry/sdk/trace/samplers/always_on_factory.h"
+#include "opentelemetry/sdk/trace/samplers/parent_factory.h"
+#include "opentelemetry/sdk/trace/samplers/trace_id_ratio_factory.h"
+#include "spdlog/spdlog.h"
+
+#include "core/base/status.h"
+
+namespace lengthwise {
+namespace {
+
+namespace otlp = opentelemetry::exporter::otlp;
+namespace sdk = opentelemetry::sdk;
+namespace sdk_log = opentelemetry::sdk::common::internal_log;
+
+// In lower case. One that is unset or empty gives `otherwise`.
+std::string Variable(const char* name, std::string_view otherwise = "") {
+  const char* const value = std::getenv(name);
+  const std::string_view text = absl::StripAsciiWhitespace(value != nullptr ? value : "");
+  return absl::AsciiStrToLower(text.empty() ? otherwise : text);
+}
+
+// As a library's errors, of which the log takes one now and then from each place.
+class SdkErrors final : public sdk_log::LogHandler {
+ public:
+  void Handle(sdk_log::LogLevel /*level*/, const char* file, int line, const char* message,
+              const sdk::common::AttributeMap& /*attributes*/) noexcept override {
+    const std::string_view text = message != nullptr ? message : "";
+    // What follows would be the collector's reply.
+    ABSL_LOG(ERROR).AtLocation(file != nullptr ? file : "opentelemetry", line)
+        << text.substr(0, text.find('\n'));
+  }
+};
+
+bool WantsTraces() {
+  if (Variable("OTEL_SDK_DISABLED") == "true") return false;
+  const bool has_endpoint = !Variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT").empty() ||
+                            !Variable("OTEL_EXPORTER_OTLP_ENDPOINT").empty();
+  const std::string exporters = Variable("OTEL_TRACES_EXPORTER", has_endpoint ? "otlp" : "none");
+  bool wanted = false;
+  for (std::string_view name : absl::StrSplit(exporters, ',')) {
+    name = absl::StripAsciiWhitespace(name);
+    wanted |= name == "otlp";
+    if (name != "otlp" && name != "none")
+      spdlog::warn("ignoring {} in OTEL_TRACES_EXPORTER; it takes otlp or none", Quote(name));
+  }
+  return wanted;
+}
+
+// curl would look where it was built.
+std::string SystemAuthorities() {
+  if (const char* const chosen = std::getenv("SSL_CERT_FILE")) return chosen;
+  constexpr const char* kRedHat = "/etc/pki/tls/certs/ca-bundle.crt";
+  return std::filesystem::exists(kRedHat) ? kRedHat : "/etc/ssl/certs/ca-certificates.crt";
+}
+
+std::unique_ptr<sdk::trace::SpanExporter> MakeExporter() {
+  const std::string protocol = Variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL",
+                                        Variable("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf"));
+  if (protocol == "grpc") {
+    spdlog::info("exporting traces by OTLP over gRPC");
+    return otlp::OtlpGrpcExporterFactory::Create();
+  }
+  if (protocol != "http/protobuf" && protocol != "http/json")
+    spdlog::warn("ignoring the OTLP protocol {}; it is grpc, http/protobuf or http/json",
+                 Quote(protocol));
+  otlp::OtlpHttpExporterOptions options;
+  options.content_type = protocol == "http/json" ? otlp::HttpRequestContentType::kJson
+                                                 : otlp::HttpRequestContentType::kBinary;
+  if (options.ssl_ca_cert_path.empty() && options.ssl_ca_cert_string.empty())
+    options.ssl_ca_cert_path = SystemAuthorities();
+  spdlog::info("exporting traces by OTLP over HTTP");
+  return otlp::OtlpHttpExporterFactory::Create(options);
+}
+
+double SampledShare() {
+  const std::string text = Variable("OTEL_TRACES_SAMPLER_ARG", "1");
+  if (double share = 0; absl::SimpleAtod(text, &share) && share >= 0 && share <= 1) return share;
+  spdlog::warn("ignoring OTEL_TRACES_SAMPLER_ARG, which must be from 0 to 1, got {}", Quote(text));
+  return 1;
+}
+
+// Null for an unknown name.
+std::unique_ptr<sdk::trace::Sampler> RootSampler(std::string_view name) {
+  if (name == "always_on") return sdk::trace::AlwaysOnSamplerFactory::Create();
+  if (name == "always_off") return sdk::trace::AlwaysOffSamplerFactory::Create();
+  if (name != "traceidratio") return nullptr;
+  return sdk::trace::TraceIdRatioBasedSamplerFactory::Create(SampledShare());
+}
+
+}  // namespace
+
+std::unique_ptr<sdk::trace::SpanProcessor> MakeSpanProcessor() {
+  if (!WantsTraces()) return nullptr;
+  sdk_log::GlobalLogHandler::SetLogHandler(
+      std::shared_ptr<sdk_log::LogHandler>(std::make_shared<SdkErrors>()));
+  return sdk::trace::BatchSpanProcessorFactory::Create(MakeExporter(),
+                                                       sdk::trace::BatchSpanProcessorOptions());
+}
+
+std::unique_ptr<sdk::trace::Sampler> MakeSampler() {
+  const std::string name = Variable("OTEL_TRACES_SAMPLER", "parentbased_always_on");
+  const std::string_view root_name = absl::StripPrefix(name, "parentbased_");
+  std::unique_ptr<sdk::trace::Sampler> root = RootSampler(root_name);
+  if (root == nullptr) {
+    spdlog::warn(
+        "ignoring OTEL_TRACES_SAMPLER, which must be always_on, always_off or traceidratio, each "
+        "with or without parentbased_ in front, got {}",
+        Quote(name));
+    return sdk::trace::ParentBasedSamplerFactory::Create(RootSampler("always_on"));
+  }
+  return root_name == name ? std::move(root)
+                           : sdk::trace::ParentBasedSamplerFactory::Create(std::move(root));
+}
+
+}  // namespace lengthwise

@@ -1,0 +1,98 @@
+#include "server/telemetry/tracer.h"
+
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include "opentelemetry/common/key_value_iterable.h"
+#include "opentelemetry/trace/context.h"
+#include "opentelemetry/trace/propagation/http_trace_context.h"
+#include "opentelemetry/trace/span_context_kv_iterable.h"
+
+#include "server/telemetry/export.h"
+#include "server/telemetry/request_log.h"
+#include "server/telemetry/spans.h"
+
+namespace lengthwise {
+namespace {
+
+namespace otel = opentelemetry;
+
+class CallersHeaders final : public otel::context::propagation::TextMapCarrier {
+ public:
+  explicit CallersHeaders(const Caller& caller) : caller_(caller) {}
+
+  otel::nostd::string_view Get(otel::nostd::string_view name) const noexcept override {
+    return name == "traceparent" ? caller_.traceparent : caller_.tracestate;
+  }
+
+  void Set(otel::nostd::string_view /*name*/,
+           otel::nostd::string_view /*value*/) noexcept override {}
+
+ private:
+  const Caller& caller_;
+};
+
+// Not valid if the header is missing or malformed.
+otel::trace::SpanContext ParentOf(const Caller& caller) {
+  if (caller.traceparent.empty()) return otel::trace::SpanContext::GetInvalid();
+  otel::context::Context none;
+  const otel::context::Context found =
+      otel::trace::propagation::HttpTraceContext().Extract(CallersHeaders(caller), none);
+  return otel::trace::GetSpan(found)->GetContext();
+}
+
+class OpenTelemetryTracer final : public Tracer {
+ public:
+  OpenTelemetryTracer(std::unique_ptr<otel::sdk::trace::SpanProcessor> processor, bool log_requests)
+      : log_requests_(log_requests) {
+    if (processor == nullptr) return;
+    sampler_ = MakeSampler();
+    writer_ = std::make_unique<SpanWriter>(std::move(processor));
+  }
+
+  TraceContext Continue(const Caller& caller) override {
+    const otel::trace::SpanContext parent = ParentOf(caller);
+    TraceContext trace;
+    if (parent.IsValid()) {
+      SpanId& id = trace.parent.emplace();
+      parent.trace_id().CopyBytesTo(id.trace);
+      parent.span_id().CopyBytesTo(id.span);
+      trace.state = parent.trace_state()->ToHeader();
+    }
+    trace.id = NewSpanId(trace.parent ? &*trace.parent : nullptr);
+    trace.sampled =
+        sampler_ &&
+        sampler_
+            ->ShouldSample(parent, otel::trace::TraceId(std::as_const(trace.id.trace)),
+                           /*name=*/"", otel::trace::SpanKind::kServer,
+                           otel::common::NoopKeyValueIterable(), otel::trace::NullSpanContext())
+            .IsSampled();
+    return trace;
+  }
+
+  void Record(const RequestRecord& request) override {
+    if (log_requests_) LogRequest(request);
+    if (request.trace.sampled) writer_->Write(request);
+  }
+
+  SpanId Record(const BatchRecord& batch) override { return writer_->Write(batch); }
+
+  bool Flush(Duration patience) override { return !writer_ || writer_->Flush(patience); }
+
+ private:
+  const bool log_requests_;
+  // Both are null unless traces are exported.
+  std::unique_ptr<otel::sdk::trace::Sampler> sampler_;
+  std::unique_ptr<SpanWriter> writer_;
+};
+
+}  // namespace
+
+std::unique_ptr<Tracer> Tracer::Create(bool log_requests) {
+  std::unique_ptr<otel::sdk::trace::SpanProcessor> processor = MakeSpanProcessor();
+  if (processor == nullptr && !log_requests) return nullptr;
+  return std::make_unique<OpenTelemetryTracer>(std::move(processor), log_requests);
+}
+
+}  // namespace lengthwise

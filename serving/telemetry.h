@@ -1,0 +1,70 @@
+// What is told of each request and batch, for traces and the request log. It holds no text or
+// tensor of a caller's, and so no error's message, which might quote one.
+#ifndef LENGTHWISE_SERVING_TELEMETRY_H_
+#define LENGTHWISE_SERVING_TELEMETRY_H_
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "serving/codec.h"
+
+#include "core/base/span_id.h"
+#include "core/engine/observer.h"
+
+namespace lengthwise {
+
+// A request's place in a trace: the caller's, or else a new one.
+struct TraceContext {
+  SpanId id;
+  std::optional<SpanId> parent;
+  std::string state;     // The caller's `tracestate`, if it was valid.
+  bool sampled = false;  // Whether its spans are exported.
+};
+
+struct RequestRecord {
+  struct Interval {
+    TimePoint start;
+    TimePoint end;
+  };
+
+  std::string_view method;  // As in Caller.
+  std::string_view route;
+  TraceContext trace;
+  std::string model;  // Empty if it reached none, as is the version.
+  std::string version;
+  absl::StatusCode code = absl::StatusCode::kOk;
+  int64_t rows = 0;
+
+  Interval whole;  // Until the transport has sent its reply.
+  std::optional<Interval> tokenizing;
+  std::optional<TimePoint> submitted;  // To its model, which then fills in `timings`.
+  Timings timings;
+};
+
+struct BatchRecord {
+  std::string_view model;
+  std::string_view version;
+  const BatchReport& report;
+  absl::StatusCode code;
+  std::span<const SpanId> requests;  // Those that are sampled. At least one.
+};
+
+// Thread-safe. No call waits for anything outside the process.
+class Telemetry {
+ public:
+  virtual ~Telemetry() = default;
+
+  virtual TraceContext Continue(const Caller& caller) = 0;
+  virtual void Record(const RequestRecord& request) = 0;
+
+  // As soon as it has ended. Returns its span.
+  virtual SpanId Record(const BatchRecord& batch) = 0;
+};
+
+}  // namespace lengthwise
+
+#endif  // LENGTHWISE_SERVING_TELEMETRY_H_
