@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
+#include <future>
 #include <list>
 #include <mutex>
 #include <random>
@@ -16,6 +17,8 @@
 #include "client/address.h"
 #include "client/attempts.h"
 #include "client/connection.h"
+#include "client/forks.h"
+#include "client/split.h"
 #include "client/wire.h"
 #include "core/annotation/dtype.h"
 #include "core/base/status.h"
@@ -49,6 +52,12 @@ Request AboutModel(const std::string& model, const std::string& version) {
 }  // namespace
 
 struct Call::State {
+  absl::Status Encode(const InferRequest& given, const Attempts& plan) {
+    attempts = plan;
+    ABSL_ASSIGN_OR_RETURN(headers, EncodeHeaders(given));
+    return EncodeRequest(given, request);
+  }
+
   void Cancel() {
     std::unique_lock lock(mutex);
     cancelled = true;
@@ -80,6 +89,8 @@ struct Call::State {
   inference::ModelInferResponse reply;
   Client::InferCallback done;
   Attempts attempts;
+  Headers headers;
+  std::optional<Split> split;  // If set, `request` is one of its parts.
 
   std::mutex mutex;  // Guards the members below.
   std::shared_ptr<grpc::ClientContext> context;
@@ -88,6 +99,7 @@ struct Call::State {
 };
 
 void Call::Cancel() const {
+  if (!CheckNotForked().ok()) return;
   if (const std::shared_ptr<State> state = state_.lock()) state->Cancel();
 }
 
@@ -104,7 +116,8 @@ class Client::Impl : public std::enable_shared_from_this<Impl> {
         retries_(options.retries) {
     // In this order the next connection leads to the next server.
     for (int i = 0; i < options.connections; ++i) {
-      for (const std::string& address : addresses) connections_.emplace_back(address, credentials);
+      for (const std::string& address : addresses)
+        connections_.emplace_back(address, credentials, options.keepalive);
     }
   }
 
@@ -121,11 +134,11 @@ class Client::Impl : public std::enable_shared_from_this<Impl> {
 
   template <typename Request, typename Reply>
   absl::StatusOr<Reply> Block(Method<Request, Reply> method, const Request& request,
-                              std::optional<std::chrono::nanoseconds> timeout) {
-    Attempts attempts = Plan(timeout);
+                              Attempts& attempts, const Headers& headers = {}) {
+    ABSL_RETURN_IF_ERROR(CheckNotForked());
     while (true) {
       grpc::ClientContext context;
-      const Connection& connection = Prepare(attempts, context);
+      const Connection& connection = Prepare(attempts, headers, context);
       Reply reply;
       const absl::Status status =
           connection.Explain((connection.stub().*method)(&context, request, &reply));
@@ -138,14 +151,21 @@ class Client::Impl : public std::enable_shared_from_this<Impl> {
 
   template <typename Request, typename Reply>
   absl::StatusOr<Reply> Query(Method<Request, Reply> method, const Request& request = {}) {
-    return Block(method, request, query_timeout_);
+    Attempts attempts = Plan(query_timeout_);
+    return Block(method, request, attempts);
   }
 
-  absl::Status Start(const std::shared_ptr<Call::State>& call) {
+  // With a `refusal` that a blocking try has met, it goes straight on to splitting.
+  absl::Status Start(const std::shared_ptr<Call::State>& call, const absl::Status& refusal = {}) {
+    ABSL_RETURN_IF_ERROR(CheckNotForked());
     // Before Admit, after which it could be cancelled.
     const std::shared_ptr<grpc::ClientContext> context = call->NewContext();
     ABSL_ASSIGN_OR_RETURN(const auto place, Admit(call));
-    Send(place, *context);
+    if (refusal.ok()) {
+      Send(place, *context);
+    } else {
+      TrySplitting(place, refusal);
+    }
     return absl::OkStatus();
   }
 
@@ -172,16 +192,18 @@ class Client::Impl : public std::enable_shared_from_this<Impl> {
     return in_flight_.insert(in_flight_.end(), call);
   }
 
-  const Connection& Prepare(const Attempts& attempts, grpc::ClientContext& context) const {
+  const Connection& Prepare(const Attempts& attempts, const Headers& headers,
+                            grpc::ClientContext& context) const {
     const Connection& connection = connections_[attempts.turn % connections_.size()];
     connection.Authorize(context);
+    for (const auto& [name, value] : headers) context.AddMetadata(name, value);
     context.set_deadline(attempts.deadline);
     return connection;
   }
 
   void Send(Calls::iterator place, grpc::ClientContext& context) {
     Call::State& call = **place;
-    const Connection* connection = &Prepare(call.attempts, context);
+    const Connection* connection = &Prepare(call.attempts, call.headers, context);
     connection->stub().async()->ModelInfer(
         &context, &call.request, &call.reply,
         [self = shared_from_this(), connection, place](const grpc::Status& status) {
@@ -192,15 +214,57 @@ class Client::Impl : public std::enable_shared_from_this<Impl> {
   void Conclude(Calls::iterator place, const absl::Status& status) {
     // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the wait may end the call first.
     const std::shared_ptr<Call::State> call = *place;
-    if (status.ok()) return Finish(place, DecodeReply(call->request, call->reply));
+    if (status.ok()) return Accept(place, DecodeReply(call->request, call->reply));
     if (call->WasCancelled()) return Finish(place, absl::CancelledError("the call was cancelled"));
-    const std::optional<Attempts::TimePoint> again = NextTry(call->attempts, status);
-    if (!again) return Finish(place, status);
-    call->WaitUntil(*again, [self = shared_from_this(), place](bool) {
-      const std::shared_ptr<grpc::ClientContext> context = (*place)->NewContext();
-      if (!context) return self->Finish(place, absl::CancelledError("cancelled between tries"));
-      self->Send(place, *context);
-    });
+    if (const std::optional<Attempts::TimePoint> again = NextTry(call->attempts, status))
+      return call->WaitUntil(*again,
+                             [self = shared_from_this(), place](bool) { self->SendAgain(place); });
+    if (call->split) return Finish(place, call->split->Blame(status));
+    if (Split::MightHelp(call->request, status)) return TrySplitting(place, status);
+    Finish(place, status);
+  }
+
+  void SendAgain(Calls::iterator place) {
+    const std::shared_ptr<grpc::ClientContext> context = (*place)->NewContext();
+    if (!context) return Finish(place, absl::CancelledError("cancelled between tries"));
+    Send(place, *context);
+  }
+
+  // Asks how many rows the model takes. Unless that is too few, the refusal stands.
+  void TrySplitting(Calls::iterator place, const absl::Status& refusal) {
+    Call::State& call = **place;
+    const std::shared_ptr<grpc::ClientContext> context = call.NewContext();
+    if (!context) return Finish(place, refusal);
+    const auto query = std::make_shared<inference::ModelMetadataRequest>(
+        AboutModel<inference::ModelMetadataRequest>(call.request.model_name(),
+                                                    call.request.model_version()));
+    const auto model = std::make_shared<inference::ModelMetadataResponse>();
+    Prepare(call.attempts, {}, *context)
+        .stub()
+        .async()
+        ->ModelMetadata(
+            context.get(), query.get(), model.get(),
+            [self = shared_from_this(), place, refusal, query, model](const grpc::Status& status) {
+              Call::State& call = **place;
+              if (status.ok()) call.split = Split::Plan(std::move(call.request), *model);
+              if (call.split) return self->SendNextPart(place);
+              self->Finish(place, refusal);
+            });
+  }
+
+  void SendNextPart(Calls::iterator place) {
+    Call::State& call = **place;
+    call.request = call.split->NextPart();
+    call.attempts.failures = 0;
+    SendAgain(place);
+  }
+
+  void Accept(Calls::iterator place, absl::StatusOr<InferReply> reply) {
+    std::optional<Split>& split = (*place)->split;
+    if (!split || !reply.ok()) return Finish(place, std::move(reply));
+    split->Add(*std::move(reply));
+    if (split->done()) return Finish(place, std::move(*split).Join());
+    SendNextPart(place);
   }
 
   void Finish(Calls::iterator place, absl::StatusOr<InferReply> result) {
@@ -235,6 +299,9 @@ absl::StatusOr<std::unique_ptr<Client>> Client::Create(const ClientOptions& opti
   }
   if (options.query_timeout.count() <= 0) return Invalid("query_timeout must be above zero");
   if (options.retries < 0) return Invalid("retries must be 0 or more, got %d", options.retries);
+  if (options.keepalive && options.keepalive->count() <= 0)
+    return Invalid("keepalive must be above zero, or unset");
+  ABSL_RETURN_IF_ERROR(CheckNotForked());
   ABSL_ASSIGN_OR_RETURN(const Credentials credentials, Credentials::Read(options));
   return std::unique_ptr<Client>(
       new Client(std::make_shared<Impl>(options, addresses, credentials)));
@@ -243,23 +310,36 @@ absl::StatusOr<std::unique_ptr<Client>> Client::Create(const ClientOptions& opti
 Client::Client(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
 Client::~Client() {
+  if (!CheckNotForked().ok()) {
+    // Closing its connections would wait for threads that are gone.
+    static auto& abandoned = *new std::vector<std::shared_ptr<Impl>>();
+    abandoned.push_back(std::move(impl_));
+    return;
+  }
   impl_->Close();
   if (!inside_callback) impl_->WaitUntilIdle();
 }
 
 absl::StatusOr<InferReply> Client::Infer(const InferRequest& request) {
-  inference::ModelInferRequest message;
-  ABSL_RETURN_IF_ERROR(EncodeRequest(request, message));
-  ABSL_ASSIGN_OR_RETURN(auto reply,
-                        impl_->Block(&Connection::Stub::ModelInfer, message, request.timeout));
-  return DecodeReply(message, reply);
+  const auto call = std::make_shared<Call::State>();
+  ABSL_RETURN_IF_ERROR(call->Encode(request, impl_->Plan(request.timeout)));
+  auto reply =
+      impl_->Block(&Connection::Stub::ModelInfer, call->request, call->attempts, call->headers);
+  if (reply.ok()) return DecodeReply(call->request, *reply);
+  if (!Split::MightHelp(call->request, reply.status())) return reply.status();
+  std::promise<absl::StatusOr<InferReply>> promise;
+  std::future<absl::StatusOr<InferReply>> joined = promise.get_future();
+  call->done = [promise = std::move(promise)](absl::StatusOr<InferReply> result) mutable {
+    promise.set_value(std::move(result));
+  };
+  ABSL_RETURN_IF_ERROR(impl_->Start(call, reply.status()));
+  return joined.get();
 }
 
 absl::StatusOr<Call> Client::InferAsync(const InferRequest& request, InferCallback done) {
   if (!done) return Invalid("InferAsync needs a callback");
   const auto call = std::make_shared<Call::State>();
-  ABSL_RETURN_IF_ERROR(EncodeRequest(request, call->request));
-  call->attempts = impl_->Plan(request.timeout);
+  ABSL_RETURN_IF_ERROR(call->Encode(request, impl_->Plan(request.timeout)));
   call->done = std::move(done);
   // The callback may destroy this Client before Start has returned.
   const std::shared_ptr<Impl> impl = impl_;

@@ -4,6 +4,7 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/support/channel_arguments.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <utility>
@@ -23,8 +24,21 @@ constexpr int kLongestReconnectWaitMs = 2000;
 constexpr int kLeastLookupIntervalMs = 1000;
 
 std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address,
-                                           const Credentials& credentials) {
+                                           const Credentials& credentials,
+                                           std::optional<std::chrono::nanoseconds> keepalive) {
   grpc::ChannelArguments arguments;
+  if (keepalive) {
+    const auto ms = static_cast<int>(
+        std::min<int64_t>(std::chrono::ceil<std::chrono::milliseconds>(*keepalive).count(),
+                          std::numeric_limits<int>::max()));
+    // The last is, despite its name, the time allowed for connecting. A frozen server's kernel
+    // still accepts connections.
+    for (const char* key : {GRPC_ARG_KEEPALIVE_TIME_MS, GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
+                            "grpc.http2.ping_timeout_ms", GRPC_ARG_MIN_RECONNECT_BACKOFF_MS}) {
+      arguments.SetInt(key, ms);
+    }
+    arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  }
   arguments.SetMaxReceiveMessageSize(std::numeric_limits<int32_t>::max());
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   // A name may have several addresses, as a headless Kubernetes service does.
@@ -40,10 +54,11 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address,
 
 }  // namespace
 
-Connection::Connection(std::string address, const Credentials& credentials)
+Connection::Connection(std::string address, const Credentials& credentials,
+                       std::optional<std::chrono::nanoseconds> keepalive)
     : address_(std::move(address)),
       authorization_(credentials.authorization),
-      channel_(MakeChannel(address_, credentials)),
+      channel_(MakeChannel(address_, credentials, keepalive)),
       stub_(inference::GRPCInferenceService::NewStub(channel_)) {}
 
 void Connection::Authorize(grpc::ClientContext& context) const {

@@ -2,7 +2,9 @@
 #ifndef LENGTHWISE_CLIENT_CONNECTION_H_
 #define LENGTHWISE_CLIENT_CONNECTION_H_
 
+#include <chrono>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/status/status.h"
@@ -18,7 +20,8 @@ class Connection {
   using Stub = inference::GRPCInferenceService::Stub;
 
   // `address` comes from ParseAddresses.
-  Connection(std::string address, const Credentials& credentials);
+  Connection(std::string address, const Credentials& credentials,
+             std::optional<std::chrono::nanoseconds> keepalive);
 
   Stub& stub() const { return *stub_; }
 

@@ -1,5 +1,6 @@
 #include "client/wire.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -9,6 +10,7 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 
 #include "core/annotation/dtype.h"
@@ -130,6 +132,17 @@ absl::Status EncodeRequest(const InferRequest& request, inference::ModelInferReq
                    message.ByteSizeLong(), kMaxMessageBytes);
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<Headers> EncodeHeaders(const InferRequest& request) {
+  Headers headers;
+  for (const auto& [name, value] :
+       {std::pair("traceparent", &request.traceparent), {"tracestate", &request.tracestate}}) {
+    if (!std::ranges::all_of(*value, absl::ascii_isprint))
+      return Invalid("%s must be printable ASCII, got %s", name, Quote(*value));
+    if (!value->empty()) headers.emplace_back(name, *value);
+  }
+  return headers;
 }
 
 absl::StatusOr<InferReply> DecodeReply(const inference::ModelInferRequest& request,

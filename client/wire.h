@@ -2,6 +2,8 @@
 #ifndef LENGTHWISE_CLIENT_WIRE_H_
 #define LENGTHWISE_CLIENT_WIRE_H_
 
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -15,6 +17,11 @@ namespace lengthwise::client {
 // Fills an empty `message`. InvalidArgument if an input's bytes do not match its dims, or the
 // request is too large to send.
 absl::Status EncodeRequest(const InferRequest& request, inference::ModelInferRequest& message);
+
+using Headers = std::vector<std::pair<std::string, std::string>>;
+
+// InvalidArgument unless they are printable ASCII.
+absl::StatusOr<Headers> EncodeHeaders(const InferRequest& request);
 
 // Moves the tensors' bytes out of `reply`. Internal if it contradicts itself, or lacks an output
 // that `request` names.

@@ -53,6 +53,10 @@ struct ClientOptions {
   std::optional<TlsOptions> tls;
   // Holds a bearer token to send with every call. Without TLS, anyone on the path can read it.
   std::string token_file;
+  // A server that is silent for this long during a call is pinged, and has as long again to answer.
+  // Otherwise it is taken for frozen, and its calls end with Unavailable. A new connection gets the
+  // same time. Unset sends no pings, for a server or a proxy that forbids frequent ones.
+  std::optional<std::chrono::nanoseconds> keepalive = std::chrono::seconds(4);
 };
 
 using NamedTensors = std::map<std::string, HostTensor, std::less<>>;
@@ -80,6 +84,10 @@ struct InferRequest {
   bool truncate = true;
   // Cuts an embedding to its first so many, and does not normalize it again.
   std::optional<int64_t> dimensions = {};
+
+  // W3C Trace Context's headers, for the server to continue a trace. Empty ones are not sent.
+  std::string traceparent = {};
+  std::string tracestate = {};
 };
 
 using Parameter = std::variant<bool, int64_t, uint64_t, double, std::string>;
@@ -146,6 +154,10 @@ class Call {
 
 // Thread-safe. Errors carry the server's code and message. Unavailable, which also covers a server
 // that cannot be reached, is worth retrying; Internal also covers a malformed reply.
+//
+// A request with more rows than its model takes at once is sent in parts, and gets one reply.
+//
+// After fork(), a child of a process that had a client gets FailedPrecondition from every client.
 class Client {
  public:
   using InferCallback = absl::AnyInvocable<void(absl::StatusOr<InferReply>) &&>;

@@ -2,6 +2,7 @@
 
 #include <netinet/in.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -39,6 +40,58 @@ Started Start(Client& client, const InferRequest& request) {
     promise.set_value(std::move(reply));
   };
   return {.call = client.InferAsync(request, std::move(done)).value(), .result = std::move(result)};
+}
+
+TEST(ClientTest, InTheChildOfAForkEveryCallIsRefused) {
+  const EchoServer server;
+  std::unique_ptr<Client> client = server.Connect();
+  ASSERT_THAT(client->Infer(Tokens()).status(), IsOk());
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    const bool refused =
+        absl::IsFailedPrecondition(client->Infer(Tokens()).status()) &&
+        absl::IsFailedPrecondition(client->InferAsync(Tokens(), [](const Result&) {}).status()) &&
+        absl::IsFailedPrecondition(client->IsReady().status()) &&
+        absl::IsFailedPrecondition(Client::Create(server.options()).status());
+    client.reset();
+    _exit(refused ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  EXPECT_THAT(client->Infer(Tokens()).status(), IsOk());
+}
+
+TEST(ClientTest, AnAsynchronousCallGoesInPartsOnlyIfItsRowsAreTooMany) {
+  const ModelInfo model{
+      .name = "text",
+      .inputs = {{.name = "input_ids", .dtype = DType::kInt64, .dims = {-1, -1}}},
+      .properties = {{"input.input_ids.shape", "(b, l_t)"}, {"max_request_rows", "2"}}};
+  const EchoOptions refusing_once{
+      .models = {model}, .failure = absl::InvalidArgumentError("no"), .failing_calls = 1};
+  const InferRequest rows{.model = "text",
+                          .inputs = {{"input_ids", MakeTensor<int64_t>({5, 1}, {1, 2, 3, 4, 5})}}};
+  const EchoServer server(refusing_once);
+  const Result reply = Start(*server.Connect(), rows).result.get();
+  ASSERT_THAT(reply.status(), IsOk());
+  EXPECT_EQ(reply->outputs.at("input_ids").bytes, rows.inputs.at("input_ids").bytes);
+  EXPECT_EQ(server.calls(), 1 + 3);
+
+  const EchoServer other(refusing_once);
+  EXPECT_THAT(other.Connect()->Infer(Tokens()).status(), Fails(StatusCode::kInvalidArgument, "no"));
+  EXPECT_EQ(other.calls(), 1);
+}
+
+TEST(ClientTest, PassesATraceOn) {
+  const EchoServer server;
+  InferRequest request = Tokens();
+  request.traceparent = "00-ab-cd-01";
+  EXPECT_EQ(server.Connect()->Infer(request).value().parameters.at("traceparent"),
+            Parameter(request.traceparent));
+  request.tracestate = "a\nb";
+  EXPECT_THAT(server.Connect()->Infer(request).status(),
+              Fails(StatusCode::kInvalidArgument, "tracestate"));
 }
 
 TEST(ClientTest, CarriesTensorsAndLabelsBothWays) {

@@ -115,9 +115,10 @@ class EchoServer::Service final : public inference::GRPCInferenceService::Servic
               std::string(options.failure.message())};
     }
     Echo(*request, *reply);
-    if (const auto header = context->client_metadata().find("authorization");
-        header != context->client_metadata().end()) {
-      (*reply->mutable_parameters())["authorization"].set_string_param(
+    for (const char* name : {"authorization", "traceparent"}) {
+      const auto header = context->client_metadata().find(name);
+      if (header == context->client_metadata().end()) continue;
+      (*reply->mutable_parameters())[name].set_string_param(
           std::string(header->second.begin(), header->second.end()));
     }
     if (options.truncated) (*reply->mutable_parameters())["truncated"].set_bool_param(true);

@@ -1,5 +1,5 @@
 // A real gRPC server on a free loopback port, whose models return their inputs as outputs.
-// A reply also repeats the request's parameters, and its authorization header as one more.
+// A reply also repeats the request's parameters, and its authorization and traceparent headers.
 #ifndef LENGTHWISE_TESTS_CLIENT_ECHO_SERVER_H_
 #define LENGTHWISE_TESTS_CLIENT_ECHO_SERVER_H_
 

@@ -1,12 +1,15 @@
 """The Python client against the real server, which runs small TorchScript models."""
 
 import asyncio
+import itertools
+import signal
 import socket
 import subprocess
 import sys
+import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import grpc
 import numpy as np
@@ -18,7 +21,7 @@ import lengthwise
 from harness.minilm import exporter_environment
 from harness.paths import REPOSITORY
 from harness.server import Server
-from lengthwise.client import connection, messages
+from lengthwise.client import connection, messages, session
 
 DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float64")
 
@@ -98,6 +101,18 @@ class Awaited:
 
     def __init__(self, runner, client):
         self._runner, self._client = runner, client
+
+    def imap(self, *args, **options):
+        replies = self._client.imap(*args, **options)
+
+        async def step(method, *arguments):
+            return await method(*arguments)
+
+        try:
+            while (reply := self._runner.run(step(anext, replies, None))) is not None:
+                yield reply
+        finally:
+            self._runner.run(step(replies.aclose))
 
     def __getattr__(self, name):
         method = getattr(self._client, name)
@@ -209,6 +224,95 @@ def test_map_raises_or_returns_errors(connect):
         False,
         True,
     ]
+
+
+def test_imap_reads_a_bounded_way_ahead_of_an_endless_source(connect):
+    read = itertools.count()
+    replies = connect().imap(([next(read) % 1000] for _ in itertools.count()), concurrency=3)
+    assert [int(reply["total"]) for reply in itertools.islice(replies, 200)] == list(range(200))
+    replies.close()
+    assert next(read) <= 200 + 4 * 3
+
+
+def test_imap_stops_reading_behind_an_item_that_is_slow(connect):
+    # The first waits for a second row that never comes, and the client refuses the others at once.
+    items = itertools.chain([[1]], (f"{n}" for n in range(1000)))
+    bad = ({"nothing": item} if isinstance(item, str) else item for item in items)
+    replies = connect(model="patient").imap(bad, concurrency=2, timeout=0.2, return_errors=True)
+    next(replies)
+    replies.close()
+    assert next(items) == "7"
+
+
+def test_imap_raises_an_error_only_after_the_replies_before_it(connect):
+    replies = connect().imap([[1], [2], {"nothing": 1}, [4]])
+    assert [int(next(replies)["total"]) for _ in range(2)] == [1, 2]
+    assert "item 2 of imap()" in failure(next, replies).__notes__[0]
+
+
+def test_the_asyncio_client_takes_an_asynchronous_source(server):
+    async def source():
+        for n in range(100):
+            yield [n]
+
+    async def totals():
+        async with lengthwise.AsyncClient(server.address, model="double") as client:
+            return [int(reply["total"]) async for reply in client.imap(source())]
+
+    assert asyncio.run(totals()) == list(range(100))
+
+
+def test_a_call_may_name_another_model(connect):
+    client = connect(model="crowded", version=7)
+    assert failure(client.infer, [1]).code == "NOT_FOUND"
+    assert int(client.infer([1, 2], model="double")["total"]) == 3
+    assert client.map([[5]], version=1)[0].version == "1"
+    assert client.info(model="double").name == "double"
+    assert (client.is_ready(), client.is_ready(model="double")) == (False, True)
+    assert int(connect(model=None).infer([4], model="double")["total"]) == 4
+
+
+@pytest.mark.parametrize(("model", "rows"), [("double", 64), ("double", 200), ("crowded", 3)])
+def test_more_rows_than_a_request_holds_are_sent_in_parts(connect, model, rows):
+    ids, gain = np.arange(rows * 3).reshape(rows, 3), np.arange(rows * 3.0).reshape(rows, 3) % 7
+    client, item = connect(model=model), {"ids": ids, "gain": gain}
+    for reply in (client.infer(item), *client.map([item])):
+        assert np.array_equal(reply["scaled"], ids * gain)
+        assert np.array_equal(reply["total"], ids.sum(1))
+
+
+def test_one_long_item_is_not_taken_for_rows_and_a_part_that_fails_is_named(connect):
+    assert connect().infer(np.ones(100, int)).truncated
+    error = failure(connect().infer, np.arange(936, 1001)[:, None])
+    assert (error.code, error.message[:20]) == ("INVALID_ARGUMENT", "in part 2 of the 2 t")
+
+
+def test_a_frozen_server_loses_no_call(connect, server, models):
+    with Server(models / "double") as second:
+        client = connect([second.address, server.address], keepalive=1)
+        client.map([[1]] * 4)
+        second.process.send_signal(signal.SIGSTOP)
+        try:
+            replies = client.map([[n] for n in range(10)], timeout=120)
+        finally:
+            second.process.send_signal(signal.SIGCONT)
+    assert [int(reply["total"]) for reply in replies] == list(range(10))
+
+
+def test_threads_that_make_the_first_call_together_share_their_channels(server, monkeypatch):
+    made, both = [], threading.Barrier(2)
+
+    def meeting(*arguments):
+        # Only if nothing keeps the second thread out can the two meet here.
+        with suppress(threading.BrokenBarrierError):
+            both.wait(0.2)
+        made.append(connection.Servers(*arguments))
+        return made[-1]
+
+    monkeypatch.setattr(session, "Servers", meeting)
+    with lengthwise.Client(server.address, model="double") as client, ThreadPoolExecutor() as pool:
+        assert len(list(pool.map(client.infer, [[1], [2]]))) == 2
+    assert len(made) == 1
 
 
 def test_map_waits_out_a_full_queue(connect):

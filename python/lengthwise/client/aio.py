@@ -1,16 +1,27 @@
 """The asyncio client."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal, Self, overload
+import contextlib
+import itertools
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Coroutine,
+    Iterable,
+    Sequence,
+)
+from typing import Any, Literal, Self, Unpack, overload
 
 import grpc
 
-from lengthwise.client import session, wire
+from lengthwise.client import session
 from lengthwise.client.connection import Attempts
 from lengthwise.client.results import InferenceError, ModelInfo, Reply
 from lengthwise.client.results_in_order import ResultsInOrder
-from lengthwise.client.session import Options
+from lengthwise.client.session import CallOptions, Exchange, ModelId, Options
+
+Items = Iterable[Any] | AsyncIterable[Any]
 
 
 class AsyncClient(session.Session):
@@ -39,6 +50,8 @@ class AsyncClient(session.Session):
         self,
         item: Any,
         *,
+        model: str | None = None,
+        version: int | str | None = None,
         outputs: Sequence[str] | None = None,
         timeout: float | None = None,
         priority: int | None = None,
@@ -47,85 +60,90 @@ class AsyncClient(session.Session):
         dimensions: int | None = None,
     ) -> Reply:
         """See `Client.infer`."""
-        options = Options(outputs, timeout, priority, prompt_name, truncate, dimensions)
-        deadline = self._deadline(timeout)
-        return await self._infer(
-            item, self._info or await self._fetch_info(deadline), options, deadline
+        options = Options(
+            model, version, outputs, timeout, priority, prompt_name, truncate, dimensions
         )
+        deadline = self._deadline(timeout)
+        named = await self._resolve(model, version, deadline)
+        info = self._infos.get(named) or await self._fetch_info(named, deadline)
+        return await self._complete(self._prepare(item, named, info, options, deadline))
 
     @overload
     async def map(
         self,
-        items: Iterable[Any],
+        items: Items,
         *,
         concurrency: int = ...,
         progress: bool | None = ...,
         return_errors: Literal[False] = ...,
-        outputs: Sequence[str] | None = ...,
-        timeout: float | None = ...,
-        priority: int | None = ...,
-        prompt_name: str | None = ...,
-        truncate: bool = ...,
-        dimensions: int | None = ...,
+        **options: Unpack[CallOptions],
     ) -> list[Reply]: ...
 
     @overload
     async def map(
         self,
-        items: Iterable[Any],
+        items: Items,
         *,
         concurrency: int = ...,
         progress: bool | None = ...,
         return_errors: bool,
-        outputs: Sequence[str] | None = ...,
-        timeout: float | None = ...,
-        priority: int | None = ...,
-        prompt_name: str | None = ...,
-        truncate: bool = ...,
-        dimensions: int | None = ...,
+        **options: Unpack[CallOptions],
     ) -> list[Reply | InferenceError]: ...
 
     async def map(
         self,
-        items: Iterable[Any],
+        items: Items,
         *,
         concurrency: int = 64,
         progress: bool | None = None,
         return_errors: bool = False,
-        outputs: Sequence[str] | None = None,
-        timeout: float | None = None,
-        priority: int | None = None,
-        prompt_name: str | None = None,
-        truncate: bool = True,
-        dimensions: int | None = None,
+        **options: Unpack[CallOptions],
     ) -> list[Any]:
-        """See `Client.map`."""
-        options = Options(outputs, timeout, priority, prompt_name, truncate, dimensions)
-        with ResultsInOrder(items, concurrency, progress, return_errors) as results:
-            info = await self._fetch_info(self._deadline(timeout))
-            waiting = enumerate(items)
+        """See `Client.map`. `items` may be asynchronous."""
+        results = ResultsInOrder(items, concurrency, progress, return_errors)
+        return [result async for result in self._each(items, results, Options(**options))]
 
-            async def work() -> None:
-                for index, item in waiting:
-                    result: Reply | InferenceError
-                    try:
-                        result = await self._infer(item, info, options, self._deadline(timeout))
-                    except InferenceError as error:
-                        result = error
-                    results.add(index, result)
+    @overload
+    def imap(
+        self,
+        items: Items,
+        *,
+        concurrency: int = ...,
+        progress: bool | None = ...,
+        return_errors: Literal[False] = ...,
+        **options: Unpack[CallOptions],
+    ) -> AsyncGenerator[Reply, None]: ...
 
-            workers = [asyncio.create_task(work()) for _ in range(concurrency)]
-            try:
-                await asyncio.gather(*workers)
-            finally:
-                for worker in workers:
-                    worker.cancel()
-                await asyncio.gather(*workers, return_exceptions=True)
-        return results.all()
+    @overload
+    def imap(
+        self,
+        items: Items,
+        *,
+        concurrency: int = ...,
+        progress: bool | None = ...,
+        return_errors: bool,
+        **options: Unpack[CallOptions],
+    ) -> AsyncGenerator[Reply | InferenceError, None]: ...
 
-    async def info(self) -> ModelInfo:
+    def imap(
+        self,
+        items: Items,
+        *,
+        concurrency: int = 64,
+        progress: bool | None = None,
+        return_errors: bool = False,
+        **options: Unpack[CallOptions],
+    ) -> AsyncGenerator[Any, None]:
+        """See `Client.imap`. It is for `async for`, and `items` may be asynchronous."""
+        results = ResultsInOrder(items, concurrency, progress, return_errors, streams=True)
+        return self._each(items, results, Options(**options))
+
+    async def info(
+        self, *, model: str | None = None, version: int | str | None = None
+    ) -> ModelInfo:
         """See `Client.info`."""
-        return await self._fetch_info(self._deadline())
+        deadline = self._deadline()
+        return await self._fetch_info(await self._resolve(model, version, deadline), deadline)
 
     async def models(self) -> list[str]:
         """See `Client.models`."""
@@ -133,32 +151,68 @@ class AsyncClient(session.Session):
         index = await self._call("RepositoryIndex", request, self._attempts(self._deadline()))
         return session.model_names(index)
 
-    async def is_ready(self) -> bool:
+    async def is_ready(self, *, model: str | None = None, version: int | str | None = None) -> bool:
         """See `Client.is_ready`."""
         try:
             attempts = self._attempts(self._deadline(), retries=0)
-            return bool((await self._call(*self._readiness_request(), attempts)).ready)
+            return bool(
+                (await self._call(*self._readiness_request(model, version), attempts)).ready
+            )
         except InferenceError as error:
             if session.means_not_ready(error):
                 return False
             raise
 
-    async def _infer(
-        self, item: Any, info: ModelInfo, options: Options, deadline: float | None
-    ) -> Reply:
-        prepared = self._prepare(item, info, options)
-        response = await self._call("ModelInfer", prepared.request, self._attempts(deadline))
-        return prepared.read(response)
+    async def _each(
+        self, items: Items, results: ResultsInOrder, options: Options
+    ) -> AsyncGenerator[Any, None]:
+        with results:
+            deadline = self._deadline(options.timeout)
+            named = await self._resolve(options.model, options.version, deadline)
+            info = await self._fetch_info(named, deadline)
+            async with contextlib.aclosing(_Flight(results)) as flight:
+                async for index, item in _numbered(items):
+                    deadline = self._deadline(options.timeout)
+                    try:
+                        exchange = self._prepare(item, named, info, options, deadline)
+                    except InferenceError as error:
+                        results.add(index, error)
+                    else:
+                        flight.add(index, self._complete(exchange))
+                    await flight.advance(wait=False)
+                    for result in results.take():
+                        yield result
+                    while not results.has_room(len(flight)):
+                        await flight.advance()
+                        for result in results.take():
+                            yield result
+                while flight:
+                    await flight.advance()
+                    for result in results.take():
+                        yield result
 
-    async def _fetch_info(self, deadline: float | None) -> ModelInfo:
-        if self._model is None:
-            request = session.index_request(ready=False)
-            index = await self._call("RepositoryIndex", request, self._attempts(deadline))
-            self._choose_model(index)
-        request = self._metadata_request()
+    async def _complete(self, exchange: Exchange) -> Reply:
+        try:
+            while not exchange.is_done:
+                request, attempts = exchange.next_request(), self._attempts(exchange.deadline)
+                exchange.responses.append(await self._call("ModelInfer", request, attempts))
+        except InferenceError as error:
+            raise exchange.blamed(error) from None
+        return exchange.reply()
+
+    async def _resolve(
+        self, model: str | None, version: int | str | None, deadline: float | None
+    ) -> ModelId:
+        if named := self._named(model, version):
+            return named
+        request = session.index_request(ready=False)
+        index = await self._call("RepositoryIndex", request, self._attempts(deadline))
+        return self._only_model(index, version)
+
+    async def _fetch_info(self, model: ModelId, deadline: float | None) -> ModelInfo:
+        request = session.metadata_request(model)
         response = await self._call("ModelMetadata", request, self._attempts(deadline))
-        info = self._info = wire.read_info(response)
-        return info
+        return self._learn(model, response)
 
     async def _call(self, method: str, request: Any, attempts: Attempts) -> Any:
         while True:
@@ -166,3 +220,47 @@ class AsyncClient(session.Session):
                 return await attempts.endpoint.methods[method](request, **self._sending(attempts))
             except grpc.RpcError as failure:
                 await asyncio.sleep(self._wait_after(attempts, failure))
+
+
+class _Flight:
+    """The unfinished calls of one `map`."""
+
+    def __init__(self, results: ResultsInOrder) -> None:
+        self._results = results
+        self._indices: dict[asyncio.Task[Reply], int] = {}
+        self._ended: asyncio.Queue[asyncio.Task[Reply]] = asyncio.Queue()
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def add(self, index: int, call: Coroutine[Any, Any, Reply]) -> None:
+        task = asyncio.create_task(call)
+        task.add_done_callback(self._ended.put_nowait)
+        self._indices[task] = index
+
+    async def advance(self, wait: bool = True) -> None:
+        """Takes one result."""
+        if not wait and self._ended.empty():
+            return
+        task = await self._ended.get()
+        result: Reply | InferenceError
+        try:
+            result = task.result()
+        except InferenceError as error:
+            result = error
+        self._results.add(self._indices.pop(task), result)
+
+    async def aclose(self) -> None:
+        for task in self._indices:
+            task.cancel()
+        await asyncio.gather(*self._indices, return_exceptions=True)
+
+
+async def _numbered(items: Items) -> AsyncIterator[tuple[int, Any]]:
+    if isinstance(items, Iterable):
+        for pair in enumerate(items):
+            yield pair
+        return
+    indices = itertools.count()
+    async for item in items:
+        yield next(indices), item

@@ -2,9 +2,11 @@
 
 import ipaddress
 import itertools
+import math
 import os
 import random
 import re
+import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -31,14 +33,26 @@ _CHANNEL_OPTIONS = (
     ("grpc.dns_min_time_between_resolutions_ms", 1000),
     ("grpc.use_local_subchannel_pool", 1),
 )
+_KEEPALIVE_OPTIONS = (
+    "grpc.keepalive_time_ms",
+    "grpc.keepalive_timeout_ms",
+    "grpc.http2.ping_timeout_ms",
+    # Despite its name, the time allowed for connecting. A frozen server's kernel still accepts.
+    "grpc.min_reconnect_backoff_ms",
+)
+_LARGEST_OPTION = 2**31 - 1
 
 
 class Endpoint:
     """One server. `api` is `grpc` or `grpc.aio`."""
 
-    def __init__(self, api: Any, address: str, credentials: Any) -> None:
+    def __init__(self, api: Any, address: str, credentials: Any, keepalive: float | None) -> None:
         self.address = address
         options = list(_CHANNEL_OPTIONS)
+        if keepalive is not None:
+            milliseconds = min(math.ceil(1000 * keepalive), _LARGEST_OPTION)
+            options += [(name, milliseconds) for name in _KEEPALIVE_OPTIONS]
+            options.append(("grpc.http2.max_pings_without_data", 0))
         if _is_loopback(address):
             # gRPC would send even these through $http_proxy, whose loopback is another machine's.
             options.append(("grpc.enable_http_proxy", 0))
@@ -103,8 +117,10 @@ class Attempts:
 class Servers:
     """Calls take turns on the addresses."""
 
-    def __init__(self, api: Any, addresses: Sequence[str], credentials: Any) -> None:
-        self.endpoints = [Endpoint(api, address, credentials) for address in addresses]
+    def __init__(
+        self, api: Any, addresses: Sequence[str], credentials: Any, keepalive: float | None
+    ) -> None:
+        self.endpoints = [Endpoint(api, address, credentials, keepalive) for address in addresses]
         self._turns = itertools.count()
 
     def attempts(self, retries: int, deadline: float | None) -> Attempts:
@@ -140,6 +156,17 @@ def headers_for(token: str | None) -> tuple[tuple[str, str], ...]:
     if not re.fullmatch(r"[!-~]+", token.strip()):
         raise ValueError("a token is printable ASCII with no spaces, and is not empty")
     return (("authorization", f"Bearer {token.strip()}"),)
+
+
+def trace_headers() -> tuple[tuple[str, str], ...]:
+    """Those that continue the caller's trace. OpenTelemetry is used only if it is imported."""
+    if "opentelemetry.trace" not in sys.modules:
+        return ()
+    from opentelemetry import propagate
+
+    headers: dict[str, str] = {}
+    propagate.inject(headers)
+    return tuple((name.lower(), value) for name, value in headers.items())
 
 
 def _pem(argument: str, file: File | None) -> bytes | None:

@@ -1,21 +1,23 @@
 """Everything in a client that does not wait."""
 
 import math
+import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, TypedDict
 
-from lengthwise.client import connection, wire
+from lengthwise.client import connection, split, wire
 from lengthwise.client.connection import Attempts, File, Servers
 from lengthwise.client.messages import CLASSES
 from lengthwise.client.results import InferenceError, ModelInfo, Reply
 
 
-@dataclass(frozen=True)
-class Options:
-    """Of one inference call."""
+class CallOptions(TypedDict, total=False):
+    """The keywords of `infer`, which `map` and `imap` take too."""
 
+    model: str | None
+    version: int | str | None
     outputs: Sequence[str] | None
     timeout: float | None
     priority: int | None
@@ -23,21 +25,65 @@ class Options:
     truncate: bool
     dimensions: int | None
 
+
+@dataclass(frozen=True)
+class Options:
+    """Of one inference call."""
+
+    model: str | None = None
+    version: int | str | None = None
+    outputs: Sequence[str] | None = None
+    timeout: float | None = None
+    priority: int | None = None
+    prompt_name: str | None = None
+    truncate: bool = True
+    dimensions: int | None = None
+
     def __post_init__(self) -> None:
-        require_seconds(self.timeout)
+        require_seconds("timeout", self.timeout)
         if self.priority is not None and self.priority < 1:
             raise ValueError(f"priority starts at 1, the most urgent, got {self.priority}")
         if self.dimensions is not None and self.dimensions < 1:
             raise ValueError(f"dimensions starts at 1, got {self.dimensions}")
 
 
-@dataclass(frozen=True)
-class Prepared:
-    request: Any
-    as_tensors: bool
+class ModelId(NamedTuple):
+    name: str
+    # Empty for the highest that is ready.
+    version: str
 
-    def read(self, response: Any) -> Reply:
-        return wire.read_reply(response, self.as_tensors)
+
+@dataclass
+class Exchange:
+    """One item's requests, to be sent one after another, and the responses so far.
+
+    There are several only if it has more rows than the model takes at once.
+    """
+
+    requests: Sequence[Any]
+    as_tensors: bool
+    deadline: float | None
+    responses: list[Any] = field(default_factory=list)
+
+    @property
+    def is_done(self) -> bool:
+        return len(self.responses) == len(self.requests)
+
+    def next_request(self) -> Any:
+        request = self.requests[len(self.responses)]
+        if self.responses:
+            request.model_version = self.responses[0].model_version
+        return request
+
+    def blamed(self, error: InferenceError) -> InferenceError:
+        """The server's message counts rows from the first of the part."""
+        if len(self.requests) == 1:
+            return error
+        part = f"in part {len(self.responses) + 1} of the {len(self.requests)} that it was sent in"
+        return InferenceError(error.code, f"{part}: {error.message}")
+
+    def reply(self) -> Reply:
+        return wire.read_reply(self.responses, self.as_tensors)
 
 
 class Session:
@@ -56,12 +102,13 @@ class Session:
         tls_ca: File | None = None,
         tls_cert: File | None = None,
         tls_key: File | None = None,
+        keepalive: float | None = 4.0,
     ) -> None:
         """Connects at the first call.
 
         Args:
             address: HOST:PORT, or several, which take turns.
-            model: It may be left out if the server has only one.
+            model: For calls that name none. It may be left out if the server has only one.
             version: By default, the highest that is ready.
             timeout: Seconds for each call, retries included. By default there is no limit.
             retries: How often to go round the addresses again while all answer UNAVAILABLE.
@@ -70,8 +117,12 @@ class Session:
             tls_ca: A PEM file of the authorities to trust instead.
             tls_cert: A PEM file of this client's certificate, for mutual TLS.
             tls_key: A PEM file of its private key.
+            keepalive: A server that is silent for so many seconds during a call is pinged, and has
+                as long again to answer. Otherwise it is taken for frozen, and the call moves on.
+                None sends no pings, for a proxy that forbids frequent ones.
         """
-        require_seconds(timeout)
+        require_seconds("timeout", timeout)
+        require_seconds("keepalive", keepalive)
         if retries < 0:
             raise ValueError(f"retries must be 0 or more, got {retries}")
         self._addresses = connection.checked_addresses(address)
@@ -81,20 +132,26 @@ class Session:
         self._version = "" if version is None else str(version)
         self._timeout = timeout
         self._retries = retries
-        self._info: ModelInfo | None = None
+        self._keepalive = keepalive
+        self._infos: dict[ModelId, ModelInfo] = {}
+        self._connecting = threading.Lock()
         self._servers: Servers | None = None
         self._is_closed = False
 
     def _connected(self) -> Servers:
-        if self._is_closed:
-            raise RuntimeError("this client is closed")
-        if self._servers is None:
-            self._servers = Servers(self._api, self._addresses, self._credentials)
-        return self._servers
+        with self._connecting:
+            if self._is_closed:
+                raise RuntimeError("this client is closed")
+            if self._servers is None:
+                self._servers = Servers(
+                    self._api, self._addresses, self._credentials, self._keepalive
+                )
+            return self._servers
 
     def _closing(self) -> list[Any]:
         """The channels to close."""
-        self._is_closed = True
+        with self._connecting:
+            self._is_closed = True
         return [endpoint.channel for endpoint in self._servers.endpoints] if self._servers else []
 
     def _deadline(self, timeout: float | None = None) -> float | None:
@@ -105,31 +162,44 @@ class Session:
         return self._connected().attempts(self._retries if retries is None else retries, deadline)
 
     def _sending(self, attempts: Attempts) -> dict[str, Any]:
-        return {"timeout": attempts.seconds_left, "metadata": self._headers}
+        headers = (*self._headers, *connection.trace_headers())
+        return {"timeout": attempts.seconds_left, "metadata": headers}
 
-    def _readiness_request(self) -> tuple[str, Any]:
-        if self._model is None:
-            return "ServerReady", CLASSES["ServerReadyRequest"]()
-        return "ModelReady", CLASSES["ModelReadyRequest"](name=self._model, version=self._version)
+    def _named(self, model: str | None, version: int | str | None) -> ModelId | None:
+        """None if the server has to be asked for its only model."""
+        if version is None:
+            # The client's version is that of its own model.
+            version = self._version if model in (None, self._model) else ""
+        name = self._model if model is None else model
+        return None if name is None else ModelId(name, str(version))
 
-    def _choose_model(self, index: Any) -> None:
+    def _only_model(self, index: Any, version: int | str | None) -> ModelId:
         names = model_names(index)
         if len(names) != 1:
             raise ValueError(
                 f"pass model= to the client: the server has {', '.join(names) or 'none'}"
             )
         self._model = names[0]
+        return ModelId(names[0], self._version if version is None else str(version))
 
-    def _metadata_request(self) -> Any:
-        return CLASSES["ModelMetadataRequest"](name=self._model, version=self._version)
+    def _readiness_request(self, model: str | None, version: int | str | None) -> tuple[str, Any]:
+        if (named := self._named(model, version)) is None:
+            return "ServerReady", CLASSES["ServerReadyRequest"]()
+        return "ModelReady", CLASSES["ModelReadyRequest"](**named._asdict())
 
-    def _prepare(self, item: Any, info: ModelInfo, options: Options) -> Prepared:
-        request = CLASSES["ModelInferRequest"](model_name=self._model, model_version=self._version)
+    def _learn(self, model: ModelId, response: Any) -> ModelInfo:
+        info = self._infos[model] = wire.read_info(response)
+        return info
+
+    def _prepare(
+        self, item: Any, model: ModelId, info: ModelInfo, options: Options, deadline: float | None
+    ) -> Exchange:
+        request = CLASSES["ModelInferRequest"](model_name=model.name, model_version=model.version)
         try:
             as_tensors = wire.write_inputs(request, item, info)
         except ValueError as error:
             # A new version of the model may have other inputs, so the next call looks again.
-            self._info = None
+            self._infos.pop(model, None)
             raise InferenceError("INVALID_ARGUMENT", str(error)) from None
         for name in (
             [options.outputs] if isinstance(options.outputs, str) else options.outputs or ()
@@ -143,18 +213,22 @@ class Session:
             request.parameters["truncate"].bool_param = False
         if options.dimensions is not None:
             request.parameters["dimensions"].uint64_param = options.dimensions
-        return Prepared(request, as_tensors)
+        return Exchange(split.parts_of(request, info), as_tensors, deadline)
 
     def _wait_after(self, attempts: Attempts, failure: Any) -> float:
         if self._is_closed:
             raise InferenceError("CANCELLED", "this client was closed") from None
         if failure.code().name == "INVALID_ARGUMENT":
-            self._info = None
+            self._infos.clear()
         return attempts.wait_after(failure)
 
 
 def index_request(*, ready: bool) -> Any:
     return CLASSES["RepositoryIndexRequest"](ready=ready)
+
+
+def metadata_request(model: ModelId) -> Any:
+    return CLASSES["ModelMetadataRequest"](**model._asdict())
 
 
 def model_names(index: Any) -> list[str]:
@@ -165,6 +239,6 @@ def means_not_ready(error: InferenceError) -> bool:
     return error.code in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "NOT_FOUND")
 
 
-def require_seconds(timeout: float | None) -> None:
-    if timeout is not None and not 0 < timeout < math.inf:
-        raise ValueError(f"timeout is a positive number of seconds, or None, got {timeout}")
+def require_seconds(name: str, seconds: float | None) -> None:
+    if seconds is not None and not 0 < seconds < math.inf:
+        raise ValueError(f"{name} is a positive number of seconds, or None, got {seconds}")

@@ -1,13 +1,14 @@
 """Arrays to messages and back. PyTorch is used only if the caller has already imported it."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lengthwise.client.results import ModelInfo, Reply, TensorInfo
+from lengthwise.client.split import joined
 
 _WIRE_TYPES = {
     "bool": "BOOL",
@@ -64,22 +65,29 @@ def write_inputs(request: Any, item: Any, model: ModelInfo) -> bool:
     return has_tensors
 
 
-def read_reply(response: Any, as_tensors: bool) -> Reply:
+def read_reply(responses: Sequence[Any], as_tensors: bool) -> Reply:
+    """From the responses to each part of a request."""
     outputs = {}
-    for entry, raw in zip(response.outputs, response.raw_output_contents, strict=True):
-        dtype = _DTYPES[entry.datatype]
-        if dtype == "bfloat16":
-            # NumPy lacks the type. It is the upper half of a float32.
-            array: Any = (np.frombuffer(raw, "<u2").astype(np.uint32) << 16).view(np.float32)
-        else:
-            array = np.frombuffer(raw, np.dtype(dtype).newbyteorder("<")).astype(dtype)
-        array = array.reshape(tuple(entry.shape))
+    for index, entry in enumerate(responses[0].outputs):
+        array: Any = joined([_read_output(response, index) for response in responses])
         if as_tensors:
             torch = sys.modules["torch"]
-            array = torch.from_numpy(array).to(getattr(torch, dtype))
+            array = torch.from_numpy(array).to(getattr(torch, _DTYPES[entry.datatype]))
         outputs[entry.name] = array
-    truncated = "truncated" in response.parameters and response.parameters["truncated"].bool_param
-    return Reply(outputs, version=response.model_version, truncated=truncated)
+    flags = (response.parameters.get("truncated") for response in responses)
+    truncated = any(flag is not None and flag.bool_param for flag in flags)
+    return Reply(outputs, version=responses[0].model_version, truncated=truncated)
+
+
+def _read_output(response: Any, index: int) -> NDArray[Any]:
+    entry, raw = response.outputs[index], response.raw_output_contents[index]
+    dtype = _DTYPES[entry.datatype]
+    if dtype == "bfloat16":
+        # NumPy lacks the type. It is the upper half of a float32.
+        array = (np.frombuffer(raw, "<u2").astype(np.uint32) << 16).view(np.float32)
+    else:
+        array = np.frombuffer(raw, np.dtype(dtype).newbyteorder("<")).astype(dtype)
+    return array.reshape(tuple(entry.shape))
 
 
 def _texts(item: Any) -> Mapping[str, Any] | None:

@@ -1,0 +1,164 @@
+#include "client/split.h"
+
+#include <algorithm>
+#include <cstring>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+
+#include "core/annotation/dtype.h"
+#include "core/base/status.h"
+
+namespace lengthwise::client {
+namespace {
+
+using WireInput = inference::ModelInferRequest::InferInputTensor;
+
+bool IsText(const WireInput& input) { return input.datatype() == "BYTES"; }
+
+std::string_view Property(const inference::ModelMetadataResponse& model, const std::string& key) {
+  const auto found = model.properties().find(key);
+  return found != model.properties().end() ? found->second : std::string_view();
+}
+
+bool HasBatchAxis(const WireInput& input, const inference::ModelMetadataResponse& model) {
+  if (input.shape().empty() || IsText(input)) return !input.shape().empty();
+  const std::string_view shape = Property(model, absl::StrCat("input.", input.name(), ".shape"));
+  const auto declared = std::ranges::find_if(
+      model.inputs(), [&](const auto& tensor) { return tensor.name() == input.name(); });
+  return shape.starts_with("(b") && declared != model.inputs().end() &&
+         (absl::StrContains(shape, "..") || input.shape_size() >= declared->shape_size());
+}
+
+// Into the first corner of a box that is at least as large on each axis.
+void CopyIntoCorner(std::string_view from, std::span<const int64_t> from_dims, std::span<char> to,
+                    std::span<const int64_t> to_dims) {
+  if (from.empty()) return;
+  if (from_dims.size() <= 1 || std::ranges::equal(from_dims.subspan(1), to_dims.subspan(1))) {
+    std::memcpy(to.data(), from.data(), from.size());
+    return;
+  }
+  const size_t from_step = from.size() / from_dims[0];
+  const size_t to_step = to.size() / to_dims[0];
+  for (int64_t i = 0; i < from_dims[0]; ++i) {
+    CopyIntoCorner(from.substr(i * from_step, from_step), from_dims.subspan(1),
+                   to.subspan(i * to_step, to_step), to_dims.subspan(1));
+  }
+}
+
+absl::StatusOr<HostTensor> JoinOutput(const std::string& name,
+                                      std::span<const InferReply> replies) {
+  const HostTensor& first = replies.front().outputs.at(name);
+  HostTensor joined{.dtype = first.dtype, .dims = Dims(first.dims.size(), 0)};
+  for (const InferReply& reply : replies) {
+    const auto part = reply.outputs.find(name);
+    if (part == reply.outputs.end() || part->second.dtype != first.dtype || first.dims.empty() ||
+        part->second.dims.size() != first.dims.size()) {
+      return absl::InternalError(
+          absl::StrCat("the server's replies disagree on the output ", Quote(name)));
+    }
+    joined.dims[0] += part->second.dims[0];
+    for (size_t axis = 1; axis < joined.dims.size(); ++axis)
+      joined.dims[axis] = std::max(joined.dims[axis], part->second.dims[axis]);
+  }
+  joined.bytes.assign(CountElements(joined.dims).value_or(0) * DTypeBytes(joined.dtype), '\0');
+  const size_t row_bytes = joined.bytes.size() / std::max<int64_t>(joined.dims[0], 1);
+  size_t done = 0;
+  for (const InferReply& reply : replies) {
+    const HostTensor& part = reply.outputs.at(name);
+    Dims box = joined.dims;
+    box[0] = part.dims[0];
+    CopyIntoCorner(part.bytes, part.dims, std::span(joined.bytes).subspan(done, box[0] * row_bytes),
+                   box);
+    done += box[0] * row_bytes;
+  }
+  return joined;
+}
+
+}  // namespace
+
+bool Split::MightHelp(const inference::ModelInferRequest& request, const absl::Status& refusal) {
+  // The second is for a message that is too large.
+  return (absl::IsInvalidArgument(refusal) || absl::IsResourceExhausted(refusal)) &&
+         std::ranges::any_of(request.inputs(), [](const WireInput& input) {
+           return !input.shape().empty() && input.shape(0) > 1;
+         });
+}
+
+std::optional<Split> Split::Plan(inference::ModelInferRequest whole,
+                                 const inference::ModelMetadataResponse& model) {
+  Split split;
+  const char* const limit = IsText(whole.inputs(0)) ? "max_request_texts" : "max_request_rows";
+  if (!absl::SimpleAtoi(Property(model, limit), &split.most_rows_) || split.most_rows_ < 1)
+    return std::nullopt;
+  for (const WireInput& input : whole.inputs()) {
+    split.batched_.push_back(HasBatchAxis(input, model));
+    if (!split.batched_.back()) continue;
+    if (split.rows_ != 0 && split.rows_ != input.shape(0)) return std::nullopt;
+    split.rows_ = input.shape(0);
+  }
+  if (split.rows_ <= split.most_rows_) return std::nullopt;
+  split.whole_ = std::move(whole);
+  return split;
+}
+
+int64_t Split::NextCount() const { return std::min(most_rows_, rows_ - first_); }
+
+inference::ModelInferRequest Split::NextPart() const {
+  inference::ModelInferRequest part;
+  part.set_model_name(whole_.model_name());
+  part.set_model_version(replies_.empty() ? whole_.model_version() : replies_.front().version);
+  part.set_id(whole_.id());
+  *part.mutable_parameters() = whole_.parameters();
+  *part.mutable_outputs() = whole_.outputs();
+  const int64_t count = NextCount();
+  for (int i = 0; i < whole_.inputs_size(); ++i) {
+    const WireInput& whole = whole_.inputs(i);
+    WireInput& input = *part.add_inputs();
+    input.set_name(whole.name());
+    input.set_datatype(whole.datatype());
+    *input.mutable_shape() = whole.shape();
+    if (batched_[i]) input.set_shape(0, count);
+    if (IsText(whole)) {
+      const auto& texts = whole.contents().bytes_contents();
+      const auto start = texts.begin() + (batched_[i] ? first_ : 0);
+      input.mutable_contents()->mutable_bytes_contents()->Add(
+          start, batched_[i] ? start + count : texts.end());
+    } else {
+      const std::string& bytes = whole_.raw_input_contents(i);
+      const size_t row = bytes.size() / rows_;
+      part.add_raw_input_contents(batched_[i] ? bytes.substr(first_ * row, count * row) : bytes);
+    }
+  }
+  return part;
+}
+
+void Split::Add(InferReply reply) {
+  first_ += NextCount();
+  replies_.push_back(std::move(reply));
+}
+
+absl::Status Split::Blame(const absl::Status& failure) const {
+  return About(absl::StrCat("in the part with rows ", first_, " to ", first_ + NextCount() - 1),
+               failure);
+}
+
+absl::StatusOr<InferReply> Split::Join() && {
+  NamedTensors outputs;
+  for (const auto& [name, tensor] : replies_.front().outputs) {
+    ABSL_ASSIGN_OR_RETURN(outputs[name], JoinOutput(name, replies_));
+  }
+  const bool truncated = std::ranges::any_of(replies_, &InferReply::truncated);
+  InferReply joined = std::move(replies_.front());
+  joined.outputs = std::move(outputs);
+  if (truncated) joined.parameters["truncated"] = true;
+  return joined;
+}
+
+}  // namespace lengthwise::client
