@@ -55,7 +55,7 @@ class Dispatcher::Exchange : public std::enable_shared_from_this<Exchange> {
   ~Exchange() {
     if (!record_) return;
     record_->whole.end = Now();
-    IgnoringErrors([this] { dispatcher_.telemetry_->Record(*record_); });
+    IgnoringErrors([this] { dispatcher_.telemetry_->Record(std::move(*record_)); });
   }
 
   void Start() {
@@ -262,7 +262,7 @@ void Dispatcher::CountRefusal(const Caller& caller, const absl::Status& why) {
   if (telemetry_ == nullptr) return;
   RequestRecord record = OpenRecord(*telemetry_, caller, Now());
   record.code = why.code();
-  telemetry_->Record(record);
+  telemetry_->Record(std::move(record));
 }
 
 Dispatcher::Memory Dispatcher::memory() const {

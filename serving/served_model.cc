@@ -64,8 +64,12 @@ void ServedModel::BatchFailed(int64_t rows, const absl::Status& why) {
 std::optional<SpanId> ServedModel::TraceBatch(const BatchReport& report, absl::StatusCode code,
                                               std::span<const SpanId> requests) {
   // Only telemetry gives a request a span, so there is some.
-  return telemetry_->Record(
-      {.model = name_, .version = version_, .report = report, .code = code, .requests = requests});
+  return telemetry_->Record({.model = name_,
+                             .version = version_,
+                             .report = report,
+                             .code = code,
+                             .ended = std::chrono::steady_clock::now(),
+                             .requests = {requests.begin(), requests.end()}});
 }
 
 void ServedModel::Broke(const absl::Status& why) {

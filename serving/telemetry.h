@@ -5,9 +5,9 @@
 
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "serving/codec.h"
@@ -46,11 +46,12 @@ struct RequestRecord {
 };
 
 struct BatchRecord {
-  std::string_view model;
-  std::string_view version;
-  const BatchReport& report;
-  absl::StatusCode code;
-  std::span<const SpanId> requests;  // Those that are sampled. At least one.
+  std::string model;
+  std::string version;
+  BatchReport report;
+  absl::StatusCode code = absl::StatusCode::kOk;
+  TimePoint ended;
+  std::vector<SpanId> requests;  // Those that are sampled. At least one.
 };
 
 // Thread-safe. No call waits for anything outside the process.
@@ -59,10 +60,8 @@ class Telemetry {
   virtual ~Telemetry() = default;
 
   virtual TraceContext Continue(const Caller& caller) = 0;
-  virtual void Record(const RequestRecord& request) = 0;
-
-  // As soon as it has ended. Returns its span.
-  virtual SpanId Record(const BatchRecord& batch) = 0;
+  virtual void Record(RequestRecord request) = 0;
+  virtual SpanId Record(BatchRecord batch) = 0;  // Returns its span.
 };
 
 }  // namespace lengthwise

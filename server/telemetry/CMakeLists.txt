@@ -1,4 +1,4 @@
 lengthwise_library(lengthwise_telemetry
-  SOURCES export.cc request_log.cc spans.cc tracer.cc
+  SOURCES export.cc export_queue.cc request_log.cc spans.cc tracer.cc
   LINKS lengthwise_serving absl::log opentelemetry-cpp::trace opentelemetry-cpp::otlp_grpc_exporter
         opentelemetry-cpp::otlp_http_exporter)

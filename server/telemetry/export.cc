@@ -1,5 +1,7 @@
 #include "server/telemetry/export.h"
 
+#include <chrono>
+#include <cstdint>
 #include <cstdlib>
 #include <filesystem>
 #include <string>
@@ -14,8 +16,6 @@
 #include "opentelemetry/exporters/otlp/otlp_grpc_exporter_factory.h"
 #include "opentelemetry/exporters/otlp/otlp_http_exporter_factory.h"
 #include "opentelemetry/sdk/common/global_log_handler.h"
-#include "opentelemetry/sdk/trace/batch_span_processor_factory.h"
-#include "opentelemetry/sdk/trace/batch_span_processor_options.h"
 #include "opentelemetry/sdk/trace/samplers/always_off_factory.h"
 #include "opentelemetry/sdk/trace/samplers/always_on_factory.h"
 #include "opentelemetry/sdk/trace/samplers/parent_factory.h"
@@ -36,6 +36,22 @@ std::string Variable(const char* name, std::string_view otherwise = "") {
   const char* const value = std::getenv(name);
   const std::string_view text = absl::StripAsciiWhitespace(value != nullptr ? value : "");
   return absl::AsciiStrToLower(text.empty() ? otherwise : text);
+}
+
+uint32_t Count(const char* name, uint32_t otherwise) {
+  const std::string text = Variable(name);
+  if (uint32_t count = 0; absl::SimpleAtoi(text, &count) && count > 0) return count;
+  if (!text.empty())
+    spdlog::warn("ignoring {}, which must be a whole number above 0, got {}", name, Quote(text));
+  return otherwise;
+}
+
+// The specification counts milliseconds, but the library takes a bare number for seconds.
+void SetTimeout(std::chrono::system_clock::duration& timeout) {
+  const std::string text =
+      Variable("OTEL_EXPORTER_OTLP_TRACES_TIMEOUT", Variable("OTEL_EXPORTER_OTLP_TIMEOUT"));
+  if (uint32_t count = 0; absl::SimpleAtoi(text, &count) && count > 0)
+    timeout = std::chrono::milliseconds(count);
 }
 
 // As a library's errors, of which the log takes one now and then from each place.
@@ -72,17 +88,20 @@ std::string SystemAuthorities() {
   return std::filesystem::exists(kRedHat) ? kRedHat : "/etc/ssl/certs/ca-certificates.crt";
 }
 
-std::unique_ptr<sdk::trace::SpanExporter> MakeExporter() {
+std::unique_ptr<sdk::trace::SpanExporter> ExporterForProtocol() {
   const std::string protocol = Variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL",
                                         Variable("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf"));
   if (protocol == "grpc") {
     spdlog::info("exporting traces by OTLP over gRPC");
-    return otlp::OtlpGrpcExporterFactory::Create();
+    otlp::OtlpGrpcExporterOptions options;
+    SetTimeout(options.timeout);
+    return otlp::OtlpGrpcExporterFactory::Create(options);
   }
   if (protocol != "http/protobuf" && protocol != "http/json")
     spdlog::warn("ignoring the OTLP protocol {}; it is grpc, http/protobuf or http/json",
                  Quote(protocol));
   otlp::OtlpHttpExporterOptions options;
+  SetTimeout(options.timeout);
   options.content_type = protocol == "http/json" ? otlp::HttpRequestContentType::kJson
                                                  : otlp::HttpRequestContentType::kBinary;
   if (options.ssl_ca_cert_path.empty() && options.ssl_ca_cert_string.empty())
@@ -108,12 +127,18 @@ std::unique_ptr<sdk::trace::Sampler> RootSampler(std::string_view name) {
 
 }  // namespace
 
-std::unique_ptr<sdk::trace::SpanProcessor> MakeSpanProcessor() {
+std::unique_ptr<sdk::trace::SpanExporter> MakeExporter() {
   if (!WantsTraces()) return nullptr;
   sdk_log::GlobalLogHandler::SetLogHandler(
       std::shared_ptr<sdk_log::LogHandler>(std::make_shared<SdkErrors>()));
-  return sdk::trace::BatchSpanProcessorFactory::Create(MakeExporter(),
-                                                       sdk::trace::BatchSpanProcessorOptions());
+  return ExporterForProtocol();
+}
+
+// The two sizes are four times the usual ones, which a GPU's traffic would outrun.
+ExportLimits ReadExportLimits() {
+  return {.queue = Count("OTEL_BSP_MAX_QUEUE_SIZE", 8192),
+          .spans = Count("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 2048),
+          .delay = std::chrono::milliseconds(Count("OTEL_BSP_SCHEDULE_DELAY", 5000))};
 }
 
 std::unique_ptr<sdk::trace::Sampler> MakeSampler() {

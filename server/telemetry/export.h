@@ -2,19 +2,28 @@
 #ifndef LENGTHWISE_SERVER_TELEMETRY_EXPORT_H_
 #define LENGTHWISE_SERVER_TELEMETRY_EXPORT_H_
 
+#include <cstddef>
 #include <memory>
 
-#include "opentelemetry/sdk/trace/processor.h"
+#include "opentelemetry/sdk/trace/exporter.h"
 #include "opentelemetry/sdk/trace/sampler.h"
+
+#include "core/base/time.h"
 
 namespace lengthwise {
 
-// As OpenTelemetry's specification asks, these two warn of a value that they do not know, and go
-// on.
+struct ExportLimits {
+  size_t queue = 0;     // The most requests and batches that wait.
+  size_t spans = 0;     // The most in one export.
+  Duration delay = {};  // The longest between two exports.
+};
 
-// Null unless the variables ask for traces. It exports from a thread of its own, and drops the
-// spans that its queue has no room for.
-std::unique_ptr<opentelemetry::sdk::trace::SpanProcessor> MakeSpanProcessor();
+// As OpenTelemetry's specification asks, these warn of a value that they do not know, and go on.
+
+// Null unless the variables ask for traces.
+std::unique_ptr<opentelemetry::sdk::trace::SpanExporter> MakeExporter();
+
+ExportLimits ReadExportLimits();
 
 std::unique_ptr<opentelemetry::sdk::trace::Sampler> MakeSampler();
 

@@ -1,5 +1,6 @@
 #include "server/telemetry/spans.h"
 
+#include <algorithm>
 #include <chrono>
 #include <string>
 #include <utility>
@@ -45,29 +46,19 @@ SpanId NewSpanId(const SpanId* sibling) {
   return id;
 }
 
-// It goes to the processor when it is destroyed.
 class SpanWriter::Span {
  public:
   Span(SpanWriter& writer, std::string_view name, const otel::trace::SpanContext& context,
-       const SpanId& parent)
-      : processor_(*writer.processor_), span_(processor_.MakeRecordable()) {
+       const SpanId& parent, RequestRecord::Interval time)
+      : span_(writer.spans_.emplace_back(writer.exporter_.MakeRecordable()).get()) {
     span_->SetResource(writer.resource_);
     span_->SetInstrumentationScope(*writer.scope_);
     span_->SetIdentity(context, otel::trace::SpanId(parent.span));
     span_->SetTraceFlags(context.trace_flags());
     span_->SetName(ToOtel(name));
     span_->SetSpanKind(otel::trace::SpanKind::kInternal);
-  }
-
-  Span(const Span&) = delete;
-  Span& operator=(const Span&) = delete;
-  ~Span() { processor_.OnEnd(std::move(span_)); }
-
-  // `epoch` is the time of day at which the steady clock read zero.
-  Span& Time(std::chrono::system_clock::time_point epoch, RequestRecord::Interval interval) {
-    span_->SetStartTime(epoch + interval.start.time_since_epoch());
-    span_->SetDuration(interval.end - interval.start);
-    return *this;
+    span_->SetStartTime(writer.epoch_ + time.start.time_since_epoch());
+    span_->SetDuration(time.end - time.start);
   }
 
   void Set(const char* key, std::string_view value) { span_->SetAttribute(key, ToOtel(value)); }
@@ -87,23 +78,35 @@ class SpanWriter::Span {
   }
 
  private:
-  otel::sdk::trace::SpanProcessor& processor_;
-  std::unique_ptr<otel::sdk::trace::Recordable> span_;
+  otel::sdk::trace::Recordable* span_;
 };
 
-SpanWriter::SpanWriter(std::unique_ptr<otel::sdk::trace::SpanProcessor> processor)
-    : resource_(DescribeService()),
+SpanWriter::SpanWriter(otel::sdk::trace::SpanExporter& exporter)
+    : exporter_(exporter),
+      resource_(DescribeService()),
       scope_(otel::sdk::instrumentationscope::InstrumentationScope::Create("lengthwise",
-                                                                           LENGTHWISE_VERSION)),
-      processor_(std::move(processor)) {}
+                                                                           LENGTHWISE_VERSION)) {}
 
-void SpanWriter::Write(const RequestRecord& request) {
-  const auto epoch =
-      std::chrono::system_clock::now() - std::chrono::steady_clock::now().time_since_epoch();
+void SpanWriter::Write(const SpanSource& source) {
+  if (spans_.empty())
+    epoch_ = std::chrono::system_clock::now() - std::chrono::steady_clock::now().time_since_epoch();
+  if (const auto* batch = std::get_if<TracedBatch>(&source))
+    return WriteBatch(batch->id, batch->record);
+  WriteRequest(std::get<RequestRecord>(source));
+}
+
+void SpanWriter::Export(size_t most) {
+  const size_t count = std::min(most, spans_.size());
+  if (count == 0) return;
+  exporter_.Export({spans_.data(), count});
+  spans_.erase(spans_.begin(), spans_.begin() + static_cast<ptrdiff_t>(count));
+}
+
+void SpanWriter::WriteRequest(const RequestRecord& request) {
   const TraceContext& trace = request.trace;
   Span server(*this, CallName(request), SampledContext(trace.id, trace.state),
-              trace.parent.value_or(SpanId()));
-  server.Time(epoch, request.whole).MarkAsServer();
+              trace.parent.value_or(SpanId()), request.whole);
+  server.MarkAsServer();
   server.SetOutcome(request.model, request.version, request.code);
   if (request.method.empty()) {
     server.Set("rpc.system", "grpc");
@@ -111,35 +114,27 @@ void SpanWriter::Write(const RequestRecord& request) {
     server.Set("http.request.method", request.method);
     server.Set("http.route", absl::StrCat("/", request.route));
   }
-  const auto step = [&](std::string_view name) {
-    return Span(*this, name, SampledContext(NewSpanId(&trace.id), trace.state), trace.id);
+  const auto step = [&](std::string_view name, RequestRecord::Interval time) {
+    return Span(*this, name, SampledContext(NewSpanId(&trace.id), trace.state), trace.id, time);
   };
-  if (request.tokenizing) step("tokenize").Time(epoch, *request.tokenizing);
+  if (request.tokenizing) step("tokenize", *request.tokenizing);
   if (!request.submitted) return;
   server.Set("lengthwise.rows", request.rows);
   const TimePoint started = *request.submitted + request.timings.queued;
-  step("queue").Time(epoch, {*request.submitted, started});
+  step("queue", {*request.submitted, started});
   if (const std::optional<SpanId>& batch = request.timings.last_batch.span)
-    step("reply").Time(epoch, {started + request.timings.running, request.whole.end}).Link(*batch);
+    step("reply", {started + request.timings.running, request.whole.end}).Link(*batch);
 }
 
-SpanId SpanWriter::Write(const BatchRecord& batch) {
-  const TimePoint now = std::chrono::steady_clock::now();
-  const SpanId id = NewSpanId(&batch.requests.front());
-  Span span(*this, "batch", SampledContext(id), batch.requests.front());
-  span.Time(std::chrono::system_clock::now() - now.time_since_epoch(),
-            {now - batch.report.compute, now});
+void SpanWriter::WriteBatch(const SpanId& id, const BatchRecord& batch) {
+  Span span(*this, "batch", SampledContext(id), batch.requests.front(),
+            {batch.ended - batch.report.compute, batch.ended});
   span.SetOutcome(batch.model, batch.version, batch.code);
   span.Set("lengthwise.rows", batch.report.rows);
   span.Set("lengthwise.requests", batch.report.requests);
   span.Set("lengthwise.elements.real", static_cast<int64_t>(batch.report.real_elements));
   span.Set("lengthwise.elements.padding", static_cast<int64_t>(batch.report.padding_elements));
   for (const SpanId& request : batch.requests) span.Link(request);
-  return id;
-}
-
-bool SpanWriter::Flush(Duration patience) {
-  return processor_->ForceFlush(std::chrono::duration_cast<std::chrono::microseconds>(patience));
 }
 
 }  // namespace lengthwise

@@ -8,12 +8,14 @@
 #ifndef LENGTHWISE_SERVER_TELEMETRY_SPANS_H_
 #define LENGTHWISE_SERVER_TELEMETRY_SPANS_H_
 
+#include <chrono>
 #include <memory>
-#include <string_view>
+#include <variant>
+#include <vector>
 
 #include "opentelemetry/sdk/instrumentationscope/instrumentation_scope.h"
 #include "opentelemetry/sdk/resource/resource.h"
-#include "opentelemetry/sdk/trace/processor.h"
+#include "opentelemetry/sdk/trace/exporter.h"
 #include "serving/telemetry.h"
 
 namespace lengthwise {
@@ -21,24 +23,38 @@ namespace lengthwise {
 // With a new id in the same trace, or with no `sibling` in a new one.
 SpanId NewSpanId(const SpanId* sibling = nullptr);
 
-// Spans are written when all their times are known, straight to the processor. A Tracer's live
-// spans would cost each request several times as much. Thread-safe.
+struct TracedBatch {
+  SpanId id;
+  BatchRecord record;
+};
+
+using SpanSource = std::variant<RequestRecord, TracedBatch>;
+
+// Spans are written once all their times are known, so a request carries no live span.
 class SpanWriter {
  public:
-  explicit SpanWriter(std::unique_ptr<opentelemetry::sdk::trace::SpanProcessor> processor);
+  // `exporter` must outlive it.
+  explicit SpanWriter(opentelemetry::sdk::trace::SpanExporter& exporter);
 
-  void Write(const RequestRecord& request);
-  SpanId Write(const BatchRecord& batch);
+  void Write(const SpanSource& source);
 
-  bool Flush(Duration patience);
+  // Of the spans that have not been exported.
+  size_t size() const { return spans_.size(); }
+
+  // Exports up to so many, and waits for the collector. The exporter logs a failure.
+  void Export(size_t most);
 
  private:
   class Span;
 
-  // First, since the spans that wait in the processor refer to them.
+  void WriteRequest(const RequestRecord& request);
+  void WriteBatch(const SpanId& id, const BatchRecord& batch);
+
+  opentelemetry::sdk::trace::SpanExporter& exporter_;
   const opentelemetry::sdk::resource::Resource resource_;
   const std::unique_ptr<opentelemetry::sdk::instrumentationscope::InstrumentationScope> scope_;
-  const std::unique_ptr<opentelemetry::sdk::trace::SpanProcessor> processor_;
+  std::chrono::system_clock::time_point epoch_;  // When the steady clock read zero.
+  std::vector<std::unique_ptr<opentelemetry::sdk::trace::Recordable>> spans_;
 };
 
 }  // namespace lengthwise

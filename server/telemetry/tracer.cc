@@ -10,6 +10,7 @@
 #include "opentelemetry/trace/span_context_kv_iterable.h"
 
 #include "server/telemetry/export.h"
+#include "server/telemetry/export_queue.h"
 #include "server/telemetry/request_log.h"
 #include "server/telemetry/spans.h"
 
@@ -44,11 +45,11 @@ otel::trace::SpanContext ParentOf(const Caller& caller) {
 
 class OpenTelemetryTracer final : public Tracer {
  public:
-  OpenTelemetryTracer(std::unique_ptr<otel::sdk::trace::SpanProcessor> processor, bool log_requests)
+  OpenTelemetryTracer(std::unique_ptr<otel::sdk::trace::SpanExporter> exporter, bool log_requests)
       : log_requests_(log_requests) {
-    if (processor == nullptr) return;
+    if (exporter == nullptr) return;
     sampler_ = MakeSampler();
-    writer_ = std::make_unique<SpanWriter>(std::move(processor));
+    queue_ = std::make_unique<ExportQueue>(std::move(exporter), ReadExportLimits());
   }
 
   TraceContext Continue(const Caller& caller) override {
@@ -71,28 +72,32 @@ class OpenTelemetryTracer final : public Tracer {
     return trace;
   }
 
-  void Record(const RequestRecord& request) override {
+  void Record(RequestRecord request) override {
     if (log_requests_) LogRequest(request);
-    if (request.trace.sampled) writer_->Write(request);
+    if (request.trace.sampled) queue_->Add(std::move(request));
   }
 
-  SpanId Record(const BatchRecord& batch) override { return writer_->Write(batch); }
+  SpanId Record(BatchRecord batch) override {
+    const SpanId id = NewSpanId(&batch.requests.front());
+    queue_->Add(TracedBatch{.id = id, .record = std::move(batch)});
+    return id;
+  }
 
-  bool Flush(Duration patience) override { return !writer_ || writer_->Flush(patience); }
+  bool Flush(Duration patience) override { return !queue_ || queue_->Flush(patience); }
 
  private:
   const bool log_requests_;
   // Both are null unless traces are exported.
   std::unique_ptr<otel::sdk::trace::Sampler> sampler_;
-  std::unique_ptr<SpanWriter> writer_;
+  std::unique_ptr<ExportQueue> queue_;
 };
 
 }  // namespace
 
 std::unique_ptr<Tracer> Tracer::Create(bool log_requests) {
-  std::unique_ptr<otel::sdk::trace::SpanProcessor> processor = MakeSpanProcessor();
-  if (processor == nullptr && !log_requests) return nullptr;
-  return std::make_unique<OpenTelemetryTracer>(std::move(processor), log_requests);
+  std::unique_ptr<otel::sdk::trace::SpanExporter> exporter = MakeExporter();
+  if (exporter == nullptr && !log_requests) return nullptr;
+  return std::make_unique<OpenTelemetryTracer>(std::move(exporter), log_requests);
 }
 
 }  // namespace lengthwise

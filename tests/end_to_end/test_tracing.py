@@ -179,7 +179,7 @@ def test_the_standard_variables_choose_what_is_exported(models, variables, reque
 @pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
 def test_a_collector_that_hangs_holds_up_no_request_and_no_shutdown(models, protocol):
     small = {"OTEL_BSP_MAX_QUEUE_SIZE": "8", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE": "8", **PROMPTLY}
-    variables = {"OTEL_EXPORTER_OTLP_TIMEOUT": "3600s", **small}
+    variables = {"OTEL_EXPORTER_OTLP_TIMEOUT": "3600000", **small}
     with traced(models / "sums", protocol=protocol, **variables) as (server, collector):
         collector.awake.clear()
         server.infer("sums", {"x": noise(1)})
@@ -190,6 +190,17 @@ def test_a_collector_that_hangs_holds_up_no_request_and_no_shutdown(models, prot
         assert server.stop() == 0
     assert server.log().count("queue is full") == 1
     assert "dropped the spans" in server.log()
+
+
+def test_the_timeout_is_in_milliseconds_and_exports_keep_to_their_size(models):
+    variables = {"OTEL_EXPORTER_OTLP_TIMEOUT": "300", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE": "3"}
+    with traced(models / "sums", protocol="grpc", **variables | PROMPTLY) as (server, collector):
+        collector.awake.clear()
+        server.infer("sums", {"x": noise(1)})
+        server.wait_for_log("(?i)error .*deadline")
+        collector.awake.set()
+        server.infer_all("sums", [{"x": noise(1)}] * 8)
+    assert max(len(each.scope_spans[0].spans) for each in collector.resources()) == 3
 
 
 def test_a_collector_that_is_not_there_is_in_the_log(models):

@@ -57,7 +57,8 @@ class Segments:
 
     @cached_property
     def row_of_cell(self) -> Tensor:
-        return torch.where(self.is_real, (self.positions == 0).cumsum(0) - 1, 0)
+        cells = torch.arange(self.total, dtype=self.offsets.dtype, device=self.offsets.device)
+        return torch.where(self.is_real, torch.searchsorted(self.offsets, cells, right=True) - 1, 0)
 
     def spread(self, rows: Tensor) -> Tensor:
         """Gives each cell its row's entry."""
