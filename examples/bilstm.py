@@ -1,30 +1,38 @@
-"""A bidirectional LSTM. Padded, it would read the padding first; packed, it is exact."""
+"""A bidirectional LSTM, written with no thought of padding, which it would read first."""
 
 from pathlib import Path
 
 import torch
-from serving import call_all, compare, serve
-from torch.nn.utils.rnn import PackedSequence
+from serving import compare, serve
+
+import lengthwise
 
 
 class Tagger(torch.nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.lstm = torch.nn.LSTM(6, 16, bidirectional=True)
+        self.lstm = torch.nn.LSTM(6, 16, bidirectional=True, batch_first=True)
 
-    def forward(
-        self, frames: torch.Tensor, batch_sizes: torch.Tensor
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        steps, (last, _) = self.lstm(PackedSequence(frames, batch_sizes, None, None))
-        return steps.data, last
+    def forward(self, frames: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        steps, (last, _) = self.lstm(frames)
+        return steps, last
 
 
 torch.manual_seed(0)
-tagger = Tagger().requires_grad_(False)
-items = [{"frames": torch.randn(length, 6)} for length in (3, 40, 17, 1)]
-with serve(tagger, Path(__file__).with_suffix(".yaml")) as server:
-    replies = call_all(server, items)
-for item, reply in zip(items, replies, strict=True):
-    steps, (last, _) = tagger.lstm(item["frames"])
+tagger, folder = Tagger().requires_grad_(False), Path("models/tagger")
+lengthwise.export(
+    tagger,
+    folder,
+    inputs={"frames": "(b, l_t, 6)"},
+    lengths={"l_t": {"max": 400}},
+    example={"frames": torch.randn(80, 6)},
+    outputs=["steps", "last"],
+)
+
+items = [torch.randn(length, 6) for length in (3, 40, 17, 1)]
+with serve(folder) as client:
+    replies = client.map(items)
+for frames, reply in zip(items, replies, strict=True):
+    steps, last = tagger(frames)
     compare("steps", reply["steps"], steps)
     compare("last", reply["last"], last)

@@ -1,9 +1,11 @@
-"""Nested inputs with two lengths, over gRPC: a score for every residue-atom pair."""
+"""Nested inputs with two lengths: a score for every residue-atom pair."""
 
 from pathlib import Path
 
 import torch
-from serving import call_all, compare, serve
+from serving import compare, serve
+
+import lengthwise
 
 
 class PairScorer(torch.nn.Module):
@@ -11,29 +13,41 @@ class PairScorer(torch.nn.Module):
         self, protein: dict[str, torch.Tensor], ligand: dict[str, torch.Tensor]
     ) -> torch.Tensor:
         offsets = ligand["position"][:, None] - protein["position"][:, :, None]
-        # Each atom as its residue sees it. Padding with zeros would make this inverse fail.
-        local: torch.Tensor = offsets @ torch.linalg.inv(protein["rotation"]).mT
+        # Each atom as its residue sees it.
+        local: torch.Tensor = offsets @ protein["rotation"]
         return protein["features"] @ ligand["features"].mT - local[..., 0].abs()
 
 
-def make_complex(residues: int, atoms: int) -> dict[str, torch.Tensor]:
-    return {
-        "protein.features": torch.randn(residues, 8),
-        "protein.rotation": torch.linalg.qr(torch.randn(residues, 3, 3)).Q,
-        "protein.position": torch.randn(residues, 3),
-        "ligand.features": torch.randn(atoms, 8),
-        "ligand.position": torch.randn(atoms, 3),
+def make_complex(residues: int, atoms: int) -> dict[str, dict[str, torch.Tensor]]:
+    protein = {
+        "features": torch.randn(residues, 8),
+        "rotation": torch.linalg.qr(torch.randn(residues, 3, 3)).Q,
+        "position": torch.randn(residues, 3),
     }
-
-
-def as_batch(item: dict[str, torch.Tensor], part: str) -> dict[str, torch.Tensor]:
-    return {key.split(".")[1]: leaf[None] for key, leaf in item.items() if key.startswith(part)}
+    ligand = {"features": torch.randn(atoms, 8), "position": torch.randn(atoms, 3)}
+    return {"protein": protein, "ligand": ligand}
 
 
 torch.manual_seed(0)
-scorer = PairScorer()
+scorer, folder = PairScorer(), Path("models/scorer")
+lengthwise.export(
+    scorer,
+    folder,
+    inputs={  # Dots nest: forward() takes the dicts `protein` and `ligand`.
+        "protein.features": "(b, l_res, m_feat)",
+        "protein.rotation": "(b, l_res, 3, 3)",
+        "protein.position": "(b, l_res, 3)",
+        "ligand.features": "(b, l_atm, m_feat)",
+        "ligand.position": "(b, l_atm, 3)",
+    },
+    lengths={"l_res": {"max": 300}, "l_atm": {"max": 60}},
+    example=make_complex(50, 12),
+    outputs=["score"],
+)
+
 items = [make_complex(10, 3), make_complex(20, 6), make_complex(12, 20)]
-with serve(scorer, Path(__file__).with_suffix(".yaml")) as server:
-    replies = call_all(server, items)
+with serve(folder) as client:
+    replies = client.map(items)
 for item, reply in zip(items, replies, strict=True):
-    compare("score", reply["score"], scorer(as_batch(item, "protein"), as_batch(item, "ligand"))[0])
+    batch = {part: {name: x[None] for name, x in item[part].items()} for part in item}
+    compare("score", reply["score"], scorer(**batch)[0])

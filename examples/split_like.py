@@ -1,15 +1,16 @@
-"""One compiled module for every bucket: it merges batch and time, and splits them again with no
-length in its graph. Compiling takes about half a minute."""
+"""A package that is compiled and annotated by hand, in place of lengthwise.export.
 
-import tempfile
+The module merges batch and time, and splits them again with no length in its graph.
+"""
+
+import shutil
 from pathlib import Path
 
 import torch
-from serving import call_all, compare, serve
+from serving import compare, serve
 
-from harness.paths import program
-
-torch.ops.load_library(program("lengthwise").parents[1] / "lib/liblengthwise_ops.so")
+program = Path(shutil.which("lengthwise") or "lengthwise").resolve()
+torch.ops.load_library(program.parents[1] / "lib/liblengthwise_ops.so")
 
 
 class PerPosition(torch.nn.Module):
@@ -26,15 +27,19 @@ torch.manual_seed(0)
 module = PerPosition().requires_grad_(False)
 sizes = {0: torch.export.Dim("b", max=256), 1: torch.export.Dim("l_t", max=200)}
 exported = torch.export.export(module, (torch.randn(2, 5, 4),), dynamic_shapes={"x": sizes})
-items = [{"x": torch.randn(length, 4)} for length in (1, 9, 30, 45, 200)]
-with tempfile.TemporaryDirectory() as scratch:
-    package = Path(scratch, "model.pt2")
+
+folder = Path("models/per_position")
+folder.mkdir(parents=True, exist_ok=True)
+shutil.copy(Path(__file__).with_suffix(".yaml"), folder / "model.yaml")
+torch._inductor.aoti_compile_and_package(
+    exported,
+    package_path=str(folder / "model.pt2"),
     # Without this setting, the compiled code would refuse a batch or a length of 1.
-    settings = {"aot_inductor.check_lowerbound": False}
-    torch._inductor.aoti_compile_and_package(
-        exported, package_path=str(package), inductor_configs=settings
-    )
-    with serve(package, Path(__file__).with_suffix(".yaml")) as server:
-        replies = call_all(server, items)
+    inductor_configs={"aot_inductor.check_lowerbound": False},
+)
+
+items = [{"x": torch.randn(length, 4)} for length in (1, 9, 30, 45, 200)]
+with serve(folder) as client:
+    replies = client.map(items)
 for item, reply in zip(items, replies, strict=True):
     compare("y", reply["y"], module.layer(item["x"]))

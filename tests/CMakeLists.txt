@@ -1,5 +1,6 @@
 add_subdirectory(cli)
 add_subdirectory(client)
+add_subdirectory(compatibility)
 add_subdirectory(config)
 add_subdirectory(core)
 add_subdirectory(fuzz)

@@ -12,16 +12,22 @@ from harness.paths import program
 ROOT = Path(__file__).parents[2]
 
 
-def output_of(*command):
-    environment = {**os.environ, "PYTHONPATH": str(ROOT / "bench")}
-    result = subprocess.run(
-        command, env=environment, capture_output=True, text=True, timeout=600, check=False
-    )
-    assert result.returncode == 0, result.stderr
-    return result.stdout
+@pytest.fixture
+def output_of(tmp_path):
+    """In a folder of its own, with the package and the program but nothing else of the checkout."""
+    path = os.pathsep.join([str(program("lengthwise").parent), os.environ["PATH"]])
+    environment = {**os.environ, "PATH": path, "PYTHONPATH": str(ROOT / "python")}
+
+    def run(*command):
+        options = {"cwd": tmp_path, "env": environment, "timeout": 600}
+        result = subprocess.run(command, capture_output=True, text=True, **options)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    return run
 
 
-def test_protein_ligand_in_cpp():
+def test_protein_ligand_in_cpp(output_of):
     assert output_of(program("protein_ligand")).splitlines() == [
         "Grouped by residues, with identity matrices for padded rotations:",
         "  items [0, 2], rotations [2, 12, 3, 3]",
@@ -45,7 +51,22 @@ def test_protein_ligand_in_cpp():
         ("split_like", ["y [1, 2]", "y [45, 2]", "y [200, 2]"]),
     ],
 )
-def test_served_example_equals_its_module(example, answers):
+def test_served_example_equals_its_module(output_of, example, answers):
     output = output_of(sys.executable, ROOT / "examples" / f"{example}.py")
     for answer in answers:
         assert f"{answer} equals the module's answer alone" in output
+
+
+def test_search_finds_the_paragraph_that_answers(output_of, minilm_export, tmp_path):
+    if not minilm_export.trained:
+        pytest.skip("it needs trained models, and the hub is out of reach")
+    (tmp_path / "models/search").mkdir(parents=True)
+    (tmp_path / "models/search/embedder").symlink_to(minilm_export.folder)
+    answer = "The last ferry to the island leaves at half past nine."
+    others = [f"Row {n} of the orchard has pear trees and a wooden gate." for n in range(40)]
+    (tmp_path / "notes.txt").write_text("\n\n".join([*others, answer, "The ferry is blue."]))
+    question = "How late can I take the boat?"
+    lines = output_of(
+        sys.executable, ROOT / "examples/search.py", question, "notes.txt"
+    ).splitlines()
+    assert lines[0].endswith(f"notes.txt: {answer}")

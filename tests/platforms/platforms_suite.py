@@ -12,9 +12,9 @@ from serving import Served
 
 from harness.minilm import HUB_NAME, exporter_command, exporter_environment
 from harness.paths import CACHE, REPOSITORY, program
+from harness.release import unpack_release
 
 HOME = CACHE / "platforms"
-RELEASE = "397ba31"
 SENTENCES = [[101, 1996, 10722, 18074, 2005, 1996, 2197, 3902, 1012, 102], [101, 7592, 102]]
 
 OWN_MODULE = """
@@ -94,8 +94,7 @@ def test_a_package_runs_on_debian_13(minilm_folder, minilm_reference):
 def test_a_released_folder_serves_and_on_debian_13_is_told_to_recompile(
     tmp_path, minilm_reference, dtype, least_cosine
 ):
-    archive = subprocess.check_output(["git", "archive", RELEASE, "python"], cwd=REPOSITORY)
-    subprocess.run(["tar", "-x"], input=archive, cwd=tmp_path, check=True)
+    unpack_release(tmp_path, "python")
     folder = tmp_path / "minilm"
     arguments = ("-m", "lengthwise.exporter", HUB_NAME, folder, "--dtype", dtype)
     run_python(sys.executable, tmp_path / "python", *arguments)
