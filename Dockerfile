@@ -3,7 +3,7 @@
 # docker build -t lengthwise-exporter --target exporter .
 # docker build -t lengthwise-exporter:cuda --target exporter --build-arg EXPORTER_DEVICE=cuda .
 #
-# docs/installing.md says how to run them.
+# They need BuildKit, the default since Docker 23. docs/installing.md says how to run them.
 
 # Any x86-64 image with apt and glibc 2.34 or later.
 ARG BASE=debian:bookworm-slim
@@ -69,6 +69,8 @@ ENV LENGTHWISE_HTTP=0.0.0.0:8000 LENGTHWISE_GRPC=0.0.0.0:8001
 ENV LENGTHWISE_METRICS=0.0.0.0:8002 LENGTHWISE_HEALTH=127.0.0.1:8003
 USER 10001:10001
 EXPOSE 8000 8001 8002
+# Unless this is set, Docker takes `kill -s HUP` for a stop, and restarts the container no more.
+STOPSIGNAL SIGTERM
 # The first success ends the start period, so a long one delays nothing.
 HEALTHCHECK --interval=10s --timeout=10s --start-period=10m CMD ["lengthwise-health"]
 ENTRYPOINT ["lengthwise"]

@@ -41,8 +41,6 @@ services:
       LENGTHWISE_THREADS: ${THREADS:-2}
       LENGTHWISE_DRAIN_DELAY: 5s
       LENGTHWISE_SHUTDOWN_TIMEOUT: 25s
-    # Unless this is set, Docker takes `kill -s HUP` for a stop, and restarts the replica no more.
-    stop_signal: SIGTERM
     stop_grace_period: 35s
     read_only: true
     # LibTorch unpacks a compiled model there, and loads it.
@@ -78,7 +76,12 @@ services:
       GF_AUTH_BASIC_ENABLED: "false"
       GF_AUTH_DISABLE_LOGIN_FORM: "true"
       GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
+      # It downloads nothing, and reports to nobody.
+      GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
       GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_PLUGINS_PREINSTALL_DISABLED: "true"
+      GF_PLUGINS_PUBLIC_KEY_RETRIEVAL_DISABLED: "true"
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/lengthwise.json
     volumes:
       - ./deploy/grafana/datasource.yml:/etc/grafana/provisioning/datasources/prometheus.yml:ro

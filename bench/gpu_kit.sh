@@ -40,7 +40,9 @@ PATH=$PATH:$environment/bin strip --strip-debug "$(readlink -f "$scratch/kit/lib
 boost_used='align|asio|assert|beast|config|core|exception|mp11|optional|predef|smart_ptr|system|type_traits'
 find "$scratch/kit/include/boost" -mindepth 1 -maxdepth 1 -type d -regextype posix-extended \
   ! -regex ".*/($boost_used)" -exec rm -r {} +
-XZ_OPT='-6 -T0' tar -cJf "$scratch/kit.tar.xz" -C "$scratch/kit" bin include lib share/cmake
+# Of ICU, curl needs only the core.
+rm -r "$scratch"/kit/{include/unicode,lib/libicu{i18n,io,test,tu}.*}
+XZ_OPT='--x86 --lzma2=preset=9' tar -cJf "$scratch/kit.tar.xz" -C "$scratch/kit" bin include lib share/cmake
 mkdir -p "$(dirname "$kit")"
 mv "$scratch/kit.tar.xz" "$kit"
 step "Wrote $kit ($(du -h "$kit" | cut -f1))"

@@ -12,6 +12,7 @@
 #include <random>
 #include <thread>
 
+#include "absl/base/no_destructor.h"
 #include "absl/status/status_macros.h"
 
 #include "client/address.h"
@@ -312,8 +313,7 @@ Client::Client(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
 Client::~Client() {
   if (!CheckNotForked().ok()) {
     // Closing its connections would wait for threads that are gone.
-    static auto& abandoned = *new std::vector<std::shared_ptr<Impl>>();
-    abandoned.push_back(std::move(impl_));
+    const absl::NoDestructor<std::shared_ptr<Impl>> abandoned(std::move(impl_));
     return;
   }
   impl_->Close();

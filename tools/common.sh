@@ -78,5 +78,8 @@ build() {
     cmake -S "$root" -B "$root/build" -G Ninja --log-level=WARNING "${options[@]}" >&2
   fi
   step "Building"
-  ninja -C "$root/build" -j "$(build_jobs)" "$@" >&2
+  # A terminal gets one line that counts, but a log would get a line for each file.
+  options=()
+  [[ -t 2 ]] || options=(--quiet)
+  ninja -C "$root/build" -j "$(build_jobs)" "${options[@]}" "$@" >&2
 }

@@ -1,7 +1,6 @@
 """Where a packed export spends the GPU's time, for a full batch and for a lone request."""
 
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -21,7 +20,7 @@ RUNS = 10
 LONGEST_NAME = 90
 
 
-def kernel_table(run: Callable[[], object]) -> Sequence[Sequence[str]]:
+def kernel_table(run: Callable[[], object]) -> str:
     """Each kernel's launches and time in one run, the slowest first, and then their sums."""
     run()
     with profile(activities=[ProfilerActivity.CUDA]) as profiler:
@@ -35,12 +34,12 @@ def kernel_table(run: Callable[[], object]) -> Sequence[Sequence[str]]:
     ]
     whole = sum(time for time, _, _ in times)
     if not whole:
-        sys.exit("error: the profiler measured no time on the GPU")
+        return "There is no profile: this host does not let the profiler see kernels."
     times = [*sorted(times, reverse=True), (whole, sum(count for _, count, _ in times), "All")]
     rows = [
         [name, str(count), f"{time:,.0f}", f"{time / whole:.1%}"] for time, count, name in times
     ]
-    return [["Kernel", "Launches", "µs", "Share"], *rows]
+    return format_table([["Kernel", "Launches", "µs", "Share"], *rows])
 
 
 def main() -> None:
@@ -51,7 +50,7 @@ def main() -> None:
     for rows in ROWS:
         lengths = workloads.lengths("text", rows)
         batch = collate(annotation, random_rows(annotation, lengths, "cuda"))
-        table = format_table(kernel_table(partial(package, batch)))
+        table = kernel_table(partial(package, batch))
         print(f"Rows: {rows}. Tokens: {sum(lengths):,}.\n\n{table}\n")
 
 

@@ -22,6 +22,8 @@ class Part:
     title: str
     command: Sequence[str | Path]
     variables: Mapping[str, str] = field(default_factory=dict)
+    # If not, stdout too is for the log.
+    has_results: bool = True
 
 
 # Parts that run side by side.
@@ -65,11 +67,14 @@ class Runner:
         return failed
 
     def _watch(self, part: Part, process: subprocess.Popen[str], failed: list[str]) -> None:
-        began, last_words, results = self._elapsed(), [""], list[str]()
+        began, last_words, results = self._elapsed(), list[str](), list[str]()
         self._say(f"==> {part.title}")
         readers = [
             threading.Thread(target=self._read, args=pair)
-            for pair in ((process.stdout, results), (process.stderr, last_words))
+            for pair in (
+                (process.stdout, results if part.has_results else last_words),
+                (process.stderr, last_words),
+            )
         ]
         for reader in readers:
             reader.start()
@@ -77,7 +82,8 @@ class Runner:
         _stop(process)
         for reader in readers:
             reader.join()
-        verdict = "passed" if status == 0 else f"FAILED ({last_words[-1] or f'status {status}'})"
+        cause = next(filter(None, reversed(last_words)), f"status {status}")
+        verdict = "passed" if status == 0 else f"FAILED ({cause})"
         verdict = (
             "FAILED (stopped before it had finished)" if status == -signal.SIGKILL else verdict
         )

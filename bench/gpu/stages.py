@@ -41,7 +41,7 @@ def _packed(_: Path) -> list[Step]:
         "--gtest_filter=Cuda/*",
         "--gtest_brief=1",
     ]
-    tests = Part("The GPU's C++ tests", command)
+    tests = Part("The GPU's C++ tests", command, has_results=False)
     return [[_export("bert-base")], [tests], _serve("bert-base"), _profile("bert-base")]
 
 

@@ -59,6 +59,9 @@ tls:
 # A secret with the key `token`, which each call must then bear.
 tokenSecret: ""
 
+# Where a pod listens, on all its ports. For an IPv6 or a dual-stack cluster, "::".
+listenAddress: 0.0.0.0
+
 service:
   type: ClusterIP
   # For gRPC, and for HTTP, which is left out if it is 0 or the same.

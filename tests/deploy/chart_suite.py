@@ -3,6 +3,7 @@
 import http.client
 import json
 import re
+import socket
 import ssl
 import subprocess
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 import grpc
 import pytest
 import yaml
+from cluster import control_plane, write_certificate
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from serving import PATIENCE
 from shipped import CHART, DASHBOARD, alert_rules, output_of
@@ -18,6 +20,7 @@ from traffic import assert_answers, our_client, through_client, through_http, wr
 
 import lengthwise
 from harness.paths import program
+from harness.release import unpack_release
 
 FROM_A_NAME = {"image": "server", "export": {"image": "exporter", "model": "maker/tiny"}}
 FROM_A_VOLUME = {
@@ -68,54 +71,10 @@ def variables_of(container: dict) -> dict[str, str]:
     return {each["name"]: each["value"] for each in container["env"]}
 
 
-def write_certificate(key: Path, certificate: Path) -> None:
-    command = """openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2
-        -subj /CN=test -addext subjectAltName=IP:127.0.0.1"""
-    key.parent.mkdir(parents=True, exist_ok=True)
-    certificate.parent.mkdir(parents=True, exist_ok=True)
-    output_of(*command.split(), "-keyout", key, "-out", certificate)
-
-
 @pytest.fixture(scope="module")
-def kubectl(tmp_path_factory):
-    """For an API server with no nodes, whose namespace `search` warns of any unconfined pod."""
-    require_private_network()
-    folder = tmp_path_factory.mktemp("kubernetes")
-    key, certificate, tokens = folder / "key", folder / "certificate", folder / "tokens"
-    write_certificate(key, certificate)
-    tokens.write_text("test,admin,1,system:masters\n")
-    api_server = [
-        "kube-apiserver",
-        "--etcd-servers=http://127.0.0.1:2379",
-        "--bind-address=127.0.0.1",
-        "--advertise-address=127.0.0.1",
-        "--endpoint-reconciler-type=none",
-        "--service-cluster-ip-range=10.0.0.0/24",
-        "--service-account-issuer=test",
-        f"--service-account-key-file={certificate}",
-        f"--service-account-signing-key-file={key}",
-        f"--tls-cert-file={certificate}",
-        f"--tls-private-key-file={key}",
-        f"--token-auth-file={tokens}",
-    ]
-    command = [
-        "kubectl",
-        "--kubeconfig=/dev/null",
-        "--server=https://127.0.0.1:6443",
-        "--token=test",
-        f"--certificate-authority={certificate}",
-        f"--cache-dir={folder / 'cache'}",
-        "--warnings-as-errors",
-    ]
-    with (
-        running("etcd", f"--data-dir={folder / 'etcd'}", port="127.0.0.1:2379"),
-        running(*api_server, port="127.0.0.1:6443"),
-    ):
-        poll_until(lambda: subprocess.run([*command, "get", "--raw=/readyz"]).returncode == 0)
-        output_of(*command, "create", "namespace", "search")
-        restricted = "pod-security.kubernetes.io/warn=restricted"
-        output_of(*command, "label", "namespace", "search", restricted)
-        yield lambda *arguments, **options: output_of(*command, *arguments, **options)
+def cluster(tmp_path_factory):
+    with control_plane(tmp_path_factory.mktemp("kubernetes")) as running:
+        yield running
 
 
 def test_the_chart_passes_lint():
@@ -124,14 +83,79 @@ def test_the_chart_passes_lint():
     )
 
 
-def test_kubernetes_accepts_every_object_and_finds_the_pods_restricted(kubectl):
+def test_kubernetes_accepts_every_object_and_finds_the_pods_restricted(cluster):
     def apply(values: dict) -> int:
         flags = ("--dry-run=server", "--validate=strict", "--filename=-")
-        return len(kubectl("apply", *flags, input=helm_template(values).stdout).splitlines())
+        return len(
+            cluster.kubectl("apply", *flags, input=helm_template(values).stdout).splitlines()
+        )
 
     assert [apply(values) for values in (FROM_A_NAME, FROM_A_VOLUME, EVERYTHING)] == [4, 4, 6]
     with pytest.raises(AssertionError, match="would violate PodSecurity"):
         apply(FROM_A_NAME | {"securityContext": {"allowPrivilegeEscalation": True}})
+
+
+@pytest.mark.parametrize("server_side", ["true", "false"], ids=["Helm 4", "as Helm 3 applies"])
+def test_upgrades_that_turn_autoscaling_on_and_off_lose_no_replica(cluster, server_side):
+    release = f"lengthwise-{server_side}"
+
+    def upgrade(*flags: str, **values) -> None:
+        command = "upgrade", "--install", release, CHART, f"--server-side={server_side}", *flags
+        cluster.helm(*command, "--values=-", input=json.dumps(FROM_A_VOLUME | values))
+
+    def assert_replicas(count: int) -> None:
+        pods = "get", "pods", f"--selector=app.kubernetes.io/instance={release}", "--output=name"
+        wanted = cluster.kubectl("get", "deployment", release, "--output=jsonpath={.spec.replicas}")
+        assert int(wanted) == count
+        poll_until(lambda: len(cluster.kubectl(*pods).split()) == count)
+
+    scaling = {"autoscaling": {"enabled": True}}
+    upgrade(replicas=6)
+    assert_replicas(6)
+    for _ in range(2):
+        upgrade(**scaling)
+        assert_replicas(6)
+    # The real autoscaler has no metrics here, but it does raise the count to its least.
+    upgrade(autoscaling={"enabled": True, "minReplicas": 7})
+    poll_until(
+        lambda: "7" in cluster.kubectl("get", "deployment", release, "--no-headers").split()[1]
+    )
+    upgrade(**scaling)
+    assert_replicas(7)
+    upgrade(*["--force-conflicts"] * (server_side == "true"), replicas=3)
+    assert_replicas(3)
+    cluster.helm("uninstall", release)
+
+
+def test_the_released_chart_upgrades_to_this_one(cluster, tmp_path):
+    released = unpack_release(tmp_path, "deploy/chart") / "deploy/chart"
+    values = json.dumps(FROM_A_VOLUME | {"replicas": 3})
+    cluster.helm("install", "embed", released, "--values=-", input=values)
+    cluster.helm("upgrade", "embed", CHART, "--reuse-values")
+    [deployment] = json.loads(cluster.kubectl("get", "deployments", "--output=json"))["items"]
+    assert deployment["spec"]["replicas"] == 3
+    [server] = deployment["spec"]["template"]["spec"]["containers"]
+    assert variables_of(server)["LENGTHWISE_HTTP"] == "0.0.0.0:8000"
+    cluster.helm("uninstall", "embed")
+
+
+def test_on_ipv6_every_port_answers(tmp_path):
+    variables = variables_of(
+        pod_of(render(FROM_A_VOLUME | {"listenAddress": "::"}))["containers"][0]
+    )
+    command = program("lengthwise"), "serve", write_version(tmp_path, 1).parent
+    with (
+        running(*command, port="127.0.0.1:8001", env=variables),
+        our_client("[::1]:8001") as client,
+    ):
+        poll_until(client.is_ready)
+        assert_answers(through_client(client), 2)
+        assert_answers(through_http("[::1]:8000"), 2)
+        assert fetch("[::1]:8002", "/metrics")[0] == http.client.OK
+        socket.create_connection(("::1", 8003)).close()
+        # As on a dual-stack cluster.
+        assert_answers(through_http("127.0.0.1:8000"), 2)
+        assert fetch("127.0.0.1:8002", "/metrics")[0] == http.client.OK
 
 
 @pytest.mark.parametrize(

@@ -2,22 +2,29 @@
 
 import json
 import socket
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from serving import run_program
+from serving import PATIENCE, run_program, write_model
 from stack import PROXY, PROXY_HOST, Stack, answered, poll_until
 from toy_models import noise
 from traffic import (
+    ANNOTATION,
+    FREEZE_SECONDS,
     Load,
+    Totals,
     assert_answers,
     assert_right,
+    frozen,
     one_channel,
     our_client,
     through_client,
     through_stub,
 )
+
+from harness.paths import program
 
 TCP_PROXY = Path(__file__).with_name("tcp_proxy.cfg")
 ADDRESSES = "127.0.1.1:8001,127.0.1.2:8001"
@@ -67,6 +74,38 @@ def test_our_client_rides_out_kill_9(stack, address):
     with our_client(address) as client, Load(through_client(client)):
         assert answered(victim) != [0]
         victim.process.kill()
+
+
+@pytest.mark.parametrize("address", [ADDRESSES, "replica:8001"])
+def test_the_python_client_rides_out_a_freeze(stack, address):
+    victim, _ = stack.start_replica(1), stack.start_replica(2)
+    with our_client(address, FREEZE_SECONDS) as client, Load(through_client(client)) as load:
+        with frozen(victim):
+            load.wait_for_calls(500)
+            with our_client(address, FREEZE_SECONDS) as newcomer:
+                assert_answers(through_client(newcomer), 4)
+        (before,) = answered(victim)
+        poll_until(lambda: answered(victim)[0] > before + 2 * Load.CALLERS)
+
+
+@pytest.mark.parametrize("address", [ADDRESSES, "replica:8001"])
+def test_the_cpp_client_rides_out_a_freeze(stack, address):
+    # Its calls wait for 2 s, so that the freeze finds some in flight.
+    write_model(stack.models / "slow", Totals(1), ANNOTATION.replace("20ms", "2s"))
+    victim, _ = stack.start_replica(1), stack.start_replica(2)
+    command = [program("lengthwise-client"), "infer", "--model", "slow", "--data", '{"x": [1, 2]}']
+    command += ["--retries", "3", "--timeout", f"{FREEZE_SECONDS}s", "--address"]
+
+    def start(addresses: str) -> subprocess.Popen:
+        return subprocess.Popen([*command, addresses], stdout=subprocess.PIPE)
+
+    orders = [address, ",".join(reversed(address.split(",")))]
+    clients = [start(order) for order in orders * 6]
+    poll_until(lambda: victim.metrics().sum("lengthwise_queue_requests") > 0)
+    with frozen(victim):
+        clients += map(start, orders)
+        replies = [client.communicate(timeout=PATIENCE)[0] for client in clients]
+    assert [json.loads(reply or "null") for reply in replies] == [{"y": [1, 3]}] * len(clients)
 
 
 def test_our_client_loses_no_call_in_a_rolling_restart_of_a_list(stack):

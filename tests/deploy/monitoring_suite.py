@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from serving import fails_with
+from serving import as_message, fails_with
 from shipped import adapter_query, alert_rules, dashboard_queries, output_of
 from stack import PROXY, Stack, ask_prometheus, poll_until, wait_for_proxy
 from toy_models import noise
@@ -49,9 +49,14 @@ def test_every_panel_has_data_under_load(replicas):
     with one_channel(PROXY) as stub, Load(through_stub(stub)):
         with fails_with("INVALID_ARGUMENT"):
             through_stub(stub)(noise(33))
-        poll_until(lambda: values('rate(lengthwise_requests_total{code!="OK"}[20s]) > 0'))
+        with fails_with("NOT_FOUND"):
+            stub.ModelInfer(as_message("absent", {}))
+        poll_until(lambda: len(values('rate(lengthwise_requests_total{code!="OK"}[20s]) > 0')) == 2)
         poll_until(lambda: len(values("rate(lengthwise_batches_total[20s]) > 0")) == 2)
         assert [query for query in dashboard_queries() if not values(query)] == []
+        by_model = [query for query in dashboard_queries() if "by (model" in query]
+        series = [each for q in by_model for each in ask_prometheus("query", query=q)["result"]]
+        assert {each["metric"].get("model") for each in series} == {MODEL}
         busy = values(adapter_query('job="lengthwise"', "instance"))
     assert len(busy) == 2
     assert all(0 < share < 1 for share in busy)

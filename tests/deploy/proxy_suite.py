@@ -5,11 +5,12 @@ import queue
 import shutil
 import signal
 import socket
+import time
 
 import grpc
 import pytest
 import torch
-from http_calls import as_bytes
+from http_calls import as_bytes, read_reply
 from serving import PATIENCE, as_message, fails_with, wait_until, write_model
 from stack import (
     HTTP_PROXY,
@@ -26,10 +27,12 @@ from torch import Tensor
 from toy_models import HOLD, Gate, floats, noise
 from traffic import (
     ANNOTATION,
+    FREEZE_SECONDS,
     MODEL,
     Load,
     assert_answers,
     assert_right,
+    frozen,
     one_channel,
     our_client,
     read_response,
@@ -147,6 +150,43 @@ def test_after_kill_9_a_retrying_client_loses_no_call(replicas, stub):
         wait_for_proxy(survivor)
     assert len(without_retries.failures) >= Load.CALLERS
     assert {failure.code() for failure in without_retries.failures} == {grpc.StatusCode.UNAVAILABLE}
+
+
+def test_a_frozen_replica_costs_a_retrying_client_no_call_and_keeps_no_other_waiting(
+    replicas, stub
+):
+    victim, survivor = replicas
+    with (
+        our_client(PROXY, FREEZE_SECONDS) as client,
+        Load(through_client(client)) as retrying,
+        Load(through_stub(stub), may_fail=True) as plain,
+        Load(through_http(HTTP_PROXY), may_fail=True) as over_http,
+    ):
+        with frozen(victim):
+            wait_for_proxy(survivor)
+            for load in (retrying, plain, over_http):
+                load.wait_for_calls(200)
+        wait_for_proxy(*replicas)
+    assert {failure.code().name for failure in plain.failures} <= {"UNAVAILABLE", "CANCELLED"}
+
+
+def test_a_replica_that_drains_keeps_the_calls_that_it_has(stack, stub):
+    gate = Gate(stack.models / "gated")
+    replica = stack.start_replica(1)
+    wait_for_proxy(replica)
+    held = stub.ModelInfer.future(as_message("gated", {"x": floats(HOLD)}))
+    gate.wait()
+    body = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1], "data": [1]}]}
+    with socket.create_connection((PROXY_HOST, 8000)) as connection:
+        connection.sendall(as_bytes("/v2/models/gated/infer", body))
+        wait_until(lambda: replica.metrics().sum("lengthwise_queue_requests", model="gated") == 1)
+        replica.process.terminate()
+        wait_for_proxy()
+        # Past the drain delay, and so past many more checks.
+        time.sleep(7)
+        gate.release()
+        assert read_reply(connection).status == 200
+    assert held.result(PATIENCE).raw_output_contents[0] == floats(HOLD).tobytes()
 
 
 def test_streams_take_turns_and_answer_as_they_are_written(replicas, stub):

@@ -36,7 +36,7 @@ def test_every_query_names_metrics_and_labels_that_exist(scrape):
             for label, values in re.findall(r'(\w+)[=!~]+"(.*?)"', matchers):
                 if label not in TARGET_LABELS:
                     seen = {sample.labels[label] for sample in samples}
-                    assert set(values.split("|")) - {"", ".*"} <= seen, query
+                    assert set(values.split("|")) - {"", ".*", ".+"} <= seen, query
 
 
 def test_the_autoscaler_reads_the_metric_that_the_adapter_makes():

@@ -3,6 +3,7 @@
 import http.client
 import itertools
 import json
+import signal
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -20,6 +21,9 @@ from tritonclient.grpc import service_pb2_grpc
 import lengthwise
 
 MODEL = "totals"
+
+# The longest that the manual lets a frozen replica delay a call. Tests make it the calls' timeout.
+FREEZE_SECONDS = 15
 
 # The wait keeps calls in flight at every moment, at little cost in CPU.
 ANNOTATION = """
@@ -105,8 +109,17 @@ def through_http(address: str, headers=None, **tls) -> Call:
     return call
 
 
-def our_client(address, **options) -> lengthwise.Client:
-    return lengthwise.Client(address, model=MODEL, timeout=PATIENCE, **options)
+def our_client(address, timeout=PATIENCE, **options) -> lengthwise.Client:
+    return lengthwise.Client(address, model=MODEL, timeout=timeout, **options)
+
+
+@contextmanager
+def frozen(replica) -> Iterator[None]:
+    replica.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        replica.process.send_signal(signal.SIGCONT)
 
 
 class Load:

@@ -28,6 +28,7 @@ def assert_embedding(actual, expected) -> None:
 class Running:
     process: subprocess.Popen[str]
     address: str
+    http_address: str | None
 
 
 @contextmanager
@@ -40,7 +41,8 @@ def serving(*command, cwd: Path | str = "/") -> Iterator[Running]:
                 line = process.stderr.readline()
                 assert line, f"the server exited. Its log:\n{log}"
                 log += line
-            yield Running(process, re.search(r"listening for gRPC on (\S+:\d+)", log)[1])
+            addresses = dict(re.findall(r"listening for (\w+) on (\S+:\d+)", log))
+            yield Running(process, addresses["gRPC"], addresses.get("HTTP"))
             process.terminate()
             assert process.wait(PATIENCE) == 0, process.stderr.read()
         finally:

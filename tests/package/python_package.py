@@ -9,10 +9,14 @@ import subprocess
 import sys
 import sysconfig
 import zipfile
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
+import numpy as np
 import pytest
 from outside import TOKENS, assert_embedding, run, serving_from
+from sentence_transformers import SentenceTransformer
 
 from harness.paths import REPOSITORY
 
@@ -69,13 +73,22 @@ def test_the_client_needs_no_pytorch(prefix, minilm_folder, minilm_reference, tm
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_it_exports_a_model_and_calls_it(source, prefix, tiny_bert, tiny_reference, tmp_path):
-    venv = Venv(tmp_path / "venv", wheel() if source == "wheel" else f"git+{REPOSITORY.as_uri()}")
+def test_it_exports_in_int8_and_the_tarball_serves_that_text(
+    source, prefix, minilm_export, tmp_path
+):
+    if not minilm_export.trained:
+        pytest.skip("it needs a trained model, and the hub is out of reach")
+    url = f"lengthwise @ git+file://localhost{REPOSITORY}"
+    venv = Venv(tmp_path / "venv", wheel() if source == "wheel" else url)
     venv.borrow_pytorch()
     found = venv.run("python", "-c", "import lengthwise; print(lengthwise.__file__)")
     assert Path(found).is_relative_to(venv.folder)
 
-    venv.run("lengthwise-export", tiny_bert, tmp_path / "tiny")
-    assert (tmp_path / "tiny" / "model.pt2").is_file()
-    with serving_from(prefix, tmp_path / "tiny") as server:
-        assert_embedding(venv.embed(server.address), tiny_reference(TOKENS))
+    venv.run("lengthwise-export", minilm_export.source, tmp_path / "minilm", "--dtype", "int8")
+    with serving_from(prefix, tmp_path / "minilm") as server:
+        with closing(HTTPConnection(server.http_address)) as connection:
+            connection.request("POST", "/v1/embeddings", json.dumps({"input": "hello world"}))
+            [served] = json.load(connection.getresponse())["data"]
+        np.testing.assert_allclose(venv.embed(server.address), served["embedding"], atol=1e-6)
+    expected = SentenceTransformer(minilm_export.source).encode("hello world")
+    assert expected @ served["embedding"] > 0.998

@@ -1,6 +1,7 @@
 """`./run` and its set-up, in a scratch checkout whose installers only record their calls."""
 
 import hashlib
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -41,7 +42,11 @@ class Machine:
             pytest.skip("only curl reads file: addresses")
         (self.home / "micromamba-linux-64").write_text(content)
         checksum = hashlib.sha256(INSTALLER.encode()).hexdigest()
-        (self.home / "micromamba-linux-64.sha256").write_text(checksum)
+        script = self.checkout / "tools/fetch-micromamba"
+        script.write_text(re.sub(r"\b[0-9a-f]{64}\b", checksum, script.read_text()))
+        # A mirror that vouches for itself is not believed.
+        own = hashlib.sha256(content.encode()).hexdigest()
+        (self.home / "micromamba-linux-64.sha256").write_text(own)
 
     def run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         (self.home / "calls").write_text("")

@@ -35,11 +35,13 @@ labels:
 
 {{/* Every setting of the server, by its key in server.yaml. */}}
 {{- define "lengthwise.settings" -}}
-http: 0.0.0.0:8000
-grpc: 0.0.0.0:8001
-metrics: 0.0.0.0:8002
+{{- /* With --reuse-values, a release from before this value has none. */ -}}
+{{- $host := eq (toString .Values.listenAddress) "::" | ternary "[::]" "0.0.0.0" -}}
+http: "{{ $host }}:8000"
+grpc: "{{ $host }}:8001"
+metrics: "{{ $host }}:8002"
 {{- /* The kubelet's gRPC probes cannot speak TLS, so they get a port of their own. */}}
-health: 0.0.0.0:8003
+health: "{{ $host }}:8003"
 drain_delay: {{ .Values.shutdown.drainSeconds }}s
 shutdown_timeout: {{ .Values.shutdown.timeoutSeconds }}s
 {{- if and .Values.gpus (not .Values.settings.device) }}
@@ -94,7 +96,7 @@ token_file: /secrets/token/token
 {{- fail "autoscaling.minReplicas is above autoscaling.maxReplicas" -}}
 {{- end -}}
 {{- $instead := dict
-  "http" "service.httpPort" "grpc" "service.port" "metrics" "serviceMonitor" "health" "startupSeconds"
+  "http" "service.httpPort" "grpc" "service.port" "metrics" "listenAddress" "health" "listenAddress"
   "drain_delay" "shutdown.drainSeconds" "shutdown_timeout" "shutdown.timeoutSeconds"
   "tls_cert" "tls.secret" "tls_key" "tls.secret" "tls_client_ca" "tls.clientCaSecret"
   "token_file" "tokenSecret" -}}

@@ -7,6 +7,11 @@ metadata:
 spec:
   {{- if not .Values.autoscaling.enabled }}
   replicas: {{ .Values.replicas }}
+  {{- else }}
+  {{- /* An upgrade that left the count out would reset it to 1. */}}
+  {{- with lookup "apps/v1" "Deployment" .Release.Namespace (include "lengthwise.name" .) }}
+  replicas: {{ .spec.replicas }}
+  {{- end }}
   {{- end }}
   # Ten minutes more than the start, for pulling images and exporting.
   progressDeadlineSeconds: {{ add .Values.startupSeconds 600 }}

@@ -37,9 +37,12 @@ def joined(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
     """Along the first axis. As the server does, it pads shorter ones with zeros."""
     if len(arrays) == 1:
         return arrays[0]
-    sizes = np.max([array.shape for array in arrays], axis=0)
-    gaps = [[(0, 0), *((0, gap) for gap in (sizes - array.shape)[1:])] for array in arrays]
-    return np.concatenate([np.pad(array, gap) for array, gap in zip(arrays, gaps, strict=True)])
+    sizes = np.max([array.shape[1:] for array in arrays], axis=0).astype(int)
+
+    def padded(array: NDArray[Any]) -> NDArray[Any]:
+        return np.pad(array, [(0, 0), *((0, gap) for gap in (sizes - array.shape[1:]).tolist())])
+
+    return np.concatenate([padded(array) for array in arrays])
 
 
 def _has_batch_axis(tensor: Any, model: ModelInfo) -> bool:
