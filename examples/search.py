@@ -4,7 +4,9 @@ python examples/search.py "How do I stop a server without losing calls?" docs/*.
 """
 
 import argparse
+import re
 import subprocess
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,7 +33,11 @@ class Paragraph:
 
 def paragraphs_of(files: Sequence[Path]) -> Iterator[Paragraph]:
     for file in files:
-        for block in file.read_text(encoding="utf-8-sig", errors="replace").split("\n\n"):
+        try:
+            text = file.read_text(encoding="utf-8-sig")
+        except (OSError, UnicodeDecodeError) as error:
+            sys.exit(f"cannot read {file} as UTF-8: {error}")
+        for block in re.split(r"\n\s*\n", text):
             if words := block.split():
                 yield Paragraph(file, " ".join(words))
 
@@ -40,10 +46,7 @@ parser = argparse.ArgumentParser(description="Searches text files for the answer
 parser.add_argument("question")
 parser.add_argument("files", nargs="+", type=Path)
 arguments = parser.parse_args()
-try:
-    paragraphs = list(paragraphs_of(arguments.files))
-except OSError as error:
-    parser.error(str(error))
+paragraphs = list(paragraphs_of(arguments.files))
 if not paragraphs:
     parser.error("the files hold no text")
 

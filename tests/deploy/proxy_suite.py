@@ -6,6 +6,7 @@ import shutil
 import signal
 import socket
 import time
+from contextlib import contextmanager
 
 import grpc
 import pytest
@@ -170,7 +171,9 @@ def test_a_frozen_replica_costs_a_retrying_client_no_call_and_keeps_no_other_wai
     assert {failure.code().name for failure in plain.failures} <= {"UNAVAILABLE", "CANCELLED"}
 
 
-def test_a_replica_that_drains_keeps_the_calls_that_it_has(stack, stub):
+@contextmanager
+def calls_in_flight(stack, stub):
+    """One over gRPC that the model holds, and one over HTTP that waits behind it."""
     gate = Gate(stack.models / "gated")
     replica = stack.start_replica(1)
     wait_for_proxy(replica)
@@ -180,6 +183,11 @@ def test_a_replica_that_drains_keeps_the_calls_that_it_has(stack, stub):
     with socket.create_connection((PROXY_HOST, 8000)) as connection:
         connection.sendall(as_bytes("/v2/models/gated/infer", body))
         wait_until(lambda: replica.metrics().sum("lengthwise_queue_requests", model="gated") == 1)
+        yield gate, replica, held, connection
+
+
+def test_a_replica_that_drains_keeps_the_calls_that_it_has(stack, stub):
+    with calls_in_flight(stack, stub) as (gate, replica, held, connection):
         replica.process.terminate()
         wait_for_proxy()
         # Past the drain delay, and so past many more checks.
@@ -227,15 +235,8 @@ def test_statuses_large_messages_and_cancellations_pass_through(stack, stub):
 
 
 def test_an_http_caller_that_leaves_frees_its_place(stack, stub):
-    gate = Gate(stack.models / "gated")
-    replica = stack.start_replica(1)
-    wait_for_proxy(replica)
-    held = stub.ModelInfer.future(as_message("gated", {"x": floats(HOLD)}))
-    gate.wait()
-    body = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1], "data": [1]}]}
-    with socket.create_connection((PROXY_HOST, 8000)) as connection:
-        connection.sendall(as_bytes("/v2/models/gated/infer", body))
-        wait_until(lambda: replica.metrics().sum("lengthwise_queue_requests", model="gated") == 1)
+    with calls_in_flight(stack, stub) as (gate, replica, held, connection):
+        connection.close()
     wait_until(lambda: replica.metrics().sum("lengthwise_queue_requests", model="gated") == 0)
     gate.release()
     held.result(PATIENCE)

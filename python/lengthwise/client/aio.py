@@ -7,6 +7,7 @@ from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
     AsyncIterator,
+    Callable,
     Coroutine,
     Iterable,
     Sequence,
@@ -171,6 +172,10 @@ class AsyncClient(session.Session):
             named = await self._resolve(options.model, options.version, deadline)
             info = await self._fetch_info(named, deadline)
             async with contextlib.aclosing(_Flight(results)) as flight:
+
+                def has_room() -> bool:
+                    return results.has_room(len(flight))
+
                 async for index, item in _numbered(items):
                     deadline = self._deadline(options.timeout)
                     try:
@@ -179,17 +184,10 @@ class AsyncClient(session.Session):
                         results.add(index, error)
                     else:
                         flight.add(index, self._complete(exchange))
-                    await flight.advance(wait=False)
-                    for result in results.take():
+                    async for result in flight.results_until(has_room):
                         yield result
-                    while not results.has_room(len(flight)):
-                        await flight.advance()
-                        for result in results.take():
-                            yield result
-                while flight:
-                    await flight.advance()
-                    for result in results.take():
-                        yield result
+                async for result in flight.results_until(lambda: not flight):
+                    yield result
 
     async def _complete(self, exchange: Exchange) -> Reply:
         try:
@@ -238,11 +236,16 @@ class _Flight:
         task.add_done_callback(self._ended.put_nowait)
         self._indices[task] = index
 
-    async def advance(self, wait: bool = True) -> None:
-        """Takes one result."""
-        if not wait and self._ended.empty():
-            return
-        task = await self._ended.get()
+    async def results_until(self, is_enough: Callable[[], bool]) -> AsyncIterator[Any]:
+        """Those whose turn comes meanwhile."""
+        while True:
+            for result in self._results.take():
+                yield result
+            if is_enough() and self._ended.empty():
+                return
+            self._receive(await self._ended.get())
+
+    def _receive(self, task: asyncio.Task[Reply]) -> None:
         result: Reply | InferenceError
         try:
             result = task.result()

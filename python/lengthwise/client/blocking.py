@@ -4,7 +4,7 @@ import contextlib
 import heapq
 import queue
 import time
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, Literal, Self, Unpack, overload
 
 import grpc
@@ -199,14 +199,8 @@ class Client(session.Session):
                     flight.add(index, self._prepare(item, named, info, options, deadline))
                 except InferenceError as error:
                     results.add(index, error)
-                flight.advance(wait=False)
-                yield from results.take()
-                while not results.has_room(len(flight)):
-                    flight.advance()
-                    yield from results.take()
-            while flight:
-                flight.advance()
-                yield from results.take()
+                yield from flight.results_until(lambda: results.has_room(len(flight)))
+            yield from flight.results_until(lambda: not flight)
 
     def _resolve(
         self, model: str | None, version: int | str | None, deadline: float | None
@@ -250,7 +244,15 @@ class _Flight:
         self._calls[index] = exchange, self._client._attempts(exchange.deadline)
         self._send(index)
 
-    def advance(self, wait: bool = True) -> None:
+    def results_until(self, is_enough: Callable[[], bool]) -> Iterator[Any]:
+        """Those whose turn comes meanwhile."""
+        self._advance(wait=False)
+        yield from self._results.take()
+        while not is_enough():
+            self._advance(wait=True)
+            yield from self._results.take()
+
+    def _advance(self, wait: bool) -> None:
         """Takes one response, or tries one refused call again."""
         left = self._refused[0][0] - time.monotonic() if self._refused else None
         if left is not None and left <= 0:
