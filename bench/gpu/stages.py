@@ -36,11 +36,7 @@ def _profile(model: str) -> Step:
 
 
 def _packed(_: Path) -> list[Step]:
-    command: list[str | Path] = [
-        BUILD / "tests/runtime_test",
-        "--gtest_filter=Cuda/*",
-        "--gtest_brief=1",
-    ]
+    command: list[str | Path] = [BUILD / "tests/runtime_test", "--gtest_filter=Cuda/*"]
     tests = Part("The GPU's C++ tests", command, has_results=False)
     return [[_export("bert-base")], [tests], _serve("bert-base"), _profile("bert-base")]
 
