@@ -1,6 +1,6 @@
 """Indexes the paragraphs of text files, finds those nearest to a question, and reranks them.
 
-python examples/search.py "How do I stop a server without losing calls?" docs/deployment.md docs/reliability.md
+python examples/search.py "How do I stop a server without losing calls?" docs/deployment.md
 """
 
 import argparse
