@@ -31,7 +31,8 @@ class EagerEmbedder:
         self, input_ids: Sequence[int], token_type_ids: Sequence[int] | None = None
     ) -> NDArray[np.float32]:
         types = {} if token_type_ids is None else {"token_type_ids": self._row(token_type_ids)}
-        tokens = self._model(input_ids=self._row(input_ids), **types)[0]
+        ids = self._row(input_ids)
+        tokens = self._model(input_ids=ids, attention_mask=torch.ones_like(ids), **types)[0]
         mean = tokens[0, self._pooled].mean(dim=0)
         return np.asarray((mean / mean.norm()).cpu(), dtype=np.float32)
 
