@@ -23,10 +23,10 @@ class Export:
 
 
 class Collector:
-    """Takes `protocol`, which is grpc or http/protobuf, inside a `with` block.
+    """Takes `protocol`, which is grpc, http/protobuf or http/json, inside a `with` block.
 
     It reads nothing until it is asked, and so takes little of a benchmark's cores. While `awake` is
-    clear it answers no export.
+    clear it answers no export. JSON is left unparsed, in `exports`.
     """
 
     def __init__(self, protocol: str = "http/protobuf") -> None:

@@ -13,8 +13,10 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "opentelemetry/exporters/otlp/otlp_grpc_exporter_factory.h"
-#include "opentelemetry/exporters/otlp/otlp_http_exporter_factory.h"
+#include "opentelemetry/exporters/otlp/otlp_grpc_client.h"
+#include "opentelemetry/exporters/otlp/otlp_grpc_exporter_options.h"
+#include "opentelemetry/exporters/otlp/otlp_http_client.h"
+#include "opentelemetry/exporters/otlp/otlp_http_exporter_options.h"
 #include "opentelemetry/sdk/common/global_log_handler.h"
 #include "opentelemetry/sdk/trace/samplers/always_off_factory.h"
 #include "opentelemetry/sdk/trace/samplers/always_on_factory.h"
@@ -88,26 +90,47 @@ std::string SystemAuthorities() {
   return std::filesystem::exists(kRedHat) ? kRedHat : "/etc/ssl/certs/ca-certificates.crt";
 }
 
-std::unique_ptr<sdk::trace::SpanExporter> ExporterForProtocol() {
+Exporter GrpcExporter() {
+  spdlog::info("exporting traces by OTLP over gRPC");
+  otlp::OtlpGrpcExporterOptions options;
+  SetTimeout(options.timeout);
+  auto stub = otlp::OtlpGrpcClient(options).MakeTraceServiceStub();
+  // The library has logged what is wrong with the endpoint.
+  if (stub == nullptr) return nullptr;
+  return [options, stub = std::move(stub)](const ExportRequest& request) {
+    opentelemetry::proto::collector::trace::v1::ExportTraceServiceResponse response;
+    const auto context = otlp::OtlpGrpcClient::MakeClientContext(options);
+    if (const auto status = stub->Export(context.get(), request, &response); !status.ok())
+      ABSL_LOG(ERROR) << "an export by OTLP failed: " << Quote(status.error_message());
+  };
+}
+
+Exporter HttpExporter(otlp::HttpRequestContentType content_type) {
+  spdlog::info("exporting traces by OTLP over HTTP");
+  otlp::OtlpHttpExporterOptions set;
+  SetTimeout(set.timeout);
+  if (set.ssl_ca_cert_path.empty() && set.ssl_ca_cert_string.empty())
+    set.ssl_ca_cert_path = SystemAuthorities();
+  auto client = std::make_unique<otlp::OtlpHttpClient>(otlp::OtlpHttpClientOptions(
+      set.url, set.ssl_insecure_skip_verify, set.ssl_ca_cert_path, set.ssl_ca_cert_string,
+      set.ssl_client_key_path, set.ssl_client_key_string, set.ssl_client_cert_path,
+      set.ssl_client_cert_string, set.ssl_min_tls, set.ssl_max_tls, set.ssl_cipher,
+      set.ssl_cipher_suite, content_type, set.json_bytes_mapping, set.compression,
+      set.use_json_name, set.console_debug, set.timeout, set.http_headers,
+      set.retry_policy_max_attempts, set.retry_policy_initial_backoff, set.retry_policy_max_backoff,
+      set.retry_policy_backoff_multiplier, /*input_thread_instrumentation=*/nullptr));
+  return [client = std::move(client)](const ExportRequest& request) { client->Export(request); };
+}
+
+Exporter ExporterForProtocol() {
   const std::string protocol = Variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL",
                                         Variable("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf"));
-  if (protocol == "grpc") {
-    spdlog::info("exporting traces by OTLP over gRPC");
-    otlp::OtlpGrpcExporterOptions options;
-    SetTimeout(options.timeout);
-    return otlp::OtlpGrpcExporterFactory::Create(options);
-  }
-  if (protocol != "http/protobuf" && protocol != "http/json")
+  if (protocol == "grpc") return GrpcExporter();
+  if (protocol == "http/json") return HttpExporter(otlp::HttpRequestContentType::kJson);
+  if (protocol != "http/protobuf")
     spdlog::warn("ignoring the OTLP protocol {}; it is grpc, http/protobuf or http/json",
                  Quote(protocol));
-  otlp::OtlpHttpExporterOptions options;
-  SetTimeout(options.timeout);
-  options.content_type = protocol == "http/json" ? otlp::HttpRequestContentType::kJson
-                                                 : otlp::HttpRequestContentType::kBinary;
-  if (options.ssl_ca_cert_path.empty() && options.ssl_ca_cert_string.empty())
-    options.ssl_ca_cert_path = SystemAuthorities();
-  spdlog::info("exporting traces by OTLP over HTTP");
-  return otlp::OtlpHttpExporterFactory::Create(options);
+  return HttpExporter(otlp::HttpRequestContentType::kBinary);
 }
 
 double SampledShare() {
@@ -127,7 +150,7 @@ std::unique_ptr<sdk::trace::Sampler> RootSampler(std::string_view name) {
 
 }  // namespace
 
-std::unique_ptr<sdk::trace::SpanExporter> MakeExporter() {
+Exporter MakeExporter() {
   if (!WantsTraces()) return nullptr;
   sdk_log::GlobalLogHandler::SetLogHandler(
       std::shared_ptr<sdk_log::LogHandler>(std::make_shared<SdkErrors>()));

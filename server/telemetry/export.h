@@ -5,12 +5,19 @@
 #include <cstddef>
 #include <memory>
 
-#include "opentelemetry/sdk/trace/exporter.h"
+#include "absl/functional/any_invocable.h"
+#include "opentelemetry/proto/collector/trace/v1/trace_service.pb.h"
 #include "opentelemetry/sdk/trace/sampler.h"
 
 #include "core/base/time.h"
 
 namespace lengthwise {
+
+using ExportRequest = opentelemetry::proto::collector::trace::v1::ExportTraceServiceRequest;
+
+// Waits for the collector, and logs a failure. The SDK's exporters take spans one by one instead,
+// and spend most of their time allocating and copying them.
+using Exporter = absl::AnyInvocable<void(const ExportRequest&)>;
 
 struct ExportLimits {
   size_t queue = 0;     // The most requests and batches that wait.
@@ -21,7 +28,7 @@ struct ExportLimits {
 // As OpenTelemetry's specification asks, these warn of a value that they do not know, and go on.
 
 // Null unless the variables ask for traces.
-std::unique_ptr<opentelemetry::sdk::trace::SpanExporter> MakeExporter();
+Exporter MakeExporter();
 
 ExportLimits ReadExportLimits();
 

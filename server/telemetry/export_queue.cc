@@ -1,6 +1,5 @@
 #include "server/telemetry/export_queue.h"
 
-#include <algorithm>
 #include <chrono>
 #include <utility>
 
@@ -10,9 +9,10 @@
 
 namespace lengthwise {
 
-ExportQueue::ExportQueue(std::unique_ptr<opentelemetry::sdk::trace::SpanExporter> exporter,
-                         ExportLimits limits)
-    : exporter_(std::move(exporter)), limits_(limits), thread_(&ExportQueue::Run, this) {}
+ExportQueue::ExportQueue(Exporter exporter, ExportLimits limits)
+    : limits_(limits),
+      writer_(std::move(exporter), limits.spans),
+      thread_(&ExportQueue::Run, this) {}
 
 ExportQueue::~ExportQueue() {
   const MutexLock lock(mutex_);
@@ -63,14 +63,10 @@ bool ExportQueue::Take(std::vector<SpanSource>& records) {
 }
 
 void ExportQueue::Run() {
-  SpanWriter writer(*exporter_);
   for (std::vector<SpanSource> records; Take(records);) {
     IgnoringErrors([&] {
-      for (const SpanSource& record : records) {
-        writer.Write(record);
-        while (writer.size() >= limits_.spans) writer.Export(limits_.spans);
-      }
-      writer.Export(limits_.spans);
+      for (const SpanSource& record : records) writer_.Write(record);
+      writer_.Export();
     });
   }
 }

@@ -6,8 +6,6 @@
 #ifndef LENGTHWISE_SERVER_TELEMETRY_EXPORT_QUEUE_H_
 #define LENGTHWISE_SERVER_TELEMETRY_EXPORT_QUEUE_H_
 
-#include <cstdint>
-#include <memory>
 #include <thread>
 #include <vector>
 
@@ -20,8 +18,7 @@ namespace lengthwise {
 // Thread-safe. Its destructor waits for an export that is under way.
 class ExportQueue {
  public:
-  ExportQueue(std::unique_ptr<opentelemetry::sdk::trace::SpanExporter> exporter,
-              ExportLimits limits);
+  ExportQueue(Exporter exporter, ExportLimits limits);
   ~ExportQueue();
 
   // Never waits. If the queue is full, it drops the record.
@@ -35,8 +32,8 @@ class ExportQueue {
   bool Take(std::vector<SpanSource>& records);
   bool IsDue() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  const std::unique_ptr<opentelemetry::sdk::trace::SpanExporter> exporter_;
   const ExportLimits limits_;
+  SpanWriter writer_;  // The thread's alone.
 
   Mutex mutex_;
   Condition changed_;

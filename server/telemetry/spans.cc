@@ -1,14 +1,16 @@
 #include "server/telemetry/spans.h"
 
-#include <algorithm>
 #include <chrono>
+#include <span>
 #include <string>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "opentelemetry/exporters/otlp/otlp_populate_attribute_utils.h"
+#include "opentelemetry/sdk/resource/resource.h"
 #include "opentelemetry/sdk/trace/random_id_generator.h"
-#include "opentelemetry/sdk/trace/recordable.h"
-#include "opentelemetry/trace/span_context.h"
+#include "opentelemetry/trace/trace_flags.h"
 
 #include "server/telemetry/request_log.h"
 
@@ -16,14 +18,18 @@ namespace lengthwise {
 namespace {
 
 namespace otel = opentelemetry;
+namespace wire = opentelemetry::proto::trace::v1;
+using Attributes = opentelemetry::exporter::otlp::OtlpPopulateAttributeUtils;
 
-otel::nostd::string_view ToOtel(std::string_view text) { return {text.data(), text.size()}; }
+std::string_view AsText(std::span<const uint8_t> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
 
-otel::trace::SpanContext SampledContext(const SpanId& id, const std::string& state = {}) {
-  using otel::trace::TraceState;
-  return {otel::trace::TraceId(id.trace), otel::trace::SpanId(id.span),
-          otel::trace::TraceFlags(otel::trace::TraceFlags::kIsSampled), /*is_remote=*/false,
-          state.empty() ? TraceState::GetDefault() : TraceState::FromHeader(state)};
+// For a span or a link.
+void SetIdentity(auto& message, const SpanId& id) {
+  message.set_trace_id(AsText(id.trace));
+  message.set_span_id(AsText(id.span));
+  message.set_flags(otel::trace::TraceFlags::kIsSampled);
 }
 
 // What OTEL_SERVICE_NAME and OTEL_RESOURCE_ATTRIBUTES say comes first.
@@ -36,6 +42,15 @@ otel::sdk::resource::Resource DescribeService() {
   return otel::sdk::resource::Resource::Create(attributes);
 }
 
+wire::ScopeSpans& AddScope(ExportRequest& request) {
+  wire::ResourceSpans& service = *request.add_resource_spans();
+  Attributes::PopulateAttribute(service.mutable_resource(), DescribeService());
+  wire::ScopeSpans& spans = *service.add_scope_spans();
+  spans.mutable_scope()->set_name("lengthwise");
+  spans.mutable_scope()->set_version(LENGTHWISE_VERSION);
+  return spans;
+}
+
 }  // namespace
 
 SpanId NewSpanId(const SpanId* sibling) {
@@ -46,25 +61,32 @@ SpanId NewSpanId(const SpanId* sibling) {
   return id;
 }
 
+// Good until the writer's next span is begun.
 class SpanWriter::Span {
  public:
-  Span(SpanWriter& writer, std::string_view name, const otel::trace::SpanContext& context,
-       const SpanId& parent, RequestRecord::Interval time)
-      : span_(writer.spans_.emplace_back(writer.exporter_.MakeRecordable()).get()) {
-    span_->SetResource(writer.resource_);
-    span_->SetInstrumentationScope(*writer.scope_);
-    span_->SetIdentity(context, otel::trace::SpanId(parent.span));
-    span_->SetTraceFlags(context.trace_flags());
-    span_->SetName(ToOtel(name));
-    span_->SetSpanKind(otel::trace::SpanKind::kInternal);
-    span_->SetStartTime(writer.epoch_ + time.start.time_since_epoch());
-    span_->SetDuration(time.end - time.start);
+  Span(SpanWriter& writer, std::string_view name, const SpanId& id, const SpanId* parent,
+       RequestRecord::Interval time) {
+    if (std::cmp_greater_equal(writer.scope_.spans_size(), writer.most_in_export_)) writer.Export();
+    const auto since_epoch = [&](TimePoint point) {
+      return (writer.epoch_.time_since_epoch() + point.time_since_epoch()) /
+             std::chrono::nanoseconds(1);
+    };
+    span_ = writer.scope_.add_spans();
+    SetIdentity(*span_, id);
+    if (parent != nullptr) span_->set_parent_span_id(AsText(parent->span));
+    span_->set_name(name);
+    span_->set_kind(wire::Span::SPAN_KIND_INTERNAL);
+    span_->set_start_time_unix_nano(since_epoch(time.start));
+    span_->set_end_time_unix_nano(since_epoch(time.end));
   }
 
-  void Set(const char* key, std::string_view value) { span_->SetAttribute(key, ToOtel(value)); }
-  void Set(const char* key, int64_t value) { span_->SetAttribute(key, value); }
-  void Link(const SpanId& other) { span_->AddLink(SampledContext(other)); }
-  void MarkAsServer() { span_->SetSpanKind(otel::trace::SpanKind::kServer); }
+  void Set(const char* key, std::string_view text) {
+    Add(key, otel::nostd::string_view(text.data(), text.size()));
+  }
+  void Set(const char* key, int64_t number) { Add(key, number); }
+  void SetState(const std::string& state) { span_->set_trace_state(state); }
+  void Link(const SpanId& other) { SetIdentity(*span_->add_links(), other); }
+  void MarkAsServer() { span_->set_kind(wire::Span::SPAN_KIND_SERVER); }
 
   void SetOutcome(std::string_view model, std::string_view version, absl::StatusCode code) {
     if (!model.empty()) {
@@ -74,40 +96,43 @@ class SpanWriter::Span {
     if (code == absl::StatusCode::kOk) return;
     const std::string name = absl::StatusCodeToString(code);
     Set("error.type", name);
-    span_->SetStatus(otel::trace::StatusCode::kError, name);
+    span_->mutable_status()->set_code(wire::Status::STATUS_CODE_ERROR);
+    span_->mutable_status()->set_message(name);
   }
 
  private:
-  otel::sdk::trace::Recordable* span_;
+  void Add(const char* key, const otel::common::AttributeValue& value) {
+    Attributes::PopulateAttribute(span_->add_attributes(), key, value, /*allow_bytes=*/false);
+  }
+
+  wire::Span* span_;
 };
 
-SpanWriter::SpanWriter(otel::sdk::trace::SpanExporter& exporter)
-    : exporter_(exporter),
-      resource_(DescribeService()),
-      scope_(otel::sdk::instrumentationscope::InstrumentationScope::Create("lengthwise",
-                                                                           LENGTHWISE_VERSION)) {}
+SpanWriter::SpanWriter(Exporter exporter, size_t most_in_export)
+    : exporter_(std::move(exporter)), most_in_export_(most_in_export), scope_(AddScope(request_)) {}
 
 void SpanWriter::Write(const SpanSource& source) {
-  if (spans_.empty())
+  if (scope_.spans().empty())
     epoch_ = std::chrono::system_clock::now() - std::chrono::steady_clock::now().time_since_epoch();
   if (const auto* batch = std::get_if<TracedBatch>(&source))
     return WriteBatch(batch->id, batch->record);
   WriteRequest(std::get<RequestRecord>(source));
 }
 
-void SpanWriter::Export(size_t most) {
-  const size_t count = std::min(most, spans_.size());
-  if (count == 0) return;
-  exporter_.Export({spans_.data(), count});
-  spans_.erase(spans_.begin(), spans_.begin() + static_cast<ptrdiff_t>(count));
+void SpanWriter::Export() {
+  if (scope_.spans().empty()) return;
+  const absl::Cleanup clear = [this] { scope_.clear_spans(); };
+  exporter_(request_);
 }
 
 void SpanWriter::WriteRequest(const RequestRecord& request) {
   const TraceContext& trace = request.trace;
-  Span server(*this, CallName(request), SampledContext(trace.id, trace.state),
-              trace.parent.value_or(SpanId()), request.whole);
+  Span server(*this, CallName(request), trace.id, trace.parent ? &*trace.parent : nullptr,
+              request.whole);
+  server.SetState(trace.state);
   server.MarkAsServer();
   server.SetOutcome(request.model, request.version, request.code);
+  if (request.submitted) server.Set("lengthwise.rows", request.rows);
   if (request.method.empty()) {
     server.Set("rpc.system", "grpc");
   } else {
@@ -115,11 +140,12 @@ void SpanWriter::WriteRequest(const RequestRecord& request) {
     server.Set("http.route", absl::StrCat("/", request.route));
   }
   const auto step = [&](std::string_view name, RequestRecord::Interval time) {
-    return Span(*this, name, SampledContext(NewSpanId(&trace.id), trace.state), trace.id, time);
+    Span span(*this, name, NewSpanId(&trace.id), &trace.id, time);
+    span.SetState(trace.state);
+    return span;
   };
   if (request.tokenizing) step("tokenize", *request.tokenizing);
   if (!request.submitted) return;
-  server.Set("lengthwise.rows", request.rows);
   const TimePoint started = *request.submitted + request.timings.queued;
   step("queue", {*request.submitted, started});
   if (const std::optional<SpanId>& batch = request.timings.last_batch.span)
@@ -127,7 +153,7 @@ void SpanWriter::WriteRequest(const RequestRecord& request) {
 }
 
 void SpanWriter::WriteBatch(const SpanId& id, const BatchRecord& batch) {
-  Span span(*this, "batch", SampledContext(id), batch.requests.front(),
+  Span span(*this, "batch", id, &batch.requests.front(),
             {batch.ended - batch.report.compute, batch.ended});
   span.SetOutcome(batch.model, batch.version, batch.code);
   span.Set("lengthwise.rows", batch.report.rows);

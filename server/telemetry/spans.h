@@ -9,14 +9,12 @@
 #define LENGTHWISE_SERVER_TELEMETRY_SPANS_H_
 
 #include <chrono>
-#include <memory>
+#include <cstddef>
 #include <variant>
-#include <vector>
 
-#include "opentelemetry/sdk/instrumentationscope/instrumentation_scope.h"
-#include "opentelemetry/sdk/resource/resource.h"
-#include "opentelemetry/sdk/trace/exporter.h"
 #include "serving/telemetry.h"
+
+#include "server/telemetry/export.h"
 
 namespace lengthwise {
 
@@ -33,16 +31,13 @@ using SpanSource = std::variant<RequestRecord, TracedBatch>;
 // Spans are written once all their times are known, so a request carries no live span.
 class SpanWriter {
  public:
-  // `exporter` must outlive it.
-  explicit SpanWriter(opentelemetry::sdk::trace::SpanExporter& exporter);
+  SpanWriter(Exporter exporter, size_t most_in_export);
 
+  // Exports whenever an export is full.
   void Write(const SpanSource& source);
 
-  // Of the spans that have not been exported.
-  size_t size() const { return spans_.size(); }
-
-  // Exports up to so many, and waits for the collector. The exporter logs a failure.
-  void Export(size_t most);
+  // Exports the spans that are left.
+  void Export();
 
  private:
   class Span;
@@ -50,11 +45,12 @@ class SpanWriter {
   void WriteRequest(const RequestRecord& request);
   void WriteBatch(const SpanId& id, const BatchRecord& batch);
 
-  opentelemetry::sdk::trace::SpanExporter& exporter_;
-  const opentelemetry::sdk::resource::Resource resource_;
-  const std::unique_ptr<opentelemetry::sdk::instrumentationscope::InstrumentationScope> scope_;
-  std::chrono::system_clock::time_point epoch_;  // When the steady clock read zero.
-  std::vector<std::unique_ptr<opentelemetry::sdk::trace::Recordable>> spans_;
+  Exporter exporter_;
+  const size_t most_in_export_;
+  // One for all exports, since cleared spans keep their memory for the next ones.
+  ExportRequest request_;
+  opentelemetry::proto::trace::v1::ScopeSpans& scope_;  // In `request_`.
+  std::chrono::system_clock::time_point epoch_;         // When the steady clock read zero.
 };
 
 }  // namespace lengthwise

@@ -45,8 +45,7 @@ otel::trace::SpanContext ParentOf(const Caller& caller) {
 
 class OpenTelemetryTracer final : public Tracer {
  public:
-  OpenTelemetryTracer(std::unique_ptr<otel::sdk::trace::SpanExporter> exporter, bool log_requests)
-      : log_requests_(log_requests) {
+  OpenTelemetryTracer(Exporter exporter, bool log_requests) : log_requests_(log_requests) {
     if (exporter == nullptr) return;
     sampler_ = MakeSampler();
     queue_ = std::make_unique<ExportQueue>(std::move(exporter), ReadExportLimits());
@@ -95,7 +94,7 @@ class OpenTelemetryTracer final : public Tracer {
 }  // namespace
 
 std::unique_ptr<Tracer> Tracer::Create(bool log_requests) {
-  std::unique_ptr<otel::sdk::trace::SpanExporter> exporter = MakeExporter();
+  Exporter exporter = MakeExporter();
   if (exporter == nullptr && !log_requests) return nullptr;
   return std::make_unique<OpenTelemetryTracer>(std::move(exporter), log_requests);
 }

@@ -1,5 +1,6 @@
 """Traces, from a caller with the real SDK to a collector on the official protocol definitions."""
 
+import json
 import re
 import socket
 import time
@@ -201,6 +202,16 @@ def test_the_timeout_is_in_milliseconds_and_exports_keep_to_their_size(models):
         collector.awake.set()
         server.infer_all("sums", [{"x": noise(1)}] * 8)
     assert max(len(each.scope_spans[0].spans) for each in collector.resources()) == 3
+
+
+def test_an_export_in_json_has_its_ids_in_hex(models):
+    with traced(models / "sums", protocol="http/json") as (server, collector):
+        send(server, noise(2), traceparent=SAMPLED).result()
+    [export] = collector.exports
+    assert export.headers["content-type"] == "application/json"
+    spans = json.loads(export.body)["resourceSpans"][0]["scopeSpans"][0]["spans"]
+    assert {span["traceId"] for span in spans} == {TRACE}
+    assert [span["parentSpanId"] for span in spans if span["name"] == INFER] == [PARENT]
 
 
 def test_a_collector_that_is_not_there_is_in_the_log(models):
