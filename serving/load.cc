@@ -17,7 +17,10 @@ namespace {
 constexpr int kMostAttempts = 3;
 
 std::string DescribeDevice(const ModelFacts& facts) {
-  if (facts.device != "cpu") return absl::StrCat(facts.device, " with ", facts.graphs, " graphs");
+  if (facts.device != "cpu") {
+    return absl::StrCat(facts.device, " with ", facts.graphs.count, " graphs in ",
+                        facts.graphs.bytes >> 20, " MiB");
+  }
   if (facts.divides_threads) {
     return absl::StrCat("cpu with ", facts.threads, " threads in up to ", facts.workers,
                         " batches");
@@ -34,6 +37,10 @@ std::string_view DescribeResponse(Mixing mixing) {
 void LogLoaded(const std::string& title, const Model& model, bool checked, TimePoint began) {
   const ModelFacts& facts = model.facts();
   for (const std::string& warning : facts.warnings) spdlog::warn("{}: {}", title, warning);
+  if (facts.graphs.shortfall) {
+    spdlog::warn("{}: {}. Shapes with no graph run by ordinary launches, which is slower", title,
+                 facts.graphs.shortfall->explanation);
+  }
   for (const std::string& note : facts.check.notes) spdlog::warn("{}: check: {}", title, note);
   if (!facts.check.Passed()) {
     spdlog::warn("{}: {}. {}", title, facts.check.Describe(), DescribeResponse(facts.mixing));

@@ -22,6 +22,15 @@ void Merge(const prometheus::Registry& registry, Families& families) {
   }
 }
 
+void NoteGraphs(const GraphFacts& graphs, const SeriesMaker& series) {
+  series.Gauge("captured_graphs", "CUDA graphs captured.").Set(static_cast<double>(graphs.count));
+  series.Gauge("graph_memory_bytes", "GPU memory that its CUDA graphs hold.")
+      .Set(static_cast<double>(graphs.bytes));
+  series.With("reason", std::string(graphs.shortfall ? graphs.shortfall->reason : ""))
+      .Gauge("capture_incomplete", "1 if capturing graphs was skipped or cut short.")
+      .Set(graphs.shortfall ? 1 : 0);
+}
+
 void NoteState(const Listing& listing, prometheus::Registry& now) {
   const SeriesMaker series(now, {{"model", listing.name}, {"version", listing.version}});
   series.Gauge("model_ready", "1 while it takes requests.").Set(listing.ready() ? 1 : 0);
@@ -31,7 +40,7 @@ void NoteState(const Listing& listing, prometheus::Registry& now) {
   const ModelFacts& facts = listing.served->model().facts();
   series.Gauge("batch_limit_elements", "max_elements, or less after a batch ran out of memory.")
       .Set(static_cast<double>(listing.served->model().BatchElements()));
-  series.Gauge("captured_graphs", "CUDA graphs captured.").Set(static_cast<double>(facts.graphs));
+  NoteGraphs(facts.graphs, series);
   for (const Mixing mixing : {Mixing::kPadded, Mixing::kEqualLengths, Mixing::kAlone}) {
     series.With("mode", std::string(MixingName(mixing)))
         .Gauge("mixing", "1 for how far model.yaml and the load-time check let rows be mixed.")
@@ -75,6 +84,9 @@ Families MetricsPage::Collect() const {
       .Gauge("build_info", "1, labelled with the server's version.")
       .Set(1);
   NoteMemory(dispatcher_.memory(), now);
+  SeriesMaker(now, {})
+      .Gauge("pinned_bytes", "Host memory that is locked for copies to and from GPUs.")
+      .Set(static_cast<double>(devices_.pinned()->used()));
   SeriesMaker(now, {})
       .Counter("log_lines_dropped_total", "Lines that standard error was too full to take.")
       .Increment(static_cast<double>(dropped_log_lines_()));

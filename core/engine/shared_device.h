@@ -9,6 +9,7 @@
 
 #include "core/base/clock.h"
 #include "core/base/mutex.h"
+#include "core/engine/pinned_budget.h"
 #include "core/scheduling/fair_queue.h"
 
 namespace lengthwise {
@@ -81,8 +82,12 @@ class DevicePool {
   // Of each device that has been asked for.
   std::map<std::string, Duration> Busy() const ABSL_LOCKS_EXCLUDED(mutex_);
 
+  // For all its GPUs together.
+  const std::shared_ptr<PinnedBudget>& pinned() const { return pinned_; }
+
  private:
   const Sharing sharing_;
+  const std::shared_ptr<PinnedBudget> pinned_ = std::make_shared<PinnedBudget>();
   mutable Mutex mutex_;
   std::map<std::string, std::shared_ptr<SharedDevice>> devices_ ABSL_GUARDED_BY(mutex_);
 };

@@ -14,6 +14,7 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 
+#include "core/model/graphs.h"
 #include "core/model/options.h"
 #include "core/model/spec.h"
 #include "core/rows/items.h"
@@ -55,7 +56,7 @@ struct ModelFacts {
   int workers = 1;
   int threads = 0;               // The most that a worker on the CPU gets.
   bool divides_threads = false;  // Whether the workers have that many between them.
-  int64_t graphs = 0;
+  GraphFacts graphs;
   CheckReport check;
   Mixing mixing = Mixing::kPadded;
   std::vector<std::string> warnings;

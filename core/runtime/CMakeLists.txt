@@ -6,8 +6,8 @@ endif()
 
 lengthwise_library(lengthwise_runtime TORCH
   SOURCES advice.cc aoti_backend.cc archive.cc backend.cc capture.cc cpu_executor.cc cpu_workers.cc embedded_weights.cc
-          gpu_executor.cc ${gpu_source} loader.cc module.cc package.cc placement.cc staged_runner.cc
-          torchscript_arguments.cc torchscript_backend.cc
+          gpu_executor.cc ${gpu_source} gpu_workers.cc loader.cc module.cc package.cc placement.cc
+          staged_runner.cc torchscript_arguments.cc torchscript_backend.cc
   LINKS lengthwise_model lengthwise_ops lengthwise_padding absl::cleanup absl::crc32c libzip::zip
         nlohmann_json::nlohmann_json ${OpenMP_CXX_LIBRARIES})
 

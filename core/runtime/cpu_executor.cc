@@ -22,11 +22,9 @@ class CpuExecutor final : public Executor {
   CpuExecutor(Backend backend, std::optional<int> threads)
       : backend_(std::move(backend)), threads_(threads) {}
 
-  c10::TensorOptions StagingOptions() const override { return c10::kCPU; }
-
   void UseThreads(int threads) override { threads_ = threads; }
 
-  absl::StatusOr<Pending> Start(const Tensors& inputs) override {
+  absl::StatusOr<Pending> Start(const Tensors& inputs, Staging& /*outputs*/) override {
     return Catching([&]() -> absl::StatusOr<Pending> {
       if (threads_) SetThreadCount(*threads_);
       const c10::InferenceMode inference;

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 
 #include "core/runtime/backend.h"
+#include "core/runtime/staging.h"
 
 namespace lengthwise {
 
@@ -20,15 +21,16 @@ class Executor {
 
   virtual ~Executor() = default;
 
-  // Where inputs should be staged.
-  virtual c10::TensorOptions StagingOptions() const = 0;
+  // Host memory that suits the device. It must not outlive the executor.
+  virtual Staging MakeStaging() { return {}; }
 
   // On the CPU: how many threads later batches get.
   virtual void UseThreads(int /*threads*/) {}
 
-  // `inputs` must stay unchanged until the result has been called. Calls must not overlap each
-  // other, but may overlap the wait for an earlier batch.
-  virtual absl::StatusOr<Pending> Start(const Tensors& inputs) = 0;
+  // The outputs may be put in `outputs`. Both arguments must be kept and left alone until the
+  // result has been called. Calls must not overlap each other, but may overlap the wait for an
+  // earlier batch.
+  virtual absl::StatusOr<Pending> Start(const Tensors& inputs, Staging& outputs) = 0;
 };
 
 // Does all its work inside Start, with `threads` threads; unset leaves LibTorch's setting alone.

@@ -2,8 +2,10 @@
 #ifndef LENGTHWISE_CORE_RUNTIME_GPU_H_
 #define LENGTHWISE_CORE_RUNTIME_GPU_H_
 
+#include <cstdint>
 #include <functional>
 #include <memory>
+#include <string>
 
 #include "absl/functional/function_ref.h"
 
@@ -12,41 +14,58 @@
 
 namespace lengthwise {
 
+// In bytes, for a whole GPU.
+struct GpuMemory {
+  int64_t reserved = 0;  // By LibTorch's allocator: tensors, graphs and its cache.
+  int64_t free = 0;      // How much more it may reserve.
+};
+
 // One stream of work on one GPU, which no other model uses. Methods throw. Destroying it gives
 // unused memory back to the GPU, so it should outlive its model's tensors.
 class GpuStream {
  public:
-  struct Graph {
-    std::function<void()> replay;  // Call inside Enqueue.
-    Tensors outputs;  // Where each replay writes. The next graph to run may overwrite them.
-  };
-
   virtual ~GpuStream() = default;
 
   virtual c10::Device device() const = 0;
-  virtual c10::TensorOptions PinnedOptions() const = 0;
+
+  // Host memory that Copy need not wait for. Freeing it never throws, even on a lost GPU.
+  virtual std::shared_ptr<void> AllocatePinned(size_t bytes) = 0;
 
   // Calls `work` with this as the current stream. Returns a function that sleeps until the device
   // has done it, and may be called from any thread.
   virtual std::function<void()> Enqueue(absl::FunctionRef<void()> work) = 0;
 
-  // Call inside Enqueue. The host must leave both tensors alone until that work is done.
+  // Call inside Enqueue or Capture. `to` is contiguous, and has the type and the sizes of `from`.
+  // Whichever is on the host must be kept, and left alone, until that work is done.
   virtual void Copy(const at::Tensor& from, const at::Tensor& to) = 0;
 
-  // Records what `forward` launches, and fails if it waits for the device, as it does to read a
-  // value. All of a stream's graphs share one pool of memory, and last until DropGraphs.
-  virtual Graph Capture(std::function<Tensors()> forward) = 0;
+  // Runs `work` to its end, which loads the kernels and allocates the workspaces that a capture
+  // must not. Fails if it waits for the device, as it does to read a value.
+  virtual void Rehearse(absl::FunctionRef<void()> work) = 0;
+
+  // Records what `work`, which has been rehearsed, launches. Returns a function that replays it,
+  // inside Enqueue. All of a stream's graphs take their working memory from one pool, and last
+  // until DropGraphs.
+  virtual std::function<void()> Capture(std::function<void()> work) = 0;
   virtual void DropGraphs() = 0;
 
-  // The kind of error that this thread has just caught. A compiled module does not always say.
-  // Never throws.
+  // Waits for the stream, and gives the kind of error that this thread has just caught. A compiled
+  // module does not always say. Never throws.
   virtual BatchFault Diagnose() = 0;
 
-  virtual double FreeMemoryShare() = 0;
+  // Gives the GPU the memory that LibTorch keeps for reuse, which neither a compiled model's
+  // weights nor a capture can take.
+  virtual void EmptyCache() = 0;
+  virtual GpuMemory Memory() = 0;
 };
 
-// 0 in a build without CUDA, which then has nothing to pass to the other two.
+// 0 in a build without CUDA.
 int GpuCount();
+
+// If GpuCount is 0: the cause, and its fix.
+std::string WhyNoGpu();
+
+// These take an index below GpuCount.
 int GpuCapability(int index);  // 90 for an H100.
 std::unique_ptr<GpuStream> OpenGpuStream(int index);
 

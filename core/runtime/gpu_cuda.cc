@@ -15,6 +15,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 
 #include "core/base/catching.h"
 #include "core/runtime/gpu.h"
@@ -22,7 +23,9 @@
 namespace lengthwise {
 namespace {
 
-// LibTorch allows one capture at a time in a process, and its cache must not be emptied during one.
+namespace allocator = c10::cuda::CUDACachingAllocator;
+
+// LibTorch allows one capture at a time in a process, and no memory may be given back during one.
 std::mutex capture_mutex;
 
 // Streams are kept for later models and never destroyed, since LibTorch's allocators and its cuBLAS
@@ -72,20 +75,27 @@ class CudaStream final : public GpuStream {
  public:
   explicit CudaStream(c10::DeviceIndex index) : stream_(TakeStream(index)) {}
 
-  // Memory that LibTorch keeps for an unloaded model would look taken to the next one's capture.
   ~CudaStream() override {
     IgnoringErrors([this] {
       DropGraphs();
-      const std::scoped_lock lock(capture_mutex, idle_streams_mutex);
-      c10::cuda::CUDACachingAllocator::emptyCache();
+      EmptyCache();
+      const std::scoped_lock lock(idle_streams_mutex);
       idle_streams.push_back(stream_);
     });
   }
 
   c10::Device device() const override { return stream_.device(); }
 
-  c10::TensorOptions PinnedOptions() const override {
-    return c10::TensorOptions(c10::kCPU).pinned_memory(true);
+  // Not LibTorch's pinned memory. That is kept for good, and freeing it records an event, which on
+  // a lost GPU throws inside a destructor.
+  std::shared_ptr<void> AllocatePinned(size_t bytes) override {
+    const c10::cuda::CUDAGuard current(device());
+    void* memory = nullptr;
+    C10_CUDA_CHECK(cudaHostAlloc(&memory, bytes, cudaHostAllocDefault));
+    return {memory, [](void* pinned) {
+              const std::scoped_lock lock(capture_mutex);
+              cudaFreeHost(pinned);
+            }};
   }
 
   std::function<void()> Enqueue(absl::FunctionRef<void()> work) override {
@@ -101,12 +111,34 @@ class CudaStream final : public GpuStream {
   }
 
   void Copy(const at::Tensor& from, const at::Tensor& to) override {
-    to.copy_(from, /*non_blocking=*/true);
+    // A module may keep a tensor on the host, as an RNN does its batch sizes.
+    if (from.is_cpu() == to.is_cpu()) {
+      to.copy_(from);
+    } else if (to.numel() > 0) {
+      C10_CUDA_CHECK(cudaMemcpyAsync(to.data_ptr(), from.contiguous().const_data_ptr(), to.nbytes(),
+                                     to.is_cpu() ? cudaMemcpyDeviceToHost : cudaMemcpyHostToDevice,
+                                     stream_));
+    }
   }
 
-  Graph Capture(std::function<Tensors()> forward) override {
+  // A capture that a wait has broken leaves LibTorch's allocator and its random generator stuck, so
+  // waits must be found here.
+  void Rehearse(absl::FunctionRef<void()> work) override {
     const std::scoped_lock lock(capture_mutex);
-    Rehearse(forward);
+    const Launching launching(stream_);
+    c10::cuda::WarningState& reports = c10::cuda::warning_state();
+    const absl::Cleanup restore = [&, before = reports.get_sync_debug_mode()] {
+      reports.set_sync_debug_mode(before);
+    };
+    reports.set_sync_debug_mode(c10::cuda::SyncDebugMode::L_WARN);
+    work();
+    TORCH_CHECK(!launching.waited(),
+                "it waits for the GPU, to read a value as .item() does or to copy from the host");
+    C10_CUDA_CHECK(cudaStreamSynchronize(stream_));
+  }
+
+  std::function<void()> Capture(std::function<void()> work) override {
+    const std::scoped_lock lock(capture_mutex);
     const Launching launching(stream_);
     // One that fails is kept too, since destroying any graph frees the workspace that all use.
     at::cuda::CUDAGraph& graph = *graphs_.emplace_back(std::make_unique<at::cuda::CUDAGraph>());
@@ -114,10 +146,10 @@ class CudaStream final : public GpuStream {
     graph.capture_begin(pool_, cudaStreamCaptureModeThreadLocal);
     // After a failure too, or the stream would stay in capture. Its own error would hide the cause.
     absl::Cleanup abandon = [&] { IgnoringErrors([&] { graph.capture_end(); }); };
-    Tensors outputs = forward();
+    work();
     std::move(abandon).Cancel();
     graph.capture_end();
-    return {.replay = [&graph] { graph.replay(); }, .outputs = std::move(outputs)};
+    return [&graph] { graph.replay(); };
   }
 
   void DropGraphs() override {
@@ -132,30 +164,25 @@ class CudaStream final : public GpuStream {
     return ran_out_of_memory ? BatchFault::kOutOfMemory : BatchFault::kModel;
   }
 
-  double FreeMemoryShare() override {
-    const c10::cuda::CUDAGuard current(stream_.device());
+  void EmptyCache() override {
+    const std::scoped_lock lock(capture_mutex);
+    allocator::emptyCache();
+  }
+
+  GpuMemory Memory() override {
+    const c10::cuda::CUDAGuard current(device());
     size_t free = 0;
     size_t total = 0;
     C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
-    return static_cast<double>(free) / static_cast<double>(total);
+    const c10::DeviceIndex index = device().index();
+    const int64_t reserved = allocator::getDeviceStats(index).reserved_bytes[0].current;
+    // PYTORCH_CUDA_ALLOC_CONF may keep the process to a part of the GPU.
+    const auto allowed =
+        static_cast<int64_t>(allocator::getMemoryFraction(index) * static_cast<double>(total));
+    return {.reserved = reserved, .free = std::min(static_cast<int64_t>(free), allowed - reserved)};
   }
 
  private:
-  // Loads kernels and allocates workspaces, which a capture must not. A capture that a wait has
-  // broken leaves LibTorch's allocator and its random generator stuck, so this finds those first.
-  void Rehearse(const std::function<Tensors()>& forward) {
-    const Launching launching(stream_);
-    c10::cuda::WarningState& reports = c10::cuda::warning_state();
-    const absl::Cleanup restore = [&, before = reports.get_sync_debug_mode()] {
-      reports.set_sync_debug_mode(before);
-    };
-    reports.set_sync_debug_mode(c10::cuda::SyncDebugMode::L_WARN);
-    forward();
-    TORCH_CHECK(!launching.waited(),
-                "it waits for the GPU, to read a value as .item() does or to copy from the host");
-    C10_CUDA_CHECK(cudaStreamSynchronize(stream_));
-  }
-
   c10::cuda::CUDAStream stream_;
   c10::MempoolId_t pool_ = at::cuda::graph_pool_handle();
   std::vector<std::unique_ptr<at::cuda::CUDAGraph>> graphs_;
@@ -165,8 +192,7 @@ void SetUpCuda() {
   at::globalContext().lazyInitDevice(c10::kCUDA);
   // With TF32's ten bits, a float32 convolution's answer would change with the batch's shape.
   at::globalContext().setAllowTF32CuDNN(false);
-  c10::cuda::CUDACachingAllocator::attachOutOfMemoryObserver(
-      [](auto... /*sizes*/) { ran_out_of_memory = true; });
+  allocator::attachOutOfMemoryObserver([](auto... /*sizes*/) { ran_out_of_memory = true; });
 }
 
 int Attribute(cudaDeviceAttr attribute, int index) {
@@ -178,6 +204,21 @@ int Attribute(cudaDeviceAttr attribute, int index) {
 }  // namespace
 
 int GpuCount() { return c10::cuda::device_count(); }
+
+std::string WhyNoGpu() {
+  int count = 0;
+  const cudaError_t error = cudaGetDeviceCount(&count);
+  (void)cudaGetLastError();
+  int driver = 0;
+  (void)cudaDriverGetVersion(&driver);
+  const std::string cause = absl::StrCat("CUDA finds no GPU (", cudaGetErrorString(error), "); ");
+  if (driver == 0) return cause + "install NVIDIA's driver, and give a container --gpus all";
+  if (error != cudaErrorInsufficientDriver)
+    return cause + "check CUDA_VISIBLE_DEVICES and nvidia-smi";
+  constexpr int kPerMajorVersion = 1000;
+  return absl::StrCat(cause, "the driver is for CUDA ", driver / kPerMajorVersion,
+                      ", so update it to one for CUDA ", CUDART_VERSION / kPerMajorVersion);
+}
 
 int GpuCapability(int index) {
   return 10 * Attribute(cudaDevAttrComputeCapabilityMajor, index) +

@@ -13,9 +13,8 @@
 #include "core/probing/calibration.h"
 #include "core/probing/references.h"
 #include "core/runtime/advice.h"
-#include "core/runtime/capture.h"
 #include "core/runtime/cpu_workers.h"
-#include "core/runtime/gpu_executor.h"
+#include "core/runtime/gpu_workers.h"
 #include "core/runtime/placement.h"
 #include "core/runtime/staged_runner.h"
 
@@ -32,7 +31,7 @@ class Loader {
       : spec_(spec),
         signature_(spec.annotation.signature()),
         options_(options),
-        exact_(WithMinRows(ShapeGrid::Exact(signature_))),
+        exact_(ExactGrid()),
         pricing_(MakePricing(spec_.batching, signature_, exact_, costs_)) {
     facts_.check.stated = spec_.batching.mixing;
     if (spec_.batching.mixing == Mixing::kAlone) pricing_.max_rows = 1;
@@ -52,6 +51,7 @@ class Loader {
     ABSL_RETURN_IF_ERROR(About(placement.package.file.string(), loaded));
     ABSL_RETURN_IF_ERROR(Probe());
     ABSL_RETURN_IF_ERROR(ApplyVerdict());
+    if (gpus_) gpus_->EmptyCache();
 
     facts_.workers = static_cast<int>(executors_.size());
     std::vector<Lane> lanes = MakeLanes();
@@ -62,7 +62,8 @@ class Loader {
   }
 
  private:
-  ShapeGrid WithMinRows(ShapeGrid grid) const {
+  ShapeGrid ExactGrid() const {
+    ShapeGrid grid = ShapeGrid::Exact(signature_);
     grid.least_slots = spec_.batching.min_rows;
     return grid;
   }
@@ -83,17 +84,12 @@ class Loader {
 
   absl::Status LoadOnGpus(const Placement& placement) {
     facts_.device = "cuda:" + absl::StrJoin(placement.gpus, ",");
-    for (const int index : placement.gpus) {
-      const c10::Device device(c10::kCUDA, static_cast<c10::DeviceIndex>(index));
-      ABSL_ASSIGN_OR_RETURN(
-          Backend backend,
-          LoadBackend(placement.package, signature_,
-                      {.device = device, .optimize = options_.optimize_torchscript}));
-      precision_ = backend.precision;
-      devices_.push_back(options_.devices->Get(device.str()));
-      gpus_.push_back(
-          std::make_shared<GpuExecutor>(std::move(backend), signature_, OpenGpuStream(index)));
-      executors_.push_back(gpus_.back());
+    ABSL_ASSIGN_OR_RETURN(GpuWorkers gpus, GpuWorkers::Load(placement, spec_, options_));
+    gpus_.emplace(std::move(gpus));
+    precision_ = gpus_->precision();
+    for (const auto& [executor, device] : gpus_->workers()) {
+      executors_.push_back(executor);
+      devices_.push_back(device);
     }
     return absl::OkStatus();
   }
@@ -188,7 +184,9 @@ class Loader {
   }
 
   absl::Status Measure(Samples& samples, BatchRunner& exact) {
-    ABSL_RETURN_IF_ERROR(Capture(samples));
+    if (gpus_) {
+      ABSL_ASSIGN_OR_RETURN(facts_.graphs, gpus_->Capture(samples, pricing_));
+    }
     StagedRunner serving(signature_, pricing_.grid, executors_.front());
     absl::Status tried =
         Calibrate(signature_, pricing_, samples, serving, *devices_.front(), *costs_);
@@ -222,36 +220,6 @@ class Loader {
     return absl::OkStatus();
   }
 
-  // Switches to a coarse grid if the model may be padded, and every GPU can run it through graphs.
-  absl::Status Capture(Samples& samples) {
-    if (spec_.batching.mixing != Mixing::kPadded) return absl::OkStatus();
-    const bool has_grid = !pricing_.packed || spec_.batching.spare_rows;
-    if (gpus_.empty() || options_.capture_budget == Duration::zero() ||
-        !gpus_.front()->CanCapture()) {
-      return absl::OkStatus();
-    }
-    absl::Status captured =
-        has_grid ? absl::OkStatus() : Invalid("its packed layout does not declare spare_rows");
-    Pricing coarse = pricing_;
-    coarse.grid = pricing_.packed
-                      ? ShapeGrid::CoarsePacked(signature_, coarse.max_rows, coarse.max_elements)
-                      : WithMinRows(ShapeGrid::Coarse(signature_, coarse.max_rows));
-    for (size_t i = 0; i < gpus_.size() && captured.ok(); ++i) {
-      captured =
-          CaptureGrid(signature_, coarse, samples, gpus_[i], *devices_[i], options_.capture_budget);
-      facts_.graphs += gpus_[i]->graphs();
-    }
-    if (FaultOf(captured) == BatchFault::kDeviceLost) return captured;
-    if (captured.ok()) {
-      pricing_ = std::move(coarse);
-    } else {
-      facts_.warnings.push_back(
-          absl::StrCat("the module runs by ordinary launches, since it cannot be captured: ",
-                       captured.message()));
-    }
-    return absl::OkStatus();
-  }
-
   absl::Status ApplyVerdict() {
     const OnMismatch policy = spec_.check.on_mismatch;
     facts_.mixing = spec_.batching.mixing;
@@ -263,6 +231,8 @@ class Loader {
     }
     facts_.mixing = facts_.check.SafeMixing();
     pricing_.grid = exact_;
+    facts_.graphs = {};
+    if (gpus_) gpus_->DropGraphs();
     return absl::OkStatus();
   }
 
@@ -275,8 +245,8 @@ class Loader {
   Pricing pricing_;
   DType precision_ = DType::kFloat32;
   std::optional<CpuWorkers> cpu_;
+  std::optional<GpuWorkers> gpus_;
   std::vector<std::shared_ptr<Executor>> executors_;
-  std::vector<std::shared_ptr<GpuExecutor>> gpus_;      // The same, if they are on GPUs.
   std::vector<std::shared_ptr<SharedDevice>> devices_;  // Where they run.
 };
 

@@ -48,6 +48,7 @@ void ReadMetadata(std::string_view text, Package& package) {
   package.machine = metadata.value("AOTI_MACHINE", "");
   package.cpu_isa = metadata.value("AOTI_CPU_ISA", "");
   package.torch_version = metadata.value("LENGTHWISE_TORCH_VERSION", "");
+  package.precision = ParseDType(metadata.value("LENGTHWISE_DTYPE", "")).value_or(DType::kFloat32);
   if (int capability = 0;
       absl::SimpleAtoi(metadata.value("AOTI_COMPUTE_CAPABILITY", ""), &capability)) {
     package.gpu_capability = capability;
@@ -133,7 +134,16 @@ absl::Status Package::CheckProcessor() const {
   return absl::OkStatus();
 }
 
+absl::Status CheckGpuPrecision(DType precision, int capability) {
+  constexpr int kFirstWithBfloat16 = 80;
+  if (precision != DType::kBfloat16 || capability >= kFirstWithBfloat16) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      "computes in bfloat16, which needs a GPU of compute capability ", kFirstWithBfloat16,
+      " or later, but this one has ", capability, "; export it again here, with --dtype float16"));
+}
+
 absl::Status Package::CheckGpu(int capability) const {
+  ABSL_RETURN_IF_ERROR(CheckGpuPrecision(precision, capability));
   if (!gpu_capability) return absl::OkStatus();
   // From 9.0 on, kernels are built for a target such as sm_90a, which no later GPU runs.
   constexpr int kFirstExactTarget = 90;

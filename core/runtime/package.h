@@ -8,6 +8,8 @@
 
 #include "absl/status/statusor.h"
 
+#include "core/annotation/dtype.h"
+
 namespace lengthwise {
 
 struct Package {
@@ -32,7 +34,11 @@ struct Package {
   std::optional<int> gpu_capability;
   bool has_portable_kernels = false;
   std::string torch_version;
+  DType precision = DType::kFloat32;  // If its exporter has recorded one.
 };
+
+// Whether a GPU of this compute capability can compute in `precision`.
+absl::Status CheckGpuPrecision(DType precision, int capability);
 
 // Of the LibTorch in this process: "2.14.1".
 std::string TorchVersion();

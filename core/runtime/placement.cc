@@ -16,7 +16,7 @@ absl::StatusOr<std::vector<int>> ChosenGpus(const DeviceChoice& choice) {
   const int count = choice.gpu ? GpuCount() : 0;
   if (count == 0 && !choice.cpu) {
     return absl::FailedPreconditionError(
-        "the device is cuda, but there is no GPU, or this build has no CUDA; use --device cpu");
+        absl::StrCat("the device is cuda, but ", WhyNoGpu(), ", or pass --device cpu"));
   }
   for (const int index : choice.gpus) {
     if (index >= count)
@@ -34,6 +34,10 @@ absl::StatusOr<Placement> PlaceOne(const std::filesystem::path& module, const De
   if (!package.compiled) return Placement{.package = std::move(package), .gpus = gpus};
   ABSL_RETURN_IF_ERROR(package.CheckProcessor());
   if (package.device == "cpu" && choice.cpu) return Placement{.package = std::move(package)};
+  if (package.device == "cuda" && gpus.empty() && choice.gpu) {
+    return absl::FailedPreconditionError(absl::StrCat("was compiled for 'cuda', but ", WhyNoGpu(),
+                                                      ", or export it again with --device cpu"));
+  }
   if (package.device != "cuda" || gpus.empty()) {
     return absl::FailedPreconditionError(
         absl::StrCat("was compiled for ", Quote(package.device), ", but the device here is ",

@@ -17,7 +17,8 @@ StagedRunner::StagedRunner(const Signature& signature, ShapeGrid grid,
       grid_(std::move(grid)),
       executor_(std::move(executor)),
       fillers_(std::move(fillers)),
-      staging_(executor_->StagingOptions()) {
+      staged_inputs_(executor_->MakeStaging()),
+      staged_outputs_(executor_->MakeStaging()) {
   fillers_.resize(signature.inputs.size());
 }
 
@@ -25,7 +26,7 @@ absl::Status StagedRunner::Start(std::span<const Row* const> rows) {
   outputs_.clear();
   collation_.emplace(signature_, grid_, rows);
   ABSL_ASSIGN_OR_RETURN(const Tensors inputs, Catching([&] { return Stage(); }));
-  ABSL_ASSIGN_OR_RETURN(pending_, executor_->Start(inputs));
+  ABSL_ASSIGN_OR_RETURN(pending_, executor_->Start(inputs, staged_outputs_));
   return absl::OkStatus();
 }
 
@@ -35,8 +36,8 @@ absl::StatusOr<Tensors> StagedRunner::Stage() {
   inputs.reserve(signature_.inputs.size());
   for (size_t i = 0; i < signature_.inputs.size(); ++i) {
     const Dims dims = DimsOf(collation_->InputForm(i));
-    inputs.push_back(
-        staging_.Get(i, ToScalarType(signature_.inputs[i].spec.dtype), {dims.data(), dims.size()}));
+    inputs.push_back(staged_inputs_.Get(i, ToScalarType(signature_.inputs[i].spec.dtype),
+                                        {dims.data(), dims.size()}));
     ABSL_RETURN_IF_ERROR(collation_->Collate(i, MutableViewOf(inputs.back()), fillers_[i]));
   }
   return inputs;

@@ -30,7 +30,8 @@ class StagedRunner final : public BatchRunner {
   ShapeGrid grid_;
   std::shared_ptr<Executor> executor_;
   std::vector<GapFiller> fillers_;
-  Staging staging_;
+  Staging staged_inputs_;
+  Staging staged_outputs_;
 
   // Of the latest batch.
   std::optional<Collation> collation_;

@@ -121,3 +121,17 @@ tests:
             exp_annotations:
               summary: "leaky batches less than it could: alone."
               description: The load-time check found that batching changes its answers. `lengthwise check` names the fix.
+
+  - name: only a model whose capture fell short is reported
+    input_series:
+      - {series: 'lengthwise_capture_incomplete{job="lengthwise",model="large",version="1",reason="memory"}', values: 1x10}
+      - {series: 'lengthwise_capture_incomplete{job="lengthwise",model="well",version="1"}', values: 0x10}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: LengthwiseGraphsMissing, exp_alerts: []}
+      - eval_time: 6m
+        alertname: LengthwiseGraphsMissing
+        exp_alerts:
+          - exp_labels: {severity: warning, job: lengthwise, model: large, version: "1", reason: memory}
+            exp_annotations:
+              summary: "large lacks some CUDA graphs, for this reason: memory."
+              description: Shapes with no graph run more slowly. The warning at its load names the fix.

@@ -64,6 +64,14 @@ groups:
           summary: The devices are busy {{ $value | humanizePercentage }} of the time.
           description: More load will make batches larger and slower, and then fill the queue.
 
+      - alert: LengthwiseGraphsMissing
+        expr: max by (namespace, job, model, version, reason) (lengthwise_capture_incomplete{job="lengthwise"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} lacks some CUDA graphs, for this reason: {{ $labels.reason }}."
+          description: Shapes with no graph run more slowly. The warning at its load names the fix.
+
       - alert: LengthwiseBatchingLimited
         expr: max by (namespace, job, model, version, mode) (lengthwise_mixing{job="lengthwise",mode!="padded"}) == 1
         for: 5m

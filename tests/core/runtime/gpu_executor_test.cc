@@ -20,6 +20,14 @@ Tensors Centre(const Tensors& in) {
   return {in[0].sub(in[0].mul(in[1]).sum(1, /*keepdim=*/true).div(in[1].sum(1, /*keepdim=*/true)))};
 }
 
+std::string_view ReasonOf(const GraphFacts& graphs) {
+  return graphs.shortfall ? graphs.shortfall->reason : "";
+}
+
+constexpr int64_t kShapes = 20;  // Rows 1, 2, 3, 4, 6; lengths 8, 16, 24, 30.
+constexpr int64_t kLongestRow = 30;
+constexpr int64_t kLargestShape = 6 * kLongestRow;
+
 // The parameter says whether to use a real GPU.
 class GpuExecutorTest : public testing::TestWithParam<bool> {
  protected:
@@ -37,7 +45,18 @@ class GpuExecutorTest : public testing::TestWithParam<bool> {
       return forward(in);
     };
     const Backend backend{.forward = run, .device = stream->device(), .capturable = true};
-    executor = std::make_shared<GpuExecutor>(backend, signature_, std::move(stream));
+    executor = std::make_shared<GpuExecutor>(backend, signature_, std::move(stream), pinned);
+  }
+
+  // From now on the module needs this much working memory for each cell of a batch.
+  void NeedPerCell(int64_t bytes) {
+    forward = [this, bytes](const Tensors& in) {
+      const int64_t need = bytes * in[0].numel();
+      if (simulated != nullptr) simulated->Use(need);
+      const at::Tensor scratch =
+          at::empty({simulated != nullptr ? 0 : need}, in[0].options().dtype(c10::kByte));
+      return Centre(in);
+    };
   }
 
   void ExpectWorking() {
@@ -48,7 +67,7 @@ class GpuExecutorTest : public testing::TestWithParam<bool> {
     ExpectCentred(runner.Finish(), items);
   }
 
-  absl::Status Capture(Duration budget = std::chrono::hours(1)) {
+  absl::StatusOr<GraphFacts> Capture(Duration budget = std::chrono::hours(1)) {
     StagedRunner exact(signature_, ShapeGrid::Exact(signature_), executor);
     Samples samples = Must(Samples::Find(signature_, pricing_, {}, exact));
     SharedDevice device;
@@ -77,6 +96,7 @@ class GpuExecutorTest : public testing::TestWithParam<bool> {
   // NOLINTBEGIN(readability-identifier-naming): the tests' own knobs.
   std::function<Tensors(const Tensors&)> forward = Centre;
   SimulatedStream* simulated = nullptr;
+  std::shared_ptr<PinnedBudget> pinned = std::make_shared<PinnedBudget>();
   // NOLINTEND(readability-identifier-naming)
 
  private:
@@ -94,8 +114,9 @@ class GpuExecutorTest : public testing::TestWithParam<bool> {
 };
 
 TEST_P(GpuExecutorTest, OverlappingBatchesShareGraphsAndKeepTheirOwnAnswers) {
-  ASSERT_THAT(Capture(), IsOk());
-  EXPECT_EQ(executor->graphs(), 5 * 4);  // Rows 1, 2, 3, 4, 6; lengths 8, 16, 24, 30.
+  const GraphFacts graphs = Must(Capture());
+  EXPECT_EQ(graphs.count, kShapes);
+  EXPECT_FALSE(graphs.shortfall);
   std::mt19937 random(0);
   std::array runners = {Runner(), Runner()};
   for (int round = 0; round < 40; ++round) {
@@ -125,8 +146,101 @@ TEST_P(GpuExecutorTest, NanDoesNotOutliveItsBatch) {
 }
 
 TEST_P(GpuExecutorTest, AShapeWithNoGraphRunsByOrdinaryLaunches) {
-  ASSERT_THAT(Capture(Duration::zero()), IsOk());
-  EXPECT_EQ(executor->graphs(), 0);
+  const GraphFacts graphs = Must(Capture(Duration::zero()));
+  EXPECT_EQ(graphs.count, 0);
+  EXPECT_EQ(ReasonOf(graphs), "time");
+  ExpectWorking();
+}
+
+TEST_P(GpuExecutorTest, AllGraphsTakeLittleMoreThanTheLargestAndLeaveNoCache) {
+  constexpr int64_t kPerCell = 1 << 20;
+  NeedPerCell(kPerCell);
+  const GraphFacts graphs = Must(Capture());
+  EXPECT_EQ(graphs.count, kShapes);
+  EXPECT_GE(graphs.bytes, kPerCell * kLargestShape);
+  EXPECT_LE(graphs.bytes, kPerCell * kLargestShape * 3 / 2);
+  const int64_t reserved = executor->stream().Memory().reserved;
+  executor->stream().EmptyCache();
+  EXPECT_EQ(executor->stream().Memory().reserved, reserved);
+}
+
+TEST_P(GpuExecutorTest, TheSmallestShapesFollowTheLargestInCaseTimeRunsOut) {
+  std::vector<int64_t> cells;
+  forward = [&](const Tensors& in) {
+    const bool after_largest = executor->graphs() > 0;
+    if (after_largest && !std::ranges::count(cells, in[0].numel())) cells.push_back(in[0].numel());
+    return Centre(in);
+  };
+  ASSERT_THAT(Capture(), IsOk());
+  std::erase(cells, kLargestShape);  // A simulated replay runs the module.
+  EXPECT_THAT(cells, testing::ElementsAre(8, 16, 144, 120, 96, 90, 72, 64, 60, 48, 32, 30, 24));
+}
+
+TEST_P(GpuExecutorTest, WithLittleMemoryTheLargerShapesGoWithoutAndStillRun) {
+  if (simulated == nullptr) GTEST_SKIP() << "a real GPU has too much";
+  NeedPerCell(1);
+  struct Case {
+    int64_t capacity;
+    int64_t largest;
+  };
+  // In the last, the longest row needs more than a graph does.
+  for (const auto [capacity, largest] :
+       {Case{2 * kLargestShape - 1, 144}, Case{130, 64}, Case{kLongestRow + 17, 16}}) {
+    Open();
+    simulated->set_capacity(capacity);
+    const GraphFacts graphs = Must(Capture());
+    EXPECT_EQ(graphs.bytes, largest);
+    EXPECT_EQ(ReasonOf(graphs), "memory");
+    StagedRunner runner = Runner();
+    const Tensors longest = {Ramp(kLongestRow)};
+    const Rows rows = RowsOf(longest);
+    ASSERT_THAT(runner.Start(rows), IsOk());
+    ExpectCentred(runner.Finish(), longest);
+  }
+}
+
+TEST_P(GpuExecutorTest, MemoryThatGoesDuringACaptureCostsOnlyTheLargerShapes) {
+  if (simulated == nullptr) GTEST_SKIP() << "a real GPU has too much";
+  forward = [this](const Tensors& in) {
+    if (executor->graphs() == 3) simulated->set_capacity(kLargestShape);
+    simulated->Use(in[0].numel());
+    return Centre(in);
+  };
+  const GraphFacts graphs = Must(Capture());
+  EXPECT_EQ(graphs.bytes, kLargestShape / 2);
+  EXPECT_EQ(ReasonOf(graphs), "memory");
+  ExpectWorking();
+}
+
+TEST_P(GpuExecutorTest, GraphsShareTheirOutputs) {
+  if (simulated == nullptr) GTEST_SKIP() << "only the simulation tells where a replay writes";
+  ASSERT_THAT(Capture(), IsOk());
+  EXPECT_EQ(simulated->replay_targets().size(), 1);
+}
+
+TEST_P(GpuExecutorTest, PinnedMemoryIsCountedBoundedAndGivenBack) {
+  ASSERT_THAT(Capture(), IsOk());
+  EXPECT_EQ(pinned->used(), 0);
+  constexpr int64_t kTensorBytes = sizeof(float) * 2 * 16;
+  for (const int64_t tensors : {3, 1, 0}) {  // There are two inputs and one output.
+    pinned = std::make_shared<PinnedBudget>(tensors * kTensorBytes);
+    Open();
+    {
+      StagedRunner runner = Runner();
+      const Tensors items = {Ramp(3), Ramp(11)};
+      const Rows rows = RowsOf(items);
+      ASSERT_THAT(runner.Start(rows), IsOk());
+      ExpectCentred(runner.Finish(), items);
+      EXPECT_EQ(pinned->used(), tensors * kTensorBytes);
+    }
+    EXPECT_EQ(pinned->used(), 0);
+  }
+}
+
+TEST_P(GpuExecutorTest, AnOutputWithOtherStridesArrivesInOrder) {
+  forward = [](const Tensors& in) -> Tensors { return {Centre(in)[0].t().contiguous().t()}; };
+  ExpectWorking();
+  ASSERT_THAT(Capture(), IsOk());
   ExpectWorking();
 }
 
@@ -135,7 +249,7 @@ TEST_P(GpuExecutorTest, AFailedCaptureLeavesNoGraphsAndAWorkingDevice) {
     TORCH_CHECK(in[0].size(0) != 3, "cannot be captured");
     return Centre(in);
   };
-  EXPECT_THAT(Capture(), Fails(absl::StatusCode::kInternal, "cannot be captured"));
+  EXPECT_THAT(Capture().status(), Fails(absl::StatusCode::kInternal, "cannot be captured"));
   EXPECT_EQ(executor->graphs(), 0);
   ExpectWorking();
   forward = Centre;
@@ -149,7 +263,7 @@ TEST_P(GpuExecutorTest, AModuleThatReadsAValueIsFoundBeforeItBreaksACapture) {
     in[1].sum().item<float>();
     return Centre(in);
   };
-  EXPECT_THAT(Capture(), Fails(absl::StatusCode::kInternal, "waits for the GPU"));
+  EXPECT_THAT(Capture().status(), Fails(absl::StatusCode::kInternal, "waits for the GPU"));
   EXPECT_NO_THROW(at::empty({4}, c10::kCUDA).uniform_());
   ExpectWorking();
 }
@@ -206,6 +320,14 @@ TEST(PackageTest, RunsOnALaterGpuOnlyIfItsKernelsCan) {
   EXPECT_TRUE(fits(80, 90, /*portable=*/true));
   EXPECT_FALSE(fits(100, 103));
   EXPECT_FALSE(fits(90, 100, /*portable=*/true));
+}
+
+TEST(PackageTest, AGpuWithoutBfloat16IsToldSoAndNotToRecompile) {
+  const Package package{.gpu_capability = 80, .precision = DType::kBfloat16};
+  EXPECT_THAT(package.CheckGpu(86), IsOk());
+  EXPECT_THAT(package.CheckGpu(75),
+              Fails(absl::StatusCode::kFailedPrecondition, "with --dtype float16"));
+  EXPECT_THAT(CheckGpuPrecision(DType::kFloat16, 75), IsOk());
 }
 
 INSTANTIATE_TEST_SUITE_P(Simulated, GpuExecutorTest, testing::Values(false));

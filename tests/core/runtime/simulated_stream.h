@@ -4,9 +4,14 @@
 
 #include <c10/core/InferenceMode.h>
 
+#include <cstddef>
 #include <deque>
 #include <functional>
+#include <memory>
+#include <set>
 #include <utility>
+
+#include "absl/cleanup/cleanup.h"
 
 #include "core/runtime/gpu.h"
 
@@ -15,10 +20,15 @@ namespace lengthwise {
 class SimulatedStream final : public GpuStream {
  public:
   c10::Device device() const override { return c10::kCPU; }
-  c10::TensorOptions PinnedOptions() const override { return c10::kCPU; }
-  BatchFault Diagnose() override { return fault_; }
-  double FreeMemoryShare() override { return 1; }
-  void DropGraphs() override {}
+
+  std::shared_ptr<void> AllocatePinned(size_t bytes) override {
+    return std::make_shared<std::byte[]>(bytes);
+  }
+
+  BatchFault Diagnose() override {
+    CatchUp();
+    return fault_;
+  }
 
   std::function<void()> Enqueue(absl::FunctionRef<void()> work) override {
     work();
@@ -26,17 +36,39 @@ class SimulatedStream final : public GpuStream {
   }
 
   void Copy(const at::Tensor& from, const at::Tensor& to) override {
-    queue_.emplace_back([from, to] { to.copy_(from); });
+    if (running_) {
+      replay_targets_.insert(to.const_data_ptr());
+      to.copy_(from);
+    } else if (!capturing_) {
+      queue_.emplace_back([from, to] { to.copy_(from); });
+    }
   }
 
-  // As with CUDA, a replay reads and writes the very tensors that the capture did.
-  Graph Capture(std::function<Tensors()> forward) override {
-    const Tensors outputs = forward();
-    const auto run = [forward, outputs] {
-      const Tensors fresh = forward();
-      for (size_t i = 0; i < fresh.size(); ++i) outputs[i].copy_(fresh[i]);
-    };
-    return {.replay = [this, run] { queue_.emplace_back(run); }, .outputs = outputs};
+  void Rehearse(absl::FunctionRef<void()> work) override { work(); }
+
+  std::function<void()> Capture(std::function<void()> work) override {
+    capturing_ = true;
+    const absl::Cleanup end = [this] { capturing_ = false; };
+    work();
+    return [this, work] { queue_.push_back(work); };
+  }
+
+  void DropGraphs() override { pool_ = {}; }
+  void EmptyCache() override { cache_ = {}; }
+
+  GpuMemory Memory() override {
+    const int64_t reserved = pool_.total + cache_.total;
+    return {.reserved = reserved, .free = capacity_ - reserved};
+  }
+
+  // A module calls this for its working memory. As in LibTorch, a block is kept and serves any
+  // smaller need, and only outside a capture is the cache given up to make room.
+  void Use(int64_t bytes) {
+    Blocks& blocks = capturing_ ? pool_ : cache_;
+    if (running_ || bytes <= blocks.largest) return;
+    if (bytes > Memory().free && !capturing_) EmptyCache();
+    TORCH_CHECK(bytes <= Memory().free, "out of memory");
+    blocks = {.total = blocks.total + bytes, .largest = bytes};
   }
 
   // LibTorch's operators cannot be put off, so a module calls this first to keep the order.
@@ -44,9 +76,17 @@ class SimulatedStream final : public GpuStream {
     if (!running_) RunUntil(begun_ + queue_.size());
   }
 
+  const std::set<const void*>& replay_targets() const { return replay_targets_; }
+
   void set_fault(BatchFault fault) { fault_ = fault; }
+  void set_capacity(int64_t bytes) { capacity_ = bytes; }
 
  private:
+  struct Blocks {
+    int64_t total = 0;
+    int64_t largest = 0;
+  };
+
   void RunUntil(size_t end) {
     const c10::InferenceMode inference;
     running_ = true;
@@ -61,6 +101,11 @@ class SimulatedStream final : public GpuStream {
   std::deque<std::function<void()>> queue_;
   size_t begun_ = 0;
   bool running_ = false;
+  bool capturing_ = false;
+  std::set<const void*> replay_targets_;
+  Blocks pool_;
+  Blocks cache_;
+  int64_t capacity_ = int64_t{1} << 40;
   BatchFault fault_ = BatchFault::kModel;
 };
 
