@@ -4,13 +4,14 @@ import copy
 import dataclasses
 import inspect
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from lengthwise.exporter.errors import ExportError
+from lengthwise.exporter.sources.casting import NARROW, RoundingAtUse, cast_weights
 from lengthwise.exporter.sources.state import attributes_restored
 
 
@@ -29,7 +30,8 @@ class Adapter(nn.Module):
 
     def cast(self, dtype: torch.dtype) -> "Adapter":
         """A copy that casts floats to `dtype` on the way in, and to float32 on the way out."""
-        cast = copy.deepcopy(self).to(dtype)
+        cast = copy.deepcopy(self)
+        cast_weights(cast, dtype)
         cast._dtype = dtype
         return cast
 
@@ -58,7 +60,11 @@ class Adapter(nn.Module):
             tensors = [x.to(self._dtype) if x.is_floating_point() else x for x in tensors]
         arguments = _nested(dict(zip(self._names, tensors, strict=True)), self._makes_lists)
         positional, named = ((), arguments) if self._by_keyword else (arguments.values(), {})
-        with attributes_restored(self.module) if self._keeps_state else nullcontext():
+        with ExitStack() as scope:
+            if self._keeps_state:
+                scope.enter_context(attributes_restored(self.module))
+            if self._dtype in NARROW:
+                scope.enter_context(RoundingAtUse(self.buffers(), self._dtype))
             result = self.module(*positional, **named)
         outputs = self._chosen(dict(_leaves(result)))
         return {name: x.float() if x.dtype == self._dtype else x for name, x in outputs.items()}

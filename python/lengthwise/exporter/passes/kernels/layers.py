@@ -140,9 +140,13 @@ def _along(numbers: Any, axis: int) -> Any:
 
 def _matrix(origin: str, weight: Tensor, bias: Tensor | None, groups: int = 1) -> Matrix:
     bias = weight.new_zeros(len(weight)) if bias is None else bias
-    # Without the modules that the exporter has wrapped around the user's.
-    name = re.sub(r"^((module|inner)\.)+|\.weight$", "", origin)
-    return Matrix(name, weight.unflatten(0, (groups, -1)), bias.unflatten(0, (groups, -1)))
+    weight, bias = weight.unflatten(0, (groups, -1)), bias.unflatten(0, (groups, -1))
+    return Matrix(layer_name(origin), weight, bias)
+
+
+def layer_name(weight: str) -> str:
+    """Without the modules that the exporter has wrapped around the user's."""
+    return re.sub(r"^((module|inner)\.)+|\.weight$", "", weight)
 
 
 def only_reader(node: Node) -> Node | None:

@@ -16,6 +16,14 @@ _aten = torch.ops.aten
 _NARROW = (torch.bfloat16, torch.float16)
 
 
+def kept_weights(module: GraphModule, dtype: str) -> set[str]:
+    """Those that no rounding may touch. Call it before `widen`; `dtype` is the target's."""
+    if dtype == "int8":
+        return {name for name, _ in module.named_buffers(remove_duplicate=False)}
+    stored = module.graph.find_nodes(op="get_attr")
+    return {str(node.target) for node in stored if not _is_narrow(node)}
+
+
 def widen(module: GraphModule) -> None:
     """Makes the graph compute in float32. Its inputs and outputs keep their types."""
     graph = module.graph
@@ -34,14 +42,14 @@ def widen(module: GraphModule) -> None:
         _cast_for([graph.output_node()], node, dtype)
 
 
-def narrow_tables(module: GraphModule, dtype: torch.dtype) -> None:
-    """Stores in `dtype` each float32 table that is only looked up."""
+def narrow_tables(module: GraphModule, dtype: torch.dtype, kept: set[str]) -> None:
+    """Stores in `dtype` each float32 table that is only looked up, unless it is `kept`."""
     for node in module.graph.find_nodes(op="get_attr"):
         lookups = list(node.users)
         if not lookups or any(user.target is not _aten.embedding.default for user in lookups):
             continue
         table = attrgetter(node.target)(module)
-        if table.dtype == torch.float32:
+        if table.dtype == torch.float32 and node.target not in kept:
             _store(module, node, table.to(dtype))
             for lookup in lookups:
                 _cast_for(list(lookup.users), lookup, torch.float32)

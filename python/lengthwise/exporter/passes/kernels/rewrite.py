@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 from lengthwise.exporter.passes.axes import arguments
 from lengthwise.exporter.passes.kernels import graphs, operators, precision, weights
 from lengthwise.exporter.passes.kernels.attention import replace_attention
-from lengthwise.exporter.passes.kernels.layers import Layer, find_layers
+from lengthwise.exporter.passes.kernels.layers import Layer, find_layers, layer_name
 from lengthwise.exporter.passes.kernels.weights import Layout, Matrix
 
 _aten = torch.ops.aten
@@ -39,16 +39,19 @@ class KernelGraph:
         self.module = graphs.editable(program)
         self.matrices: dict[Matrix, list[Node]] = defaultdict(list)
         self._distinct: dict[bytes, Matrix] = {}
+        kept = precision.kept_weights(self.module, dtype)
+        self._kept = set(map(layer_name, kept))
         if dtype != "float32":
             precision.widen(self.module)
         self._add_kernels()
-        stored = torch.bfloat16 if dtype == "bfloat16" else torch.float32
         for matrix in self.matrices:
+            is_narrow = dtype == "bfloat16" and matrix.name not in self._kept
+            stored = torch.bfloat16 if is_narrow else torch.float32
             self.lay_out(matrix, weights.floating(matrix, stored))
             if dtype != "int8":
                 self._share_with_table(matrix)
         if dtype != "float32":
-            precision.narrow_tables(self.module, _TABLE_DTYPES[dtype])
+            precision.narrow_tables(self.module, _TABLE_DTYPES[dtype], kept)
 
     def lay_out(self, matrix: Matrix, layout: Layout) -> None:
         """Gives a layer other weights."""
@@ -70,7 +73,7 @@ class KernelGraph:
         layers = list(find_layers(graph, graphs.Constants(self.module)))
         # Convolutions and joined layers leave their results with other strides.
         if graphs.free_strides(graph):
-            families = _families(layers)
+            families = _families(layers, self._kept)
         else:
             families = [[layer] for layer in layers if not layer.window]
         for family in families:
@@ -140,13 +143,13 @@ class KernelGraph:
         return self._distinct[digest.digest()]
 
 
-def _families(layers: Iterable[Layer]) -> list[list[Layer]]:
+def _families(layers: Iterable[Layer], kept: set[str]) -> list[list[Layer]]:
     """Bare linear layers with one source, such as a query, key and value, become one product."""
-    by_key: dict[Node, list[Layer]] = defaultdict(list)
+    by_key: dict[tuple[Node, bool], list[Layer]] = defaultdict(list)
     alone = []
     for layer in layers:
         if layer.is_bare and not layer.window:
-            by_key[layer.source].append(layer)
+            by_key[layer.source, layer.matrix.name in kept].append(layer)
         else:
             alone.append([layer])
     return sorted([*alone, *by_key.values()], key=lambda family: family[0].result)

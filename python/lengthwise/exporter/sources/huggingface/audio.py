@@ -37,6 +37,8 @@ class Normalized(nn.Module):
 class LogMel(nn.Module):
     """Whisper's spectrogram, of a clip that is filled with silence to its one size."""
 
+    filters: Tensor
+
     def __init__(self, extractor: Any) -> None:
         super().__init__()
         self.samples, self.window, self.hop = (
@@ -44,15 +46,14 @@ class LogMel(nn.Module):
             extractor.n_fft,
             extractor.hop_length,
         )
-        # Not a buffer, so that it stays in float32 when the model does not.
-        self.filters = torch.tensor(extractor.mel_filters, dtype=torch.float32).T
+        self.register_buffer("filters", torch.tensor(extractor.mel_filters, dtype=torch.float32).T)
 
     def forward(self, waveform: Tensor) -> Tensor:
         clip = nn.functional.pad(waveform, (0, self.samples - waveform.shape[1]))
         taper = torch.hann_window(self.window, device=clip.device)
         spectrum = torch.stft(clip, self.window, self.hop, window=taper, return_complex=True)
         power = torch.view_as_real(spectrum)[:, :, :-1].square().sum(3)
-        levels = (self.filters.to(clip.device) @ power).clamp(min=_WHISPER_FLOOR).log10()
+        levels = (self.filters @ power).clamp(min=_WHISPER_FLOOR).log10()
         levels = torch.maximum(levels, levels.amax((1, 2), keepdim=True) - _WHISPER_DECADES)
         return (levels + _WHISPER_SCALE) / _WHISPER_SCALE
 

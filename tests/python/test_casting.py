@@ -1,0 +1,101 @@
+"""A 16-bit export keeps in float32 whatever its model's library does, and every buffer."""
+
+import pytest
+import torch
+import transformers
+from small_modules import planned, worst_error
+from tiny_models import WIDTH, described, save_pretrained
+from torch import nn
+from torch.nn import functional
+
+import lengthwise
+from harness.server import Server
+from lengthwise.exporter import planning
+from lengthwise.exporter.checking.diagnosis import relative_error
+from lengthwise.exporter.packaging import pipeline
+from lengthwise.exporter.passes.kernels.rewrite import KernelGraph
+from lengthwise.exporter.sources.casting import cast_weights
+from lengthwise.exporter.target import TOLERANCES, Target
+
+NARROW = ["float16", "bfloat16"]
+
+
+def test_a_rotary_model_is_served_rightly_at_its_longest_row(tmp_path):
+    longest = 4096
+    settings = {"max_position_embeddings": longest, "head_dim": 16, "rope_theta": 100.0}
+    source = save_pretrained(tmp_path / "source", "qwen3", **settings)
+    target = Target(dtype="float16")
+    plan = planning.plan(described(source, "embedding", pooling="lasttoken"), target)
+    pipeline.write(plan, tmp_path / "model", target, keep_program=False)
+
+    ids = torch.randint(5, 23, [longest], generator=torch.Generator().manual_seed(0))
+    with Server(tmp_path / "model") as server, lengthwise.Client(server.address) as client:
+        served = client.infer({"input_ids": ids})["embedding"]
+    model = transformers.AutoModel.from_pretrained(source)
+    with torch.no_grad():
+        expected = model(ids[None]).last_hidden_state[0, -1]
+        rounded = model.half().float()(ids[None]).last_hidden_state[0, -1]
+    assert served.shape == (WIDTH,)
+    assert relative_error(served, expected) < TOLERANCES["float16"] / 3
+    assert relative_error(rounded, expected) > TOLERANCES["float16"]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("family", ["t5", "qwen3", "esm", "modernbert"])
+def test_types_are_those_that_transformers_loads(tmp_path, family, dtype):
+    source = save_pretrained(tmp_path, family)
+    expected = transformers.AutoModel.from_pretrained(source, dtype=dtype)
+    model = transformers.AutoModel.from_pretrained(source)
+    cast_weights(nn.Sequential(model), dtype)
+    weights, buffers = dict(model.named_parameters()), dict(model.named_buffers())
+    assert {k: x.dtype for k, x in weights.items()} == {
+        k: x.dtype for k, x in expected.named_parameters()
+    }
+    for name, buffer in expected.named_buffers():
+        assert torch.equal(buffers[name].to(buffer.dtype), buffer)
+
+
+class Tables(nn.Module):
+    """Each use of a buffer in code that was written for float32 alone."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.first, self.last = nn.Linear(4, 8), nn.Linear(8, 4)
+        self.norm = nn.BatchNorm1d(8)
+        self.register_buffer("frequencies", 3000 * torch.rand(8))
+        self.register_buffer("places", torch.randn(40, 8))
+        self.register_buffer("mixing", torch.randn(8, 8) / 3)
+        self.register_buffer("turns", torch.polar(torch.ones(4), torch.rand(4)))
+        # Beyond float16's range.
+        self.norm.running_var.fill_(1e6)
+
+    def forward(self, x):
+        x = self.first(x)
+        positions = torch.arange(x.shape[1])
+        x = x * torch.outer(positions.type_as(self.frequencies), self.frequencies).cos()
+        x = x + self.places[: x.shape[1]]
+        x += functional.embedding(positions, self.places)
+        x = self.norm(1e3 * (x @ self.mixing).mT).mT
+        x = x * torch.view_as_real(self.turns).flatten().to(x)
+        x = functional.scaled_dot_product_attention(x, x / 4, x)
+        return self.last(x.to(self.last.weight.dtype))
+
+
+@pytest.mark.parametrize("dtype", NARROW)
+def test_a_module_of_ones_own_keeps_its_buffers(dtype):
+    plan = planned(Tables(), "(b, l_t, 4)", dtype=dtype)
+    assert worst_error(plan) < TOLERANCES[dtype]
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "int8"])
+def test_the_cpu_stores_what_was_kept_in_float32(dtype):
+    module = Tables()
+    module._keep_in_fp32_modules_strict = ["last"]
+    graph = KernelGraph(planned(module, "(b, l_t, 4)", dtype=dtype).program, dtype)
+    stored = [*graph.module.parameters(), *graph.module.buffers()]
+    assert any(torch.equal(x, module.places) for x in stored if x.dtype == torch.float32)
+    if dtype == "bfloat16":
+        words = {m.name: calls[0].args[1].target for m, calls in graph.matrices.items()}
+        types = {name: graph.module.get_buffer(word).dtype for name, word in words.items()}
+        assert types == {"first": torch.bfloat16, "mixing": torch.float32, "last": torch.float32}
