@@ -1,5 +1,6 @@
 lengthwise_library(lengthwise_client
-  SOURCES address.cc attempts.cc client.cc connection.cc credentials.cc forks.cc split.cc wire.cc
+  SOURCES address.cc attempts.cc client.cc connection.cc credentials.cc diagnosis.cc forks.cc
+          split.cc wire.cc
   LINKS lengthwise_annotation absl::any_invocable)
 target_link_libraries(lengthwise_client PRIVATE lengthwise_proto OpenSSL::Crypto)
 

@@ -32,6 +32,8 @@ constexpr int kMaxConnections = 1024;
 // Longer timeouts would overflow the clock.
 constexpr std::chrono::nanoseconds kLongestTimeout = std::chrono::years(100);
 
+constexpr auto kLookInterval = std::chrono::milliseconds(5);
+
 // Lets ~Client see that it would be waiting for its own thread.
 thread_local bool inside_callback = false;
 
@@ -40,6 +42,12 @@ std::optional<Attempts::TimePoint> NextTry(Attempts& attempts, const absl::Statu
   thread_local std::minstd_rand random(std::random_device{}());
   return attempts.After(status, std::chrono::system_clock::now(),
                         std::uniform_real_distribution()(random));
+}
+
+// False if they have not come by `deadline`.
+bool AwaitReasons(const std::shared_future<std::string>& reasons, Attempts::TimePoint deadline) {
+  return deadline == Attempts::TimePoint::max() ||
+         reasons.wait_until(deadline) == std::future_status::ready;
 }
 
 template <typename Request>
@@ -145,7 +153,11 @@ class Client::Impl : public std::enable_shared_from_this<Impl> {
           connection.Explain((connection.stub().*method)(&context, request, &reply));
       if (status.ok()) return reply;
       const std::optional<Attempts::TimePoint> again = NextTry(attempts, status);
-      if (!again) return status;
+      if (!again) {
+        const std::shared_future<std::string> reasons = connection.Diagnose(status);
+        const bool known = reasons.valid() && AwaitReasons(reasons, attempts.deadline);
+        return known ? connection.WithReasons(status, reasons.get()) : status;
+      }
       std::this_thread::sleep_for(*again - std::chrono::system_clock::now());
     }
   }
@@ -208,11 +220,11 @@ class Client::Impl : public std::enable_shared_from_this<Impl> {
     connection->stub().async()->ModelInfer(
         &context, &call.request, &call.reply,
         [self = shared_from_this(), connection, place](const grpc::Status& status) {
-          self->Conclude(place, connection->Explain(status));
+          self->Conclude(place, *connection, connection->Explain(status));
         });
   }
 
-  void Conclude(Calls::iterator place, const absl::Status& status) {
+  void Conclude(Calls::iterator place, const Connection& connection, const absl::Status& status) {
     // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the wait may end the call first.
     const std::shared_ptr<Call::State> call = *place;
     if (status.ok()) return Accept(place, DecodeReply(call->request, call->reply));
@@ -222,7 +234,24 @@ class Client::Impl : public std::enable_shared_from_this<Impl> {
                              [self = shared_from_this(), place](bool) { self->SendAgain(place); });
     if (call->split) return Finish(place, call->split->Blame(status));
     if (Split::MightHelp(call->request, status)) return TrySplitting(place, status);
-    Finish(place, status);
+    FinishWithReasons(place, connection, status, connection.Diagnose(status));
+  }
+
+  // Looks again and again, since one of gRPC's threads must not wait.
+  void FinishWithReasons(Calls::iterator place, const Connection& connection,
+                         const absl::Status& failure,
+                         const std::shared_future<std::string>& reasons) {
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the wait may end the call first.
+    const std::shared_ptr<Call::State> call = *place;
+    const Attempts::TimePoint now = std::chrono::system_clock::now();
+    if (!reasons.valid() || call->WasCancelled() || now >= call->attempts.deadline)
+      return Finish(place, failure);
+    if (AwaitReasons(reasons, now))
+      return Finish(place, connection.WithReasons(failure, reasons.get()));
+    call->WaitUntil(now + kLookInterval,
+                    [self = shared_from_this(), place, &connection, failure, reasons](bool) {
+                      self->FinishWithReasons(place, connection, failure, reasons);
+                    });
   }
 
   void SendAgain(Calls::iterator place) {

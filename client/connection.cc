@@ -59,7 +59,8 @@ Connection::Connection(std::string address, const Credentials& credentials,
     : address_(std::move(address)),
       authorization_(credentials.authorization),
       channel_(MakeChannel(address_, credentials, keepalive)),
-      stub_(inference::GRPCInferenceService::NewStub(channel_)) {}
+      stub_(inference::GRPCInferenceService::NewStub(channel_)),
+      diagnosis_(std::make_unique<Diagnosis>(address_, credentials)) {}
 
 void Connection::Authorize(grpc::ClientContext& context) const {
   if (!authorization_.empty()) context.AddMetadata("authorization", authorization_);
@@ -71,10 +72,7 @@ absl::Status Connection::Explain(const grpc::Status& status) const {
   const auto code = static_cast<absl::StatusCode>(status.error_code());
   if (code == absl::StatusCode::kUnavailable &&
       channel_->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_TRANSIENT_FAILURE) {
-    return absl::UnavailableError(absl::StrCat(
-        "cannot reach a server at ", address_,
-        "; check that it is running, that this is its gRPC port, and that the two agree on TLS (",
-        status.error_message(), ")"));
+    return Unreachable(status.error_message());
   }
   // gRPC cancels the calls that reach a server just as it closes.
   if (code == absl::StatusCode::kCancelled) {
@@ -84,6 +82,24 @@ absl::Status Connection::Explain(const grpc::Status& status) const {
     return {code, absl::StrCat("the server at ", address_, " gave no reason")};
   }
   return {code, status.error_message()};
+}
+
+std::shared_future<std::string> Connection::Diagnose(const absl::Status& failure) const {
+  if (!absl::IsUnavailable(failure) || !Diagnosis::MightHelp(address_, failure.message()))
+    return {};
+  return diagnosis_->Reasons();
+}
+
+absl::Status Connection::WithReasons(const absl::Status& failure,
+                                     const std::string& reasons) const {
+  return reasons.empty() ? failure : Unreachable(reasons);
+}
+
+absl::Status Connection::Unreachable(std::string_view reasons) const {
+  return absl::UnavailableError(absl::StrCat(
+      "cannot reach a server at ", address_,
+      "; check that it is running, that this is its gRPC port, and that the two agree on TLS (",
+      reasons, ")"));
 }
 
 }  // namespace lengthwise::client

@@ -1,5 +1,6 @@
 """lengthwise-client against the real server, behind TLS, mutual TLS and a bearer token."""
 
+import asyncio
 import json
 import re
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 
+import lengthwise
 from harness.paths import program
 from harness.server import Server
 
@@ -87,10 +89,36 @@ def test_mutual_tls_with_a_token_and_a_priority(home: Path, guarded: str) -> Non
     assert json.loads(infer(home, guarded, f"{EVERYTHING} --priority 1").stdout) == {"y": [2, 4]}
 
 
-def test_a_certificate_for_another_name_is_refused(home: Path, encrypted: str) -> None:
-    finished = infer(home, encrypted.replace("127.0.0.1", "localhost"), TRUST)
+def assert_names_each_reason(message: str) -> None:
+    """Nothing listens at ::1, and that must not hide the certificate's error."""
+    assert re.search(r"127\.0\.0\.1[^;]*(hostname|peer name)", message, re.IGNORECASE), message
+    assert "::1" in message
+
+
+@pytest.mark.parametrize("command", ['infer --data {"x":[1,2]}', "status"])
+def test_a_certificate_for_another_name_is_refused(home: Path, encrypted: str, command) -> None:
+    address = encrypted.replace("127.0.0.1", "localhost")
+    finished = client(home, f"{command} --address {address} {TRUST}")
     assert finished.returncode == 1
-    assert re.search("hostname|peer name", finished.stderr, re.IGNORECASE), finished.stderr
+    assert_names_each_reason(finished.stdout + finished.stderr)
+
+
+def test_the_python_clients_name_that_certificate_too(home: Path, encrypted: str) -> None:
+    address = encrypted.replace("127.0.0.1", "localhost")
+    options = {"tls_ca": home / "ca.pem", "retries": 0}
+
+    def blocking() -> None:
+        with lengthwise.Client(address, **options) as caller:
+            caller.info()
+
+    async def awaiting() -> None:
+        async with lengthwise.AsyncClient(address, **options) as caller:
+            await caller.info()
+
+    for call in (blocking, lambda: asyncio.run(awaiting())):
+        with pytest.raises(lengthwise.InferenceError) as caught:
+            call()
+        assert_names_each_reason(caught.value.message)
 
 
 @pytest.mark.parametrize(

@@ -217,7 +217,7 @@ class AsyncClient(session.Session):
             try:
                 return await attempts.endpoint.methods[method](request, **self._sending(attempts))
             except grpc.RpcError as failure:
-                await asyncio.sleep(self._wait_after(attempts, failure))
+                await asyncio.sleep(await asyncio.to_thread(self._wait_after, attempts, failure))
 
 
 class _Flight:

@@ -9,11 +9,13 @@ import re
 import sys
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import grpc
 
+from lengthwise.client.diagnosis import Diagnosis
 from lengthwise.client.messages import CLASSES, METHODS, PACKAGE, SERVICE
 from lengthwise.client.results import InferenceError
 
@@ -48,7 +50,7 @@ class Endpoint:
 
     def __init__(self, api: Any, address: str, credentials: Any, keepalive: float | None) -> None:
         self.address = address
-        options = list(_CHANNEL_OPTIONS)
+        options: list[tuple[str, object]] = list(_CHANNEL_OPTIONS)
         if keepalive is not None:
             milliseconds = min(math.ceil(1000 * keepalive), _LARGEST_OPTION)
             options += [(name, milliseconds) for name in _KEEPALIVE_OPTIONS]
@@ -57,11 +59,10 @@ class Endpoint:
             # gRPC would send even these through $http_proxy, whose loopback is another machine's.
             options.append(("grpc.enable_http_proxy", 0))
         # The scheme keeps a host's name from being read as one.
-        target = f"dns:///{address}"
-        if credentials is None:
-            self.channel = api.insecure_channel(target, options)
-        else:
-            self.channel = api.secure_channel(target, credentials, options)
+        self.channel = _connect(api, credentials, options, f"dns:///{address}")
+        # The authority is what a certificate must name.
+        named = [*options, ("grpc.default_authority", address)]
+        self.diagnosis = Diagnosis(address, partial(_connect, grpc, credentials, named))
         self.methods = {
             name: self.channel.unary_unary(
                 f"/{PACKAGE}.{SERVICE}/{name}",
@@ -93,14 +94,17 @@ class Attempts:
         return None if self._deadline is None else max(0.0, self._deadline - time.monotonic())
 
     def wait_after(self, failure: Any) -> float:
-        """The seconds until the next try. Raises InferenceError if there is to be none."""
+        """The seconds until the next try. Raises InferenceError if there is to be none.
+
+        Finding out why a server cannot be reached may take a second.
+        """
         code, message = failure.code().name, failure.details() or ""
         if code == "CANCELLED":
             # gRPC cancels the calls that reach a server just as it closes.
             code, message = "UNAVAILABLE", "the server dropped the call"
         if code != "UNAVAILABLE":
             raise InferenceError(code, message) from None
-        error = InferenceError(code, f"{self.endpoint.address}: {message}")
+        endpoint = self.endpoint
         self._failures += 1
         rounds, rest = divmod(self._failures, len(self._endpoints))
         if rest:
@@ -110,7 +114,8 @@ class Attempts:
         wait = random.uniform(longest / 2, longest)
         left = self.seconds_left
         if rounds > self._retries or (left is not None and wait >= left):
-            raise error from None
+            reasons = endpoint.diagnosis.explain(message, left)
+            raise InferenceError(code, f"{endpoint.address}: {reasons}") from None
         return wait
 
 
@@ -167,6 +172,12 @@ def trace_headers() -> tuple[tuple[str, str], ...]:
     headers: dict[str, str] = {}
     propagate.inject(headers)
     return tuple((name.lower(), value) for name, value in headers.items())
+
+
+def _connect(api: Any, credentials: Any, options: Sequence[object], target: str) -> Any:
+    if credentials is None:
+        return api.insecure_channel(target, options)
+    return api.secure_channel(target, credentials, options)
 
 
 def _pem(argument: str, file: File | None) -> bytes | None:
