@@ -21,9 +21,13 @@ models:
   subPath: ""
 
 # Exports a model before the server starts, unless the volume already has that name and version.
+# A pod whose GPU none of those packages fits compiles one more.
 export:
   # A Hugging Face name. Empty turns the exporter off.
   model: ""
+  # Its commit on the hub, as 40 hex digits. Unless the pods share `models.volume`, each exports for
+  # itself, and needs this to get the same weights as the others.
+  revision: ""
   # The exporter's image, in your registry.
   image: ""
   # What callers ask for. By default, the last part of `model`.

@@ -22,7 +22,9 @@ import lengthwise
 from harness.paths import program
 from harness.release import unpack_release
 
-FROM_A_NAME = {"image": "server", "export": {"image": "exporter", "model": "maker/tiny"}}
+COMMIT = "0123456789abcdef" * 2 + "01234567"
+UNPINNED = {"image": "server", "export": {"image": "exporter", "model": "maker/tiny"}}
+FROM_A_NAME = UNPINNED | {"export": UNPINNED["export"] | {"revision": COMMIT}}
 FROM_A_VOLUME = {
     "image": "server",
     "models": {"volume": {"persistentVolumeClaim": {"claimName": "m"}}},
@@ -164,6 +166,9 @@ def test_on_ipv6_every_port_answers(tmp_path):
         ({}, "set image"),
         ({"image": "server"}, "nothing to serve"),
         ({"image": "server", "export": {"model": "tiny"}}, "needs export.image"),
+        (UNPINNED, "set export.revision"),
+        (UNPINNED | {"models": {"volume": {"hostPath": {"path": "/m"}}}}, "set export.revision"),
+        (UNPINNED | {"export": UNPINNED["export"] | {"revision": "main"}}, "revision"),
         (FROM_A_NAME | {"tls": {"clientCaSecret": "ca"}}, "needs tls.secret"),
         (FROM_A_NAME | {"settings": {"drain_delay": "1h"}}, "see shutdown.drainSeconds"),
         (FROM_A_NAME | {"autoscaling": {"minReplicas": 9}}, "above autoscaling.maxReplicas"),
@@ -177,6 +182,11 @@ def test_values_that_cannot_work_are_refused(values, complaint):
     assert complaint in finished.stderr
 
 
+def test_pods_that_share_a_volume_need_no_revision():
+    (exporter,) = pod_of(render(UNPINNED | FROM_A_VOLUME))["initContainers"]
+    assert exporter["args"] == ["--device", "cpu"]
+
+
 def test_the_pod_gets_its_gpus_and_its_time():
     times = {"startupSeconds": 301, "shutdown": {"drainSeconds": 40, "timeoutSeconds": 60}}
     objects = render(EVERYTHING | times)
@@ -184,7 +194,8 @@ def test_the_pod_gets_its_gpus_and_its_time():
     (server,), (exporter,) = pod["containers"], pod["initContainers"]
     assert pod["enableServiceLinks"] is False
     assert [each["resources"]["limits"]["nvidia.com/gpu"] for each in (server, exporter)] == [2, 2]
-    assert " ".join(exporter["args"]) == "--device cuda --dtype float16 --max-length 128"
+    flags = f"--device cuda --dtype float16 --max-length 128 --revision {COMMIT}"
+    assert " ".join(exporter["args"]) == flags
     assert variables_of(exporter)["MODEL_VERSION"] == "20260101"
     settings = {"DEVICE": "cuda", "DRAIN_DELAY": "40s", "SHUTDOWN_TIMEOUT": "60s"}
     assert {key: variables_of(server)[f"LENGTHWISE_{key}"] for key in settings} == settings

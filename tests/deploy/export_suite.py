@@ -40,7 +40,9 @@ def served(tmp_path) -> list[str]:
 def test_of_several_that_share_a_volume_one_exports(start, tmp_path):
     processes = [start("--device", "cpu") for _ in range(3)]
     assert [process.wait(PATIENCE) for process in processes] == [0, 0, 0]
-    assert (tmp_path / "calls").read_text() == "--device cpu maker/tiny .export/tiny\n"
+    first, *others = (tmp_path / "calls").read_text().splitlines()
+    assert first == "--device cpu maker/tiny .export/tiny"
+    assert others == ["--reuse --device cpu maker/tiny tiny/1"] * 2
     assert served(tmp_path) == ["tiny/1"]
 
 

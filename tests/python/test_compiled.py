@@ -24,7 +24,7 @@ from harness.paths import CACHE
 from harness.server import Server
 from lengthwise.exporter import cli
 from lengthwise.exporter.packaging import compiler, recompile
-from lengthwise.exporter.packaging.compiler import Hardware
+from lengthwise.exporter.packaging.hardware import Hardware, hardware_of
 from lengthwise.exporter.target import Target
 
 
@@ -123,7 +123,7 @@ def test_references_hold_what_callers_send_and_the_eager_outputs(exported):
 
 
 def test_package_needs_no_more_than_avx2(exported):
-    assert compiler.hardware_of(exported / "model.pt2").instructions.split()[0] == "AVX2"
+    assert hardware_of(exported / "model.pt2").instructions.split()[0] == "AVX2"
 
 
 def test_package_asks_for_no_executable_stack(exported):
@@ -152,7 +152,7 @@ def test_recompile_restores_the_package_and_keeps_edits(folder):
     (folder / "model.pt2").write_text("from another PyTorch")
     package, error = recompile.recompile(folder, None, native=False)
     assert package == folder / "model.pt2"
-    assert compiler.hardware_of(package) is not None
+    assert hardware_of(package) is not None
     assert error <= 1e-4
     assert settings.read_text() == edited
 
@@ -174,6 +174,48 @@ def test_recompile_names_what_the_folder_lacks(folder, monkeypatch):
     (folder / "program.pt2").unlink()
     with pytest.raises(lengthwise.ExportError, match=r"has no program\.pt2"):
         cli.main(["--recompile", str(folder), "--debug"])
+
+
+@pytest.mark.usefixtures("quick_compiler")
+def test_reuse_compiles_only_if_no_package_fits(folder, monkeypatch, capsys):
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    command = ["--reuse", "--debug", "never/loaded", str(folder)]
+    assert cli.main(command) == 0
+    assert capsys.readouterr().out.startswith("Kept")
+
+    with (
+        zipfile.ZipFile(folder / "model.pt2") as package,
+        zipfile.ZipFile(folder / "other.pt2", "w") as other,
+    ):
+        for name in package.namelist():
+            data = package.read(name)
+            is_metadata = name.endswith("metadata.json")
+            other.writestr(name, data.replace(b"x86_64", b"riscv64") if is_metadata else data)
+    (folder / "other.pt2").replace(folder / "model.pt2")
+    assert cli.main(command) == 0
+    assert capsys.readouterr().out.startswith("Wrote")
+    assert len(yaml.safe_load((folder / "model.yaml").read_text())["module"]) == 2
+    with Server(folder) as server, lengthwise.Client(server.address) as client:
+        item = {"frames": np.ones((6, 9), np.float32).cumsum(1), "accent": 1}
+        assert_same(client.infer(item), alone(item))
+
+
+@pytest.mark.parametrize(
+    ("compiled", "here", "fits"),
+    [
+        ("90", (9, 0), True),
+        ("80", (8, 9), True),
+        ("89", (8, 0), False),
+        ("80", (9, 0), False),
+        ("100", (10, 3), False),
+        ("", (9, 0), False),
+    ],
+)
+def test_a_package_fits_the_gpus_that_the_server_runs_it_on(monkeypatch, compiled, here, fits):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: here)
+    assert Hardware("x86_64", "", compiled).fits("cuda") == fits
+    assert Hardware("x86_64", "AVX2", compiled).fits("cpu") == (not compiled)
+    assert not Hardware("x86_64", "AVX2 AVX4096", "").fits("cpu")
 
 
 def test_module_list_puts_the_most_demanding_package_first():

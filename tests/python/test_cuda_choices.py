@@ -7,6 +7,7 @@ from torch import nn
 from torch.nn import functional
 
 from lengthwise import ExportError
+from lengthwise.exporter.checking import check
 from lengthwise.exporter.checking.diagnosis import relative_error
 from lengthwise.exporter.packaging import compiler, pipeline
 from lengthwise.exporter.passes.cuda.choices import Alternative, Choice, plain
@@ -148,3 +149,24 @@ def test_if_the_faster_kernels_fail_the_check_pytorchs_own_are_tried(monkeypatch
         assert ("own kernels" if "own" in errors else "runs fast") in note
         assert "nothing was written" not in note
     assert compiled == list(errors)
+
+
+def test_a_precision_that_is_too_coarse_fails_a_gpu_export_before_it_compiles(monkeypatch):
+    plan = planned(Function(lambda x: (x + 4096) - 4096), dtype="float16")
+    target = Target("cuda", "float16")
+    monkeypatch.setattr(compiler, "compile_package", lambda *_: pytest.fail("it compiled"))
+
+    def verify(run):
+        return check.verify(run, plan.annotation, plan.cases, target.check_limit)
+
+    with pytest.raises(ExportError, match=r"in float16, even before it is compiled.*float32"):
+        pipeline.build(plan.program, None, target, {}, verify)
+
+
+def test_a_gpu_that_lacks_bfloat16_is_told_so(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "init", lambda: None)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
+    Target("cuda", "float16").require_device()
+    with pytest.raises(ExportError, match=r"bfloat16 needs .* 8\.0.*in float16"):
+        Target("cuda", "bfloat16").require_device()

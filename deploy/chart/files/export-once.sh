@@ -1,6 +1,7 @@
 #!/bin/sh
-# Exports $MODEL into ./$MODEL_NAME/$MODEL_VERSION, unless that is already there. Arguments go to
-# lengthwise-export. Compose and the chart both run it before the server starts.
+# Exports $MODEL into ./$MODEL_NAME/$MODEL_VERSION, unless that is already there. Then it only
+# adds a package for this machine, if none fits. Arguments go to lengthwise-export.
+# Compose and the chart both run it before the server starts.
 set -eu
 
 source=${MODEL:?set it to a Hugging Face name or a folder}
@@ -13,7 +14,7 @@ flock 9
 
 if [ -f "$folder/model.yaml" ]; then
   echo "$folder is already exported. To export again, raise the version."
-  exit 0
+  exec lengthwise-export --reuse "$@" "$source" "$folder"
 fi
 
 # Servers ignore a hidden folder, so a failed export leaves nothing that could stop them.

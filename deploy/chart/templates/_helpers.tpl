@@ -89,6 +89,12 @@ token_file: /secrets/token/token
 {{- if and .Values.export.model (not .Values.export.image) -}}
 {{- fail "export.model needs export.image: build the Dockerfile's exporter target and push it to your registry" -}}
 {{- end -}}
+{{- /* These kinds of volume belong to one pod or one node. A path names a folder in the image. */ -}}
+{{- $shared := omit (.Values.models.volume | default dict) "emptyDir" "ephemeral" "hostPath" -}}
+{{- $pinned := or .Values.export.revision (hasPrefix "/" .Values.export.model) (regexMatch "--revision[ =][0-9a-f]{40}" (join " " .Values.export.args)) -}}
+{{- if and .Values.export.model (not (or $shared $pinned)) -}}
+{{- fail "each pod would export the hub's latest commit, so two could serve different weights: set export.revision to a commit, or models.volume to a claim that the pods share" -}}
+{{- end -}}
 {{- if and .Values.tls.clientCaSecret (not .Values.tls.secret) -}}
 {{- fail "tls.clientCaSecret needs tls.secret, the server's own certificate" -}}
 {{- end -}}

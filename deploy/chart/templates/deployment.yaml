@@ -59,7 +59,8 @@ spec:
               {{- .Files.Get "files/export-once.sh" | trim | nindent 14 }}
             - export-once
           {{- $device := .Values.gpus | empty | ternary (list "--device" "cpu") (list "--device" "cuda" "--dtype" "float16") }}
-          args: {{ concat $device .Values.export.args | toStrings | toJson }}
+          {{- $revision := .Values.export.revision | empty | ternary list (list "--revision" .Values.export.revision) }}
+          args: {{ concat $device .Values.export.args $revision | toStrings | toJson }}
           env:
             - {name: MODEL, value: {{ quote .Values.export.model }}}
             - {name: MODEL_NAME, value: {{ quote .Values.export.name }}}

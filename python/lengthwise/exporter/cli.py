@@ -30,7 +30,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         logging.disable(logging.WARNING)
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
-        print(_recompile(arguments) if arguments.recompile else _export(arguments))
+        if arguments.recompile:
+            print(_recompile(arguments.recompile, arguments.device, native=arguments.native))
+        else:
+            print(_export(arguments))
     except (ExportError, OSError) as error:
         if arguments.debug:
             raise
@@ -112,6 +115,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--no-program", action="store_true", help="leave out program.pt2, which --recompile needs")
     add("--native", action="store_true", help="use instructions that other processors may lack")
     add("--recompile", metavar="DIR", type=Path, help="compile a folder again, for this machine")
+    add(
+        "--reuse",
+        action="store_true",
+        help="keep an export that is in DIR, and recompile it only if it cannot run here",
+    )
     add("--debug", action="store_true", help="show warnings and tracebacks")
     add("--version", action="version", version=f"%(prog)s {__version__}")
     return parser
@@ -122,6 +130,8 @@ def _export(arguments: argparse.Namespace) -> str:
     folder.require_replaceable(arguments.dir)
     require_libraries("torch", "transformers", "sentence_transformers", "PIL", "yaml")
     target.require_device()
+    if arguments.reuse and (arguments.dir / folder.ANNOTATION_FILE).is_file():
+        return _reuse(arguments.dir, target)
 
     # PyTorch and transformers take seconds to import, so the cheap checks come first.
     with step(f"Loading {arguments.source}"):
@@ -158,12 +168,20 @@ def _export(arguments: argparse.Namespace) -> str:
     return summary(report, target, arguments.source, task)
 
 
-def _recompile(arguments: argparse.Namespace) -> str:
+def _reuse(home: Path, target: Target) -> str:
+    from lengthwise.exporter.packaging.recompile import fitting_package
+
+    if package := fitting_package(home, target.device):
+        return f"Kept {home}, whose {package.name} runs here."
+    return _recompile(home, target.device, native=target.native)
+
+
+def _recompile(home: Path, device: str | None, *, native: bool) -> str:
     require_libraries("torch", "yaml")
 
     from lengthwise.exporter.packaging.recompile import recompile
 
-    package, error = recompile(arguments.recompile, arguments.device, native=arguments.native)
+    package, error = recompile(home, device, native=native)
     return f"Wrote {package}. Worst error against the saved references and program: {error:.1e}"
 
 

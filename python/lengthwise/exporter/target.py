@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from lengthwise.exporter.errors import ExportError
+from lengthwise.exporter.errors import ExportError, explained
 
 # The worst element's error over the largest magnitude of the output. These are the server's too.
 # For int8 it is what another processor or compiler may change. Against float32, the loss counts.
@@ -41,18 +41,34 @@ class Target:
         return TOLERANCES[self.traced_dtype]
 
     def require_device(self) -> None:
-        """Fails unless this machine has the device. Imports PyTorch only to look for a GPU."""
+        """Fails unless this machine has the device, and that can compute in the dtype.
+
+        Imports PyTorch only to look for a GPU.
+        """
         if self.device == "cpu":
             return
         import torch
 
-        count = torch.cuda.device_count()
-        if (torch.device(self.device).index or 0) >= count:
+        problem = f"cannot compile for {self.device} with PyTorch {torch.__version__}"
+        fix = (
+            "Export on a machine with the GPU that will serve the model and a CUDA build of "
+            "PyTorch, or pass --device cpu."
+        )
+        with explained(problem, fix):
+            torch.cuda.init()
+        if (torch.device(self.device).index or 0) >= (count := torch.cuda.device_count()):
+            raise ExportError(f"{problem}, which sees {count} GPUs. {fix}")
+        if self.dtype == "bfloat16" and not self.has_ampere():
             raise ExportError(
-                f"cannot compile for {self.device}: PyTorch {torch.__version__} sees {count} GPUs. "
-                "Export on a machine with the GPU that will serve the model and a CUDA build of "
-                "PyTorch, or pass --device cpu."
+                f"bfloat16 needs a GPU of compute capability 8.0 or later, and {self.device} is "
+                "older. Export the model from its source, in float16."
             )
+
+    def has_ampere(self) -> bool:
+        """Whether the GPU is new enough for bfloat16 and for flash attention."""
+        import torch
+
+        return torch.cuda.get_device_capability(self.device) >= (8, 0)
 
 
 def require_int8_options(dtype: str | None, samples: object, max_loss: object) -> None:

@@ -170,7 +170,7 @@ def verify(run: Run, annotation: Annotation, cases: Sequence[Case], tolerance: f
     if worst.error > tolerance:
         advice = ", so nothing was written. If you chose a smaller dtype, try float32."
         raise ExportError(
-            f"the package differs from the original model: {worst}, above the limit of "
+            f"the export differs from the original model: {worst}, above the limit of "
             f"{tolerance:.0e}",
             f"{advice} If that row is very short, raise the length's `min`.",
             command_fix=advice,

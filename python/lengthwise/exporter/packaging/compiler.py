@@ -2,11 +2,9 @@
 
 import os
 import platform
-import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -27,30 +25,7 @@ from lengthwise.exporter.passes.quantization import recipe as recipes
 from lengthwise.exporter.target import Target
 
 TORCH_VERSION_KEY = "LENGTHWISE_TORCH_VERSION"
-
-# By a part of the package's AOTI_CPU_ISA, least demanding first.
-_VECTOR_UNITS = ("AVX2", "SVE", "AVX512", "VNNI", "AMX")
-
-
-@dataclass(frozen=True)
-class Hardware:
-    """What a package was compiled for."""
-
-    machine: str
-    instructions: str
-    # Empty for the CPU.
-    gpu_capability: str
-
-    @property
-    def name(self) -> str:
-        kind = f"cuda{self.gpu_capability}" if self.gpu_capability else self.instructions
-        return re.sub(r"[^a-z0-9_]+", "-", f"{self.machine}-{kind}".lower())
-
-    @property
-    def rank(self) -> tuple[int, ...]:
-        """Higher is faster, and fits fewer machines."""
-        units = [unit in self.instructions for unit in reversed(_VECTOR_UNITS)]
-        return int(re.sub(r"\D", "", self.gpu_capability) or 0), *units
+DTYPE_KEY = "LENGTHWISE_DTYPE"
 
 
 def compile_package(
@@ -64,7 +39,7 @@ def compile_package(
     module = lowered(program, target, recipe or {}, choose)
     with torch.no_grad(), nullcontext() if target.native else _portably():
         files: Any = torch._inductor.aot_compile(
-            module, *program.example_inputs, options=_settings(module)
+            module, *program.example_inputs, options=_settings(module, target)
         )
     package_aoti(str(path), files)
 
@@ -79,20 +54,7 @@ def load_package(path: Path, target: Target) -> Callable[[Batch], Sequence[torch
     return lambda batch: loader.run(list(batch))
 
 
-def hardware_of(path: Path) -> Hardware | None:
-    """None if `path` is not a package. Does not load its code."""
-    loader: Any = torch._C._aoti.AOTIModelPackageLoader
-    try:
-        metadata = loader.load_metadata_from_package(str(path), "model")
-    except RuntimeError:
-        return None
-    machine = metadata.get("AOTI_MACHINE", "")
-    if metadata.get("AOTI_DEVICE_KEY") == "cpu":
-        return Hardware(machine, metadata.get("AOTI_CPU_ISA", ""), "")
-    return Hardware(machine, "", metadata.get("AOTI_COMPUTE_CAPABILITY", ""))
-
-
-def _settings(module: GraphModule) -> dict[str, Any]:
+def _settings(module: GraphModule, target: Target) -> dict[str, Any]:
     # The weights are assembled with no note on the stack, so the linker would ask for an executable
     # one, which glibc 2.41 and later refuse.
     link_flags = ["-Wl,-z,noexecstack"]
@@ -107,7 +69,10 @@ def _settings(module: GraphModule) -> dict[str, Any]:
         "aot_inductor.custom_ops_to_c_shims": declarations,
         # The only setting that reaches the link step alone. Its text is pasted after `-l`.
         "aot_inductor.custom_op_libs": [shlex.join(["m", *link_flags])],
-        "aot_inductor.metadata": {TORCH_VERSION_KEY: str(torch.__version__)},
+        "aot_inductor.metadata": {
+            TORCH_VERSION_KEY: str(torch.__version__),
+            DTYPE_KEY: target.traced_dtype,
+        },
         # Otherwise the package's own input checks refuse a batch or a length of 1.
         "aot_inductor.check_lowerbound": False,
         # Otherwise this machine's thread count may be written into the kernels.

@@ -22,6 +22,7 @@ from lengthwise.exporter.planning import Plan
 from lengthwise.exporter.progress import note, step
 from lengthwise.exporter.report import ExportReport, Quantization
 from lengthwise.exporter.target import Target
+from lengthwise.exporter.tracing.trace import uncompiled
 
 Checked = TypeVar("Checked")
 
@@ -119,12 +120,29 @@ def build(
         ):
             return verify(compiler.load_package(package, target))
 
+    if target.device != "cpu" and target.dtype != "float32":
+        _require_fit_precision(program, target, verify)
     tuner = Tuner()
     try:
         return attempt(tuner.choose), tuner.notes
     except ExportError as error:
         if not tuner.departed:
             raise
-        retreat = f"using PyTorch's own kernels, because with the faster ones {error.cause.strip()}"
-    note(retreat)
-    return attempt(plain), [retreat]
+        cause = error.cause.strip()
+    note(f"trying PyTorch's own kernels, in case the faster ones are the reason that {cause}")
+    return attempt(plain), [f"using PyTorch's own kernels, because with the faster ones {cause}"]
+
+
+def _require_fit_precision(
+    program: ExportedProgram, target: Target, verify: Callable[[check.Run], object]
+) -> None:
+    """Spares a GPU's export two compilations. On a CPU the package rounds less than the program."""
+    problem = f"the model does not run in {target.dtype}"
+    with step(f"Checking in {target.dtype}"), explained(problem, "Export it in float32."):
+        try:
+            verify(uncompiled(program))
+        except ExportError as error:
+            raise ExportError(
+                f"in {target.dtype}, even before it is compiled, {error.cause}. ",
+                "Export it in float32, or in the other 16-bit type.",
+            ) from None

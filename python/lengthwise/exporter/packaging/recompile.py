@@ -14,7 +14,8 @@ from lengthwise.exporter.checking import check
 from lengthwise.exporter.checking.original import Original, allowed
 from lengthwise.exporter.device import as_served
 from lengthwise.exporter.errors import ExportError, explained
-from lengthwise.exporter.packaging import compiler, folder, pipeline, reference, saved_program
+from lengthwise.exporter.packaging import folder, pipeline, reference, saved_program
+from lengthwise.exporter.packaging.hardware import Hardware, hardware_of
 from lengthwise.exporter.passes.quantization import recipe as recipes
 from lengthwise.exporter.progress import step
 from lengthwise.exporter.target import Target
@@ -62,16 +63,21 @@ def recompile(home: Path, device: str | None, *, native: bool) -> tuple[Path, fl
     with folder.staged(home) as staging, as_served(target):
         package = staging / folder.MODULE_FILE
         error, _ = pipeline.build(program, package, target, recipe, verify)
-        kinds = {name: compiler.hardware_of(home / name) for name in listed}
-        name, listed = place(compiler.hardware_of(package), kinds)
+        kinds = {name: hardware_of(home / name) for name in listed}
+        name, listed = place(hardware_of(package), kinds)
         package.rename(staging / name)
         (staging / folder.ANNOTATION_FILE).write_text(with_modules(text, listed), encoding="utf-8")
     return home / name, error
 
 
-def place(
-    new: compiler.Hardware | None, listed: Mapping[str, compiler.Hardware | None]
-) -> tuple[str, list[str]]:
+def fitting_package(home: Path, device: str) -> Path | None:
+    """The first of the folder's packages that this machine can run on `device`."""
+    text = (home / folder.ANNOTATION_FILE).read_text(encoding="utf-8-sig")
+    packages = [home / name for name in _listed_modules(text, home)]
+    return next((p for p in packages if (kind := hardware_of(p)) and kind.fits(device)), None)
+
+
+def place(new: Hardware | None, listed: Mapping[str, Hardware | None]) -> tuple[str, list[str]]:
     """The new package's file name, and the new list: the server takes the first that fits.
 
     None stands for a file that is missing or is not a package.
@@ -113,6 +119,11 @@ def _moved(
     program: ExportedProgram, annotation: Annotation, saved: Target, target: Target
 ) -> ExportedProgram:
     target.require_device()
+    if annotation.layout == "packed" and target.device != "cpu" and not target.has_ampere():
+        raise ExportError(
+            "this model is packed, which needs a GPU of compute capability 8.0 or later. Export it "
+            "again from its source, with --layout padded."
+        )
     if target.device == saved.device:
         return program
     if annotation.layout == "packed" and (saved.device == "cpu") != (target.device == "cpu"):

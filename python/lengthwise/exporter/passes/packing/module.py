@@ -23,7 +23,6 @@ from lengthwise.exporter.tracing.sizes import Expr, expression, is_number
 _CPU_CELLS = 512
 # The server's default for `max_elements`, over a length's `max`.
 _DEFAULT_ROWS = 64
-_FLASH_CAPABILITY = (8, 0)
 
 
 class PackedModule(nn.Module):
@@ -157,7 +156,7 @@ def _unfit_device(target: Target) -> str | None:
         return None
     if target.dtype == "float32":
         return "flash attention needs float16 or bfloat16"
-    if torch.cuda.get_device_capability(target.device) < _FLASH_CAPABILITY:
+    if not target.has_ampere():
         return "flash attention needs a GPU of compute capability 8.0 or later"
     return None
 
