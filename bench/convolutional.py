@@ -16,10 +16,9 @@ import torch
 from comparison import machine, peers
 from comparison.contender import UnavailableError
 from harness.minilm import exporter_command, exporter_environment
+from harness.package import Package
 from harness.table import format_table
 from lengthwise.exporter.checking.diagnosis import relative_error
-from lengthwise.exporter.packaging.compiler import load_package
-from lengthwise.exporter.target import Target
 
 _ROUNDS = 9
 # Each is within 1e-4 of the exact answer, or in ONNX Runtime's case near that.
@@ -48,7 +47,7 @@ MODELS = (
 
 def measure(model: Model, folder: Path, scratch: Path) -> Iterator[list[str]]:
     """A row of the table for each size. The two take turns, and the first round warms them up."""
-    run = load_package(folder / "model.pt2", Target())
+    package = Package(folder)
     script = peers.FILES / "onnx_convolutional.py"
     command = [
         str(peers.python(peers.environment("runtimes"))),
@@ -63,12 +62,13 @@ def measure(model: Model, folder: Path, scratch: Path) -> Iterator[list[str]]:
         assert peer.stdout is not None
         for title, lengths in model.sizes.items():
             item, ours, theirs = model.item(lengths), [], []
+            run = package.prepare([{"waveform" if model.task == "speech" else "image": item}])
             np.save(scratch / "item.npy", item.numpy())
             for _ in range(1 + _ROUNDS):
                 print(scratch / "item.npy", file=peer.stdin, flush=True)
                 theirs.append(float(peer.stdout.readline()))
                 began = time.perf_counter()
-                [logits] = run((item[None], *(torch.tensor([length]) for length in lengths)))
+                [logits] = run()
                 ours.append(time.perf_counter() - began)
             expected = torch.from_numpy(np.load(scratch / "item.npy.logits.npy"))
             if (difference := relative_error(logits, expected)) > _MOST_DIFFERENCE:

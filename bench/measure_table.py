@@ -4,8 +4,7 @@ import argparse
 import time
 from pathlib import Path
 
-import torch
-import yaml
+from harness.package import Package
 
 ROWS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 LENGTHS = (8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
@@ -17,13 +16,12 @@ def main() -> None:
     parser.add_argument("--max-elements", type=int, default=1024, help="skip larger batches")
     parser.add_argument("--repeats", type=int, default=3, help="the best one counts")
     options = parser.parse_args()
-    inputs = yaml.safe_load((options.folder / "model.yaml").read_text())["inputs"]
-    model = torch._inductor.aoti_load_package(str(options.folder / "model.pt2"))
+    package = Package(options.folder)
 
     def seconds(rows: int, length: int) -> float:
-        batch = [torch.ones(rows, length, dtype=getattr(torch, spec["dtype"])) for spec in inputs]
+        run = package.prepare([{"input_ids": [1] * length}] * rows)
         began = time.perf_counter()
-        model(*batch)
+        run()
         return time.perf_counter() - began
 
     print("rows,length,ms")

@@ -29,6 +29,8 @@ WORDS, HEADS, WIDTH, LONGEST = 100, 2, 64, 512
 HIDDEN = 16384
 MEMORY_LIMIT = 384 << 20
 RELOADS = 40
+# A grid of one count of rows and eight totals, whose largest graph holds about 32 MiB.
+SMALL_GRID, SMALL_GRAPHS = {"max_rows": 8, "max_elements": LONGEST}, 8
 # One cuBLAS workspace. A leak of a thirtieth of that at each load would show.
 MOST_GROWTH = 32 << 20
 
@@ -127,18 +129,22 @@ def memory(scratch: Path) -> None:
 
 def reloads(scratch: Path) -> None:
     sent, used, error = items([1, 40, 300]), [], 0.0
-    annotation = variant(scratch / "changing") / "model.yaml"
-    variant(scratch / "steady")
-    with on_gpu(scratch, "--capture-budget", "300ms") as server:
+    annotation = variant(scratch / "changing", **SMALL_GRID) / "model.yaml"
+    variant(scratch / "steady", **SMALL_GRID)
+    with on_gpu(scratch) as server:
         for count in range(1, RELOADS + 1):
             annotation.write_text(f"{annotation.read_text()}\n")
             server.process.send_signal(signal.SIGHUP)
             server.wait_for_log(rf"(?s)\A(?>.*?\breloaded\b){{{count}}}", seconds=60)
             for model in ("steady", "changing"):
                 error = max(error, error_of(answers(server, sent, model), sent))
+                graphs = server.metrics().sum("lengthwise_captured_graphs", model=model)
+                if graphs != SMALL_GRAPHS:
+                    sys.exit(f"error: after {count} reloads, {model} has {graphs:.0f} graphs")
             free, total = torch.cuda.mem_get_info()
             used.append(total - free)
     growth = min(used[-5:]) - min(used[5:10])
+    print(f"Each load captured {SMALL_GRAPHS} graphs.")
     print(f"The worst error is {error:.1e}. The GPU's memory grew by {growth / 2**20:.0f} MiB.")
     if growth > MOST_GROWTH:
         sys.exit("error: reloading leaks the GPU's memory")

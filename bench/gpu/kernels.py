@@ -1,19 +1,15 @@
 """Where a packed export spends the GPU's time, for a full batch and for a lone request."""
 
 from collections.abc import Callable
-from functools import partial
 
 import torch
 from torch.profiler import DeviceType, ProfilerActivity, profile
 
 from comparison import workloads
-from gpu.embedders import DTYPE, parse_arguments, require_export
+from gpu.embedders import parse_arguments, require_export
+from harness.package import Package
+from harness.random_models import WORDS
 from harness.table import format_table
-from lengthwise.exporter.annotation import Annotation
-from lengthwise.exporter.checking.samples import collate, random_rows
-from lengthwise.exporter.packaging import compiler, saved_program
-from lengthwise.exporter.packaging.folder import MODULE_FILE, PROGRAM_FILE
-from lengthwise.exporter.target import Target
 
 ROWS = (256, 1)
 RUNS = 10
@@ -45,13 +41,11 @@ def kernel_table(run: Callable[[], object]) -> str:
 def main() -> None:
     _, folder = parse_arguments(__doc__)
     require_export(folder)
-    annotation = Annotation.from_dict(saved_program.load(folder / PROGRAM_FILE)[1]["annotation"])
-    package = compiler.load_package(folder / MODULE_FILE, Target("cuda", DTYPE))
+    package = Package(folder)
     for rows in ROWS:
-        lengths = workloads.lengths("text", rows)
-        batch = collate(annotation, random_rows(annotation, lengths, "cuda"))
-        table = kernel_table(partial(package, batch))
-        print(f"Rows: {rows}. Tokens: {sum(lengths):,}.\n\n{table}\n")
+        requests = workloads.requests("text", rows, WORDS)
+        table = kernel_table(package.prepare([{"input_ids": ids} for ids in requests]))
+        print(f"Rows: {rows}. Tokens: {sum(map(len, requests)):,}.\n\n{table}\n")
 
 
 if __name__ == "__main__":

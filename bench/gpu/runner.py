@@ -1,4 +1,4 @@
-"""Runs a stage's parts within its time, and writes down what they print as it comes."""
+"""Runs steps within one limit of time, and writes down what they print as it comes."""
 
 import os
 import signal
@@ -10,9 +10,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
-
-# Left for each later step, so that one that hangs cannot take all their time.
-_SHARE_FOR_A_STEP = 1 / 24
 
 
 @dataclass(frozen=True)
@@ -26,34 +23,45 @@ class Part:
     has_results: bool = True
 
 
-# Parts that run side by side.
-Step = Sequence[Part]
+@dataclass(frozen=True)
+class Step:
+    """Parts that run side by side, and how long they should take."""
+
+    stage: str
+    parts: Sequence[Part]
+    seconds: float
 
 
 class Runner:
-    """Adds to `results.md` and to the stage's log in `output`. Its time starts when it is made."""
+    """Adds to `results.md` and to each stage's log in `output`. Its time starts when it is made."""
 
-    def __init__(self, output: Path, stage: str, seconds: float) -> None:
-        self._results, self._log = output / "results.md", output / f"{stage}.log"
+    def __init__(self, output: Path, seconds: float) -> None:
+        self._output, self._stage = output, ""
         self._seconds, self._start = seconds, time.monotonic()
         self._writing = threading.Lock()
 
     def run(self, steps: Sequence[Step]) -> list[str]:
-        """Runs every part, whatever becomes of the others. Returns the titles that fail."""
+        """Runs every part, whatever becomes of the others. Returns the titles that fail.
+
+        A step may use all the time that is left, but for what the later ones should take.
+        """
         failed = []
-        for later, step in zip(reversed(range(len(steps))), steps, strict=True):
-            failed += self._run_step(step, self._seconds * (1 - later * _SHARE_FOR_A_STEP))
+        for done, step in enumerate(steps, 1):
+            if step.stage != self._stage:
+                self._stage = step.stage
+                self.record(f"## {step.stage}\n")
+            failed += self._run_step(step, self._seconds - sum(s.seconds for s in steps[done:]))
         return failed
 
     def record(self, text: str) -> None:
-        with self._writing, self._results.open("a", encoding="utf-8") as file:
+        with self._writing, (self._output / "results.md").open("a", encoding="utf-8") as file:
             print(text, file=file)
 
     def _run_step(self, step: Step, deadline: float) -> list[str]:
         failed: list[str] = []
         started: list[tuple[subprocess.Popen[str], threading.Thread]] = []
         try:
-            for part in step:
+            for part in step.parts:
                 process = _start(part)
                 watcher = threading.Thread(target=self._watch, args=(part, process, failed))
                 watcher.start()
@@ -101,7 +109,10 @@ class Runner:
 
     def _say(self, text: str) -> None:
         line = f"[{self._elapsed():3.0f} s] {text}"
-        with self._writing, self._log.open("a", encoding="utf-8") as file:
+        with (
+            self._writing,
+            (self._output / f"{self._stage}.log").open("a", encoding="utf-8") as file,
+        ):
             print(line, file=file)
             print(line)
 

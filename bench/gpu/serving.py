@@ -75,15 +75,16 @@ def main() -> None:
     with on_gpu(folder) as server:
         embed = EagerEmbedder(embedder.source, "cuda", embedder.pooling)
         error = max(check(server, folder.name, in_flight, embed) for in_flight in (1, CHECKED))
-        graphs = server.metrics().sum("lengthwise_captured_graphs")
-        mixes = server.metrics().sum("lengthwise_mixing", mode="padded")
-        print(f"{graphs:.0f} captured graphs; the worst error is {error:.1e}.\n")
+        metrics = server.metrics()
+        graphs = metrics.sum("lengthwise_captured_graphs")
+        held = metrics.sum("lengthwise_graph_memory_bytes") / 2**20
+        print(f"{graphs:.0f} graphs hold {held:,.0f} MiB. The worst error is {error:.1e}.\n")
         heading = ["In flight", "Requests/s", "p50 ms", "p99 ms", "Rows", "Padding"]
         heading += ["Workers' µs", "Other threads' µs"]
         print(format_table([heading, *(measure(server, folder.name, n) for n in IN_FLIGHT)]))
-    if not graphs:
-        sys.exit("error: no CUDA graph was captured; the server's log says why")
-    if not mixes:
+    if metrics.sum("lengthwise_capture_incomplete"):
+        sys.exit("error: some shapes have no CUDA graph; the server's log says why")
+    if not metrics.sum("lengthwise_mixing", mode="padded"):
         sys.exit("error: the server's check has stopped it batching freely; its log says why")
     require_right(error)
 

@@ -1,7 +1,11 @@
-"""The stages, the most important first. Each can run by itself on a bare host."""
+"""The stages, the most important first. Each can run by itself on a bare host.
+
+Times are estimates for an H100 with 16 cores, in seconds.
+"""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from gpu.runner import Part, Step
@@ -11,12 +15,15 @@ BUILD = REPOSITORY / "build-gpu"
 
 _BENCH = REPOSITORY / "bench"
 _VARIABLES = {"BUILD_BIN": str(BUILD / "bin")}
-_FAULTS = {
-    "nan": "A NaN stays in its row",
-    "memory": "Batches that run out of memory are split",
-    "reloads": "40 reloads leave another model and the GPU's memory alone",
-    "lost": "A lost GPU ends the server",
-}
+# For the build and the exports together. The largest export is what takes it.
+_PREPARING_SECONDS = 240
+
+
+@dataclass(frozen=True)
+class Stage:
+    exports: Sequence[Part]
+    # They run one at a time, since each needs the GPU to itself. Each comes with its time.
+    trials: Sequence[tuple[Part, float]]
 
 
 def _python(title: str, module: str, *arguments: str | Path) -> Part:
@@ -27,50 +34,69 @@ def _export(model: str, layout: str = "packed") -> Part:
     return _python(f"Export {model}, {layout}", "gpu.embedders", model, layout)
 
 
-def _serve(model: str, layout: str = "packed") -> Step:
-    return [_python(f"Serve {model}, {layout}", "gpu.serving", model, layout)]
+def _serve(model: str, layout: str = "packed") -> Part:
+    return _python(f"Serve {model}, {layout}", "gpu.serving", model, layout)
 
 
-def _profile(model: str) -> Step:
-    return [_python(f"Profile {model} by kernel", "gpu.kernels", model)]
+def _profile(model: str) -> Part:
+    return _python(f"Profile {model} by kernel", "gpu.kernels", model)
 
 
-def _packed(_: Path) -> list[Step]:
+def _fault(name: str, title: str) -> Part:
+    return _python(title, "gpu.faults", name)
+
+
+def stages(output: Path) -> dict[str, Stage]:
+    """`output` is the folder for results."""
+    bert, padded = _export("bert-base"), _export("bert-base", "padded")
     command: list[str | Path] = [BUILD / "tests/runtime_test", "--gtest_filter=Cuda/*"]
     tests = Part("The GPU's C++ tests", command, has_results=False)
-    return [[_export("bert-base")], [tests], _serve("bert-base"), _profile("bert-base")]
-
-
-def _comparison(output: Path) -> list[Step]:
     flags = ["--device", "cuda", "--workloads", "text", "--effort", "quick"]
     flags += ["--contenders", "packed", "fifo", "offline"]
     title = "Compare with FIFO and with sentence-transformers"
     compare = _python(title, "compare", *flags, "--output", output / "comparison")
-    return [[_export("bert-base"), _export("bert-base", "padded")], [compare]]
+    return {
+        "packed": Stage(
+            [bert], [(tests, 20), (_serve("bert-base"), 70), (_profile("bert-base"), 30)]
+        ),
+        "faults": Stage(
+            [_fault("export", "Export a small model in bfloat16")],
+            [
+                (_fault("lost", "A lost GPU ends the server"), 30),
+                (_fault("nan", "A NaN stays in its row"), 30),
+                (_fault("memory", "Batches that run out of memory are split"), 30),
+                (_fault("reloads", "40 reloads keep their graphs, and leak no memory"), 90),
+            ],
+        ),
+        "comparison": Stage([bert, padded], [(compare, 180)]),
+        "http": Stage([bert], [(_python("Text over HTTP", "gpu.text"), 60)]),
+        "padded": Stage([padded], [(_serve("bert-base", "padded"), 60)]),
+        "modernbert": Stage(
+            [_export("modernbert")], [(_serve("modernbert"), 90), (_profile("modernbert"), 30)]
+        ),
+        "qwen3": Stage([_export("qwen3")], [(_serve("qwen3"), 140), (_profile("qwen3"), 40)]),
+    }
 
 
-def _faults(_: Path) -> list[Step]:
-    trials = [[_python(title, "gpu.faults", fault)] for fault, title in _FAULTS.items()]
-    return [[_python("Export a small model in bfloat16", "gpu.faults", "export")], *trials]
+def expected_seconds(chosen: Sequence[Stage]) -> float:
+    """On a bare host."""
+    return _PREPARING_SECONDS + sum(seconds for stage in chosen for _, seconds in stage.trials)
 
 
-# From the folder for results to the steps. The first step runs beside the build.
-STAGES: dict[str, Callable[[Path], list[Step]]] = {
-    "packed": _packed,
-    "comparison": _comparison,
-    "padded": lambda _: [[_export("bert-base", "padded")], _serve("bert-base", "padded")],
-    "modernbert": lambda _: [[_export("modernbert")], _serve("modernbert"), _profile("modernbert")],
-    "qwen3": lambda _: [[_export("qwen3")], _serve("qwen3"), _profile("qwen3")],
-    "http": lambda _: [[_export("bert-base")], [_python("Text over HTTP", "gpu.text")]],
-    "faults": _faults,
-}
-
-
-def steps(stage: str, kit: Path | None, capability: str, output: Path) -> list[Step]:
+def build(kit: Path | None) -> Part:
     import torch
 
     command: list[str | Path] = [_BENCH / "gpu/build.sh", BUILD, torch.utils.cmake_prefix_path]
-    command += [kit] if kit else []
-    build = Part("Build", command, {"TORCH_CUDA_ARCH_LIST": capability})
-    first, *others = STAGES[stage](output)
-    return [[build, *first], *others]
+    capability = ".".join(map(str, torch.cuda.get_device_capability()))
+    return Part("Build", [*command, *([kit] if kit else [])], {"TORCH_CUDA_ARCH_LIST": capability})
+
+
+def steps(chosen: Mapping[str, Stage], building: Part) -> list[Step]:
+    """The build and every export start together, so that none runs beside a measurement."""
+    exports = {part.title: part for stage in chosen.values() for part in stage.exports}
+    trials = [
+        Step(name, [part], seconds)
+        for name, stage in chosen.items()
+        for part, seconds in stage.trials
+    ]
+    return [Step("preparing", [building, *exports.values()], _PREPARING_SECONDS), *trials]

@@ -78,27 +78,15 @@ def _ctranslate2(path: Path, precision: str) -> Runtime:
 
 def _lengthwise(path: Path, _precision: str) -> Runtime:
     import torch
-    import yaml
+
+    from harness.package import Package
 
     torch.set_num_threads(1)
-    annotation = yaml.safe_load((path / "model.yaml").read_text())
-    package = str(path / annotation["module"])
-    loader = torch._C._aoti.AOTIModelPackageLoader(package, "model", True, 1, -1)
+    package = Package(path)
 
     def prepare(batch: list[list[int]]) -> Callable[[], Any]:
-        ids, lengths = np.concatenate(batch), list(map(len, batch))
-        values = {
-            "positions": np.concatenate([np.arange(length) for length in lengths]),
-            "offsets": np.cumsum([0, *lengths]),
-            "input_ids": ids,
-            "attention_mask": ids * 0 + 1,
-            "token_type_ids": ids * 0,
-        }
-        inputs = [
-            torch.from_numpy(values[spec["name"]].astype(spec["dtype"]))
-            for spec in annotation["inputs"]
-        ]
-        return lambda: loader.run(inputs)[0]
+        run = package.prepare([{"input_ids": ids} for ids in batch])
+        return lambda: run()[0]
 
     return prepare
 

@@ -13,16 +13,20 @@ from comparison import machine, peers
 from comparison.contender import UnavailableError
 from comparison.per_core.batching import Batches
 from comparison.per_core.contender import Runner, Turn
+from harness.paths import REPOSITORY
 
 
 @contextmanager
 def start(python: Path, runtime: str, model: Path, precision: str) -> Iterator[Runner]:
     """The worker is pinned to one core, and waits without using it between turns."""
+    variables = peers.variables()
+    if runtime == "lengthwise":
+        variables["PYTHONPATH"] = f"{REPOSITORY / 'python'}:{REPOSITORY / 'bench'}"
     with tempfile.NamedTemporaryFile() as log:
         with machine.one_core():
             process = subprocess.Popen(
                 [python, peers.FILES / "worker.py", runtime, model, precision],
-                env=peers.variables() | peers.ONE_THREAD,
+                env=variables | peers.ONE_THREAD,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
