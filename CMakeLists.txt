@@ -12,9 +12,7 @@ add_subdirectory(core)
 add_subdirectory(proto)
 add_subdirectory(client)
 add_subdirectory(config)
-add_subdirectory(serving)
 add_subdirectory(server)
-add_subdirectory(cli)
 
 include(cmake/package.cmake)
 

@@ -1,3 +1,4 @@
+add_subdirectory(dispatch)
 add_subdirectory(grpc)
 add_subdirectory(http)
 add_subdirectory(telemetry)
@@ -6,3 +7,5 @@ lengthwise_library(lengthwise_server
   SOURCES first_call.cc housekeeping.cc metrics_port.cc server.cc stop_signal.cc
   LINKS lengthwise_grpc lengthwise_http lengthwise_telemetry prometheus-cpp::pull)
 lengthwise_seldom_run(first_call.cc housekeeping.cc metrics_port.cc server.cc stop_signal.cc)
+
+add_subdirectory(cli)

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "serving/repository.h"
+#include "server/dispatch/repository.h"
 
 namespace lengthwise {
 

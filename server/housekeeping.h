@@ -4,7 +4,7 @@
 
 #include <thread>
 
-#include "serving/intake.h"
+#include "server/dispatch/intake.h"
 
 namespace lengthwise {
 

@@ -2,13 +2,13 @@
 #ifndef LENGTHWISE_SERVER_PARTS_H_
 #define LENGTHWISE_SERVER_PARTS_H_
 
-#include "serving/dispatcher.h"
-#include "serving/health.h"
-#include "serving/intake.h"
-#include "serving/model_manager.h"
-#include "serving/repository.h"
-#include "serving/task_thread.h"
-#include "serving/token.h"
+#include "server/dispatch/dispatcher.h"
+#include "server/dispatch/health.h"
+#include "server/dispatch/intake.h"
+#include "server/dispatch/model_manager.h"
+#include "server/dispatch/repository.h"
+#include "server/dispatch/task_thread.h"
+#include "server/dispatch/token.h"
 
 namespace lengthwise {
 

@@ -12,11 +12,11 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "serving/metrics_page.h"
 #include "spdlog/spdlog.h"
 
 #include "core/base/resources.h"
 #include "core/base/secrets.h"
+#include "server/dispatch/metrics_page.h"
 #include "server/first_call.h"
 #include "server/grpc/listener.h"
 #include "server/housekeeping.h"

@@ -28,8 +28,7 @@ def _public(*names: str) -> tuple[str, ...]:
 
 _CORE = ("core/", *_public("annotation", "collection", "grouper", "module", "ops", "padder"))
 _CLIENT = ("client/", *_public("client"))
-# From the top down. Each may include only itself and those after it.
-_LAYERS = ("cli/", "server/", "serving/", "config/")
+_SERVER = ("server/", "config/")
 _WITHOUT_TORCH = (
     "config/",
     "core/annotation/",
@@ -43,31 +42,39 @@ _WITHOUT_TORCH = (
     "core/scheduling/",
     "core/text/",
     "server/",
-    "serving/",
     *_public("annotation", "grouper"),
     *_CLIENT,
 )
 _GRPC = ("grpc/", "grpc++/", "grpcpp/", "google/protobuf/", "proto/")
 
 RULES = (
-    *(
-        Rule((layer,), (*_LAYERS[:depth], "client/"), f"{layer} depends on nothing above it")
-        for depth, layer in enumerate(_LAYERS)
-    ),
-    Rule(_CORE, (*_LAYERS, "client/"), "core depends on nothing above it"),
-    Rule(_CLIENT, _LAYERS, "the client does not depend on the server"),
-    Rule(_CORE, (*_GRPC, "prometheus/", "yaml-cpp/"), "core uses no gRPC, Prometheus or YAML"),
-    Rule(_LAYERS, _GRPC, "only server/grpc/ uses gRPC and protobuf", exempt=("server/grpc/",)),
-    Rule((*_LAYERS, *_CORE), ("boost/",), "only server/http/ uses Boost", exempt=("server/http/",)),
+    Rule(("server/",), ("server/cli/",), "nothing depends on the program", exempt=("server/cli/",)),
     Rule(
-        (*_LAYERS, *_CORE),
+        ("server/dispatch/",),
+        ("server/grpc/", "server/http/", "server/telemetry/", "server/parts.h", "server/server.h"),
+        "server/dispatch/ depends on nothing above it",
+    ),
+    Rule(("config/",), ("server/",), "config/ depends on nothing above it"),
+    Rule(_SERVER, ("client/",), "the server does not depend on the client"),
+    Rule(_CORE, (*_SERVER, "client/"), "core depends on nothing above it"),
+    Rule(_CLIENT, _SERVER, "the client does not depend on the server"),
+    Rule(_CORE, (*_GRPC, "prometheus/", "yaml-cpp/"), "core uses no gRPC, Prometheus or YAML"),
+    Rule(_SERVER, _GRPC, "only server/grpc/ uses gRPC and protobuf", exempt=("server/grpc/",)),
+    Rule((*_SERVER, *_CORE), ("boost/",), "only server/http/ uses Boost", exempt=("server/http/",)),
+    Rule(
+        (*_SERVER, *_CORE),
         ("opentelemetry/",),
         "only server/telemetry/ uses OpenTelemetry",
         exempt=("server/telemetry/",),
     ),
-    Rule(_WITHOUT_TORCH, ("ATen/", "c10/", "torch/"), "this part builds without LibTorch"),
     Rule(
-        (*_LAYERS, *_CORE, "bench/", "examples/"),
+        _WITHOUT_TORCH,
+        ("ATen/", "c10/", "torch/"),
+        "this part builds without LibTorch",
+        exempt=("server/cli/",),
+    ),
+    Rule(
+        (*_SERVER, *_CORE, "bench/", "examples/"),
         ("core/engine/engine.h",),
         "only Model submits to the engine",
         exempt=("core/engine/", "core/model/model.cc"),

@@ -2,7 +2,7 @@
 lengthwise_library(lengthwise_wire SOURCES wire.cc LINKS lengthwise_proto lengthwise_wire_request)
 lengthwise_library(lengthwise_describe
   SOURCES describe.cc json_queries.cc properties.cc
-  LINKS lengthwise_proto lengthwise_serving)
+  LINKS lengthwise_proto lengthwise_dispatch)
 
 lengthwise_library(lengthwise_grpc
   SOURCES calls.cc credentials.cc listener.cc message_codec.cc service.cc

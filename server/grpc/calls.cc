@@ -6,9 +6,8 @@
 #include <string_view>
 #include <utility>
 
-#include "serving/stream_reactor.h"
-#include "serving/unary_reactor.h"
-
+#include "server/dispatch/stream_reactor.h"
+#include "server/dispatch/unary_reactor.h"
 #include "server/grpc/credentials.h"
 #include "server/grpc/message_codec.h"
 

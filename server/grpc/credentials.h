@@ -9,9 +9,9 @@
 #include "absl/status/statusor.h"
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server_context.h"
-#include "serving/token.h"
 
 #include "config/settings.h"
+#include "server/dispatch/token.h"
 
 namespace lengthwise {
 

@@ -4,9 +4,9 @@
 
 #include "absl/status/status_macros.h"
 #include "grpcpp/impl/proto_utils.h"
-#include "serving/repository.h"
 
 #include "core/base/status.h"
+#include "server/dispatch/repository.h"
 
 namespace lengthwise {
 

@@ -7,8 +7,8 @@
 
 #include "google/protobuf/arena.h"
 #include "grpcpp/support/byte_buffer.h"
-#include "serving/codec.h"
 
+#include "server/dispatch/codec.h"
 #include "server/grpc/wire.h"
 
 namespace lengthwise {

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "serving/wire_request.h"
 
 #include "proto/inference.pb.h"
+#include "server/dispatch/wire_request.h"
 
 namespace lengthwise {
 

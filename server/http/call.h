@@ -8,9 +8,9 @@
 
 #include "absl/status/statusor.h"
 #include "prometheus/collectable.h"
-#include "serving/codec.h"
 
 #include "config/settings.h"
+#include "server/dispatch/codec.h"
 #include "server/http/errors.h"
 #include "server/http/json_body.h"
 #include "server/http/message.h"

@@ -8,9 +8,9 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "serving/wire_request.h"
 
 #include "core/base/status.h"
+#include "server/dispatch/wire_request.h"
 #include "server/http/compression.h"
 #include "server/http/json_writer.h"
 #include "server/http/routes.h"

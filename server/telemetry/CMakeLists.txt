@@ -1,5 +1,5 @@
 lengthwise_library(lengthwise_telemetry
   SOURCES export.cc export_queue.cc request_log.cc spans.cc tracer.cc
-  LINKS lengthwise_serving absl::log opentelemetry-cpp::trace opentelemetry-cpp::otlp_grpc_exporter
+  LINKS lengthwise_dispatch absl::log opentelemetry-cpp::trace opentelemetry-cpp::otlp_grpc_exporter
         opentelemetry-cpp::otlp_grpc_client opentelemetry-cpp::otlp_http_exporter
         opentelemetry-cpp::otlp_http_client opentelemetry-cpp::otlp_recordable)

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "serving/telemetry.h"
+#include "server/dispatch/telemetry.h"
 
 namespace lengthwise {
 

@@ -12,8 +12,7 @@
 #include <cstddef>
 #include <variant>
 
-#include "serving/telemetry.h"
-
+#include "server/dispatch/telemetry.h"
 #include "server/telemetry/export.h"
 
 namespace lengthwise {

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "serving/telemetry.h"
+#include "server/dispatch/telemetry.h"
 
 namespace lengthwise {
 

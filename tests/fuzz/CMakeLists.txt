@@ -14,7 +14,7 @@ function(lengthwise_fuzzer name)
 endfunction()
 
 lengthwise_fuzzer(annotation lengthwise_round_trip)
-lengthwise_fuzzer(config lengthwise_serving lengthwise_round_trip)
+lengthwise_fuzzer(config lengthwise_dispatch lengthwise_round_trip)
 lengthwise_fuzzer(formula lengthwise_annotation absl::int128)
 lengthwise_fuzzer(http lengthwise_http_routes)
 lengthwise_fuzzer(request lengthwise_config lengthwise_round_trip absl::log_globals)

@@ -7,10 +7,10 @@
 #include <utility>
 
 #include "absl/strings/str_split.h"
-#include "serving/memory_budget.h"
 
 #include "config/model_folder.h"
 #include "config/settings.h"
+#include "server/dispatch/memory_budget.h"
 #include "tests/fuzz/input.h"
 #include "tests/fuzz/round_trip.h"
 

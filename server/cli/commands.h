@@ -1,0 +1,44 @@
+// The subcommands of `lengthwise`. Each returns once its work is done.
+#ifndef LENGTHWISE_SERVER_CLI_COMMANDS_H_
+#define LENGTHWISE_SERVER_CLI_COMMANDS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+
+#include "config/settings.h"
+
+namespace lengthwise {
+
+// An error unless every model's batched answers agree with its lone ones.
+absl::Status CheckModels(const std::string& directory, const Settings& settings);
+
+struct RunFlags {
+  std::string file;
+  std::string output;             // Empty: standard output.
+  std::vector<std::string> keep;  // Keys to copy from each line to its result.
+  std::vector<std::string> only;  // The outputs to write. Empty means all.
+  bool resume = false;
+  std::optional<std::string> prompt_name;
+  bool truncate = true;
+  std::optional<uint64_t> dimensions;
+};
+
+// One result or error record for each line, in order. An error if any line failed.
+absl::Status RunFile(const std::string& directory, const RunFlags& flags, const Settings& settings);
+
+struct ThresholdsFlags {
+  std::string file;
+  int64_t count = 0;
+  std::string cost = "linear";
+  bool json = false;
+};
+
+absl::Status PrintThresholds(const ThresholdsFlags& flags);
+
+}  // namespace lengthwise
+
+#endif  // LENGTHWISE_SERVER_CLI_COMMANDS_H_

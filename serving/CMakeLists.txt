@@ -1,9 +1,0 @@
-# Apart from the rest, so that little has to be built to fuzz it.
-lengthwise_library(lengthwise_wire_request SOURCES wire_request.cc LINKS lengthwise_model)
-
-lengthwise_library(lengthwise_serving
-  SOURCES dispatcher.cc intake.cc load.cc memory_budget.cc memory_pool.cc metrics.cc metrics_page.cc
-          model_manager.cc process_metrics.cc repository.cc served_model.cc stream_reactor.cc
-          task_thread.cc thread_pool.cc token.cc unary_reactor.cc
-  LINKS lengthwise_config lengthwise_wire_request absl::node_hash_map OpenSSL::Crypto prometheus-cpp::core spdlog::spdlog)
-lengthwise_seldom_run(load.cc metrics_page.cc model_manager.cc process_metrics.cc)

@@ -1,3 +1,0 @@
-lengthwise_test(serving_test
-  SOURCES dispatcher_test.cc intake_test.cc memory_test.cc model_manager_test.cc reactors_test.cc
-  LINKS lengthwise_serving)
