@@ -9,6 +9,3 @@ lengthwise_program(micro_benchmarks
 
 lengthwise_program(arithmetic_rate SOURCES arithmetic_rate.cc)
 lengthwise_program(echo_server SOURCES echo_server.cc LINKS lengthwise_proto)
-lengthwise_program(lengthwise-soak-traffic SOURCES soak_traffic.cc LINKS lengthwise_client)
-lengthwise_program(tokenize_lines SOURCES tokenize_lines.cc LINKS lengthwise_tokenizer)
-lengthwise_seldom_run(tokenize_lines.cc)

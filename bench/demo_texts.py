@@ -9,9 +9,7 @@ from pathlib import Path
 
 from harness.load import read_requests, write_requests
 from harness.minilm import Export
-
-# One text per line: first the queries, then a blank line, then the passages.
-_TEXTS = Path(__file__).with_suffix(".txt")
+from harness.paths import PROSE_FILE
 
 # BERT's markers, and the part of its vocabulary that holds words.
 _START, _END = 101, 102
@@ -20,7 +18,7 @@ _WORDS = range(2000, 30000)
 
 def sentence_requests(export: Export, count: int) -> list[list[int]]:
     """Always the same `count` requests. Imports PyTorch only if they are not cached."""
-    digest = hashlib.sha256(_TEXTS.read_bytes() + Path(__file__).read_bytes()).hexdigest()[:16]
+    digest = hashlib.sha256(PROSE_FILE.read_bytes() + Path(__file__).read_bytes()).hexdigest()[:16]
     cached = export.home / f"tokens-{digest}-{count}.jsonl"
     if not cached.exists():
         partial = cached.with_suffix(f".{os.getpid()}")
@@ -31,7 +29,7 @@ def sentence_requests(export: Export, count: int) -> list[list[int]]:
 
 def _choose_texts(count: int) -> list[str]:
     """What a search service embeds: many queries, many excerpts and a few whole passages."""
-    queries, passages = (part.splitlines() for part in _TEXTS.read_text().split("\n\n"))
+    queries, passages = (part.splitlines() for part in PROSE_FILE.read_text().split("\n\n"))
     chooser = random.Random(0)
     texts = []
     for kind in chooser.choices(["query", "excerpt", "passage"], weights=[30, 60, 10], k=count):

@@ -5,5 +5,5 @@ set -euo pipefail
 # shellcheck source=tools/common.sh
 source "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../tools/common.sh"
 
-export PYTHONPATH=$root/python:$root/bench${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED=1
+export PYTHONPATH=$root/python:$root/tests:$root/bench${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED=1
 exec "${PYTHON:-python3}" -m gpu "$@"

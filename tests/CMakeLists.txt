@@ -6,3 +6,7 @@ add_subdirectory(fuzz)
 add_subdirectory(kernels)
 add_subdirectory(server/cli)
 add_subdirectory(server/dispatch)
+
+lengthwise_program(lengthwise-soak-traffic SOURCES soaking/traffic.cc LINKS lengthwise_client)
+lengthwise_program(tokenize_lines SOURCES tokenizing/tokenize_lines.cc LINKS lengthwise_tokenizer)
+lengthwise_seldom_run(tokenizing/tokenize_lines.cc)

@@ -22,8 +22,8 @@ enter_environment() {
   export PATH=$root/build/bin:$environment/bin:$PATH
   export CC=$environment/bin/gcc CXX=$environment/bin/g++
   export CMAKE_PREFIX_PATH=$environment
-  # For the harness that benchmarks and examples start servers with.
-  export PYTHONPATH=$root/bench${PYTHONPATH:+:$PYTHONPATH}
+  # For the harness, which benchmarks and examples borrow from the tests.
+  export PYTHONPATH=$root/tests:$root/bench${PYTHONPATH:+:$PYTHONPATH}
   export PYTHONNOUSERSITE=1
   unset PYTHONHOME
 }

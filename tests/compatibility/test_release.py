@@ -42,7 +42,7 @@ def output_of(*command, **options) -> str:
 
 def python_of(checkout, *arguments, **options) -> str:
     """Runs Python with that checkout's package and harness."""
-    paths = os.pathsep.join(str(checkout / folder) for folder in ("python", "bench"))
+    paths = os.pathsep.join(str(checkout / folder) for folder in ("python", "tests", "bench"))
     variables = {"PYTHONPATH": paths, "BUILD_BIN": str(program("lengthwise").parent)}
     return output_of(sys.executable, *arguments, env=os.environ | variables, **options)
 

@@ -21,7 +21,7 @@ def start(python: Path, runtime: str, model: Path, precision: str) -> Iterator[R
     """The worker is pinned to one core, and waits without using it between turns."""
     variables = peers.variables()
     if runtime == "lengthwise":
-        variables["PYTHONPATH"] = f"{REPOSITORY / 'python'}:{REPOSITORY / 'bench'}"
+        variables["PYTHONPATH"] = f"{REPOSITORY / 'python'}:{REPOSITORY / 'tests'}"
     with tempfile.NamedTemporaryFile() as log:
         with machine.one_core():
             process = subprocess.Popen(

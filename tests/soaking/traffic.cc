@@ -1,4 +1,4 @@
-// lengthwise-soak-traffic ADDRESS COUNT: the mixed requests of bench/soak.py, which Python cannot
+// lengthwise-soak-traffic ADDRESS COUNT: the mixed requests of the soak, which Python cannot
 // send fast enough. Checks every answer, and prints one JSON object of how many had each outcome.
 #include <algorithm>
 #include <chrono>
@@ -24,7 +24,7 @@
 namespace lengthwise::client {
 namespace {
 
-// These agree with the model in bench/soaking/models.py.
+// These agree with the model in tests/soaking/models.py.
 constexpr int64_t kLongest = 256;
 constexpr float kPoison = 2000;
 

@@ -14,7 +14,7 @@ import numpy as np
 import transformers
 from numpy.typing import NDArray
 
-from harness.paths import REPOSITORY
+from harness.paths import PROSE_FILE
 from zoo.models import Model
 
 Item = dict[str, NDArray[Any]]
@@ -58,7 +58,7 @@ def require_synthesiser() -> None:
 
 def _corpus() -> list[list[str]]:
     """The demo's queries, and its passages."""
-    text = (REPOSITORY / "bench" / "demo_texts.txt").read_text(encoding="utf-8")
+    text = PROSE_FILE.read_text(encoding="utf-8")
     return [part.splitlines() for part in text.split("\n\n")]
 
 

@@ -4,9 +4,9 @@ import random
 import sys
 from collections.abc import Iterator, Sequence
 
-from harness.paths import REPOSITORY
+from harness.paths import PROSE_FILE
 
-PROSE = (REPOSITORY / "bench" / "demo_texts.txt").read_text(encoding="utf-8").splitlines()
+PROSE = PROSE_FILE.read_text(encoding="utf-8").splitlines()
 
 _WORDS = " ".join(PROSE).split()
 _AWKWARD = (

@@ -28,7 +28,7 @@ lengths: {{l_t: {{max: {LONGEST}}}}}
 
 
 class Neighbours(torch.nn.Module):
-    """Adds each value to its neighbours, and throws on the poison of bench/soak_traffic.cc.
+    """Adds each value to its neighbours, and throws on the poison of tests/soaking/traffic.cc.
 
     It convolves because convolutions keep a cache for each shape, which could grow without end.
     """

@@ -14,7 +14,7 @@ from tokenizers import Tokenizer
 from harness.paths import program
 from tokenizing.texts import awkward
 
-# A line for bench/tokenize_lines.cc.
+# A line for tests/tokenizing/tokenize_lines.cc.
 Case = dict[str, Any]
 
 

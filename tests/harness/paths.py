@@ -5,6 +5,8 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 CACHE = REPOSITORY / ".cache"
+# One text on each line: first queries, then a blank line, then passages.
+PROSE_FILE = Path(__file__).with_name("prose.txt")
 
 
 def program(name: str) -> Path:
