@@ -3,6 +3,7 @@
 The build cannot: every library's headers share one folder, so a stray #include still compiles.
 """
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,12 @@ def _public(*names: str) -> tuple[str, ...]:
 _CORE = ("core/", *_public("annotation", "collection", "grouper", "module", "ops", "padder"))
 _CLIENT = ("client/", *_public("client"))
 _SERVER = ("server/", "config/")
+# The folders of core/, from the top down, as the manual lists them.
+_MANUAL = (Path(__file__).parents[1] / "docs/architecture.md").read_text(encoding="utf-8")
+CORE_ORDER = tuple(
+    f"core/{name}/"
+    for name in re.findall(r"^  (\w+)/ ", _MANUAL.partition("\ncore/ ")[2], re.MULTILINE)
+)
 _WITHOUT_TORCH = (
     "config/",
     "core/annotation/",
@@ -48,6 +55,11 @@ _WITHOUT_TORCH = (
 _GRPC = ("grpc/", "grpc++/", "grpcpp/", "google/protobuf/", "proto/")
 
 RULES = (
+    *(
+        Rule((layer,), CORE_ORDER[:depth], f"{layer} depends on nothing above it")
+        for depth, layer in enumerate(CORE_ORDER)
+    ),
+    Rule(("core/",), ("",), "docs/architecture.md gives its folder no place", exempt=CORE_ORDER),
     Rule(("server/",), ("server/cli/",), "nothing depends on the program", exempt=("server/cli/",)),
     Rule(
         ("server/dispatch/",),
@@ -71,7 +83,7 @@ RULES = (
         _WITHOUT_TORCH,
         ("ATen/", "c10/", "torch/"),
         "this part builds without LibTorch",
-        exempt=("server/cli/",),
+        exempt=("server/cli/", "core/model/loading/"),
     ),
     Rule(
         (*_SERVER, *_CORE, "bench/", "examples/"),

@@ -106,7 +106,7 @@ class Model {
   std::unique_ptr<Engine> engine_;  // Last, so that it drains while the rest is whole.
 };
 
-// LoadModel (core/runtime/loader.h), or in a test, something that needs no LibTorch.
+// LoadModel (core/model/loading/loader.h), or in a test, something that needs no LibTorch.
 using ModelLoader =
     std::function<absl::StatusOr<std::unique_ptr<Model>>(ModelSpec, const RuntimeOptions&)>;
 

@@ -5,10 +5,10 @@ else()
 endif()
 
 lengthwise_library(lengthwise_runtime TORCH
-  SOURCES advice.cc aoti_backend.cc archive.cc backend.cc capture.cc cpu_executor.cc cpu_workers.cc embedded_weights.cc
-          gpu_executor.cc ${gpu_source} gpu_workers.cc loader.cc module.cc package.cc placement.cc
-          staged_runner.cc torchscript_arguments.cc torchscript_backend.cc
-  LINKS lengthwise_model lengthwise_ops lengthwise_padding absl::cleanup absl::crc32c libzip::zip
+  SOURCES aoti_backend.cc archive.cc backend.cc cpu_executor.cc embedded_weights.cc gpu_executor.cc
+          ${gpu_source} module.cc package.cc staged_runner.cc torchscript_arguments.cc
+          torchscript_backend.cc
+  LINKS lengthwise_engine lengthwise_ops lengthwise_padding absl::cleanup absl::crc32c libzip::zip
         nlohmann_json::nlohmann_json ${OpenMP_CXX_LIBRARIES})
 
 # With a toolkit but a CPU LibTorch, the CUDA source is still compiled, to catch mistakes early.

@@ -5,7 +5,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 
-#include "core/runtime/loader.h"
+#include "core/model/loading/loader.h"
 #include "server/cli/commands.h"
 #include "server/dispatch/load.h"
 

@@ -13,7 +13,7 @@
 
 #include "config/settings.h"
 #include "core/base/catching.h"
-#include "core/runtime/loader.h"
+#include "core/model/loading/loader.h"
 #include "server/cli/commands.h"
 #include "server/cli/logging.h"
 #include "server/cli/process.h"

@@ -20,7 +20,7 @@ target_compile_definitions(simulator_test PRIVATE
 
 lengthwise_test(runtime_test TORCH
   SOURCES collection/collection_test.cc runtime/gpu_executor_test.cc runtime/module_test.cc
-  LINKS lengthwise_collection)
+  LINKS lengthwise_collection lengthwise_loading)
 set_property(TEST runtime_test PROPERTY ENVIRONMENT "GTEST_FILTER=-Cuda/*")
 
 add_test(NAME gpu_test COMMAND runtime_test --gtest_filter=Cuda/*)

@@ -6,8 +6,8 @@
 
 #include "core/base/catching.h"
 #include "core/grouping/batching.h"
+#include "core/model/loading/capture.h"
 #include "core/padding/tensors.h"
-#include "core/runtime/capture.h"
 #include "core/runtime/staged_runner.h"
 #include "tests/core/runtime/simulated_stream.h"
 #include "tests/core/runtime/tensors.h"

@@ -1,4 +1,4 @@
-#include "core/runtime/cpu_workers.h"
+#include "core/model/loading/cpu_workers.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,6 +1,6 @@
 // A module on each of a model's GPUs, and its graphs there.
-#ifndef LENGTHWISE_CORE_RUNTIME_GPU_WORKERS_H_
-#define LENGTHWISE_CORE_RUNTIME_GPU_WORKERS_H_
+#ifndef LENGTHWISE_CORE_MODEL_LOADING_GPU_WORKERS_H_
+#define LENGTHWISE_CORE_MODEL_LOADING_GPU_WORKERS_H_
 
 #include <memory>
 #include <vector>
@@ -8,11 +8,11 @@
 #include "absl/status/statusor.h"
 
 #include "core/model/graphs.h"
+#include "core/model/loading/placement.h"
 #include "core/model/options.h"
 #include "core/model/spec.h"
 #include "core/probing/samples.h"
 #include "core/runtime/gpu_executor.h"
-#include "core/runtime/placement.h"
 
 namespace lengthwise {
 
@@ -52,4 +52,4 @@ class GpuWorkers {
 
 }  // namespace lengthwise
 
-#endif  // LENGTHWISE_CORE_RUNTIME_GPU_WORKERS_H_
+#endif  // LENGTHWISE_CORE_MODEL_LOADING_GPU_WORKERS_H_

@@ -1,6 +1,6 @@
 // A module on the CPU, and the workers that run it.
-#ifndef LENGTHWISE_CORE_RUNTIME_CPU_WORKERS_H_
-#define LENGTHWISE_CORE_RUNTIME_CPU_WORKERS_H_
+#ifndef LENGTHWISE_CORE_MODEL_LOADING_CPU_WORKERS_H_
+#define LENGTHWISE_CORE_MODEL_LOADING_CPU_WORKERS_H_
 
 #include <cstdint>
 #include <memory>
@@ -52,4 +52,4 @@ class CpuWorkers {
 
 }  // namespace lengthwise
 
-#endif  // LENGTHWISE_CORE_RUNTIME_CPU_WORKERS_H_
+#endif  // LENGTHWISE_CORE_MODEL_LOADING_CPU_WORKERS_H_

@@ -1,4 +1,4 @@
-#include "core/runtime/loader.h"
+#include "core/model/loading/loader.h"
 
 #include <algorithm>
 #include <utility>
@@ -9,13 +9,13 @@
 #include "core/annotation/checks.h"
 #include "core/base/catching.h"
 #include "core/base/status.h"
+#include "core/model/loading/advice.h"
+#include "core/model/loading/cpu_workers.h"
+#include "core/model/loading/gpu_workers.h"
+#include "core/model/loading/placement.h"
 #include "core/padding/tensors.h"
 #include "core/probing/calibration.h"
 #include "core/probing/references.h"
-#include "core/runtime/advice.h"
-#include "core/runtime/cpu_workers.h"
-#include "core/runtime/gpu_workers.h"
-#include "core/runtime/placement.h"
 #include "core/runtime/staged_runner.h"
 
 namespace lengthwise {

@@ -1,4 +1,4 @@
-#include "core/runtime/advice.h"
+#include "core/model/loading/advice.h"
 
 #include <array>
 #include <utility>

@@ -1,6 +1,6 @@
 // Which of a folder's modules runs, and on which devices.
-#ifndef LENGTHWISE_CORE_RUNTIME_PLACEMENT_H_
-#define LENGTHWISE_CORE_RUNTIME_PLACEMENT_H_
+#ifndef LENGTHWISE_CORE_MODEL_LOADING_PLACEMENT_H_
+#define LENGTHWISE_CORE_MODEL_LOADING_PLACEMENT_H_
 
 #include <filesystem>
 #include <span>
@@ -24,4 +24,4 @@ absl::StatusOr<Placement> Place(std::span<const std::filesystem::path> modules,
 
 }  // namespace lengthwise
 
-#endif  // LENGTHWISE_CORE_RUNTIME_PLACEMENT_H_
+#endif  // LENGTHWISE_CORE_MODEL_LOADING_PLACEMENT_H_

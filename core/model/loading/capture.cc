@@ -1,4 +1,4 @@
-#include "core/runtime/capture.h"
+#include "core/model/loading/capture.h"
 
 #include <algorithm>
 #include <chrono>

@@ -1,6 +1,6 @@
 // Loads a model through LibTorch.
-#ifndef LENGTHWISE_CORE_RUNTIME_LOADER_H_
-#define LENGTHWISE_CORE_RUNTIME_LOADER_H_
+#ifndef LENGTHWISE_CORE_MODEL_LOADING_LOADER_H_
+#define LENGTHWISE_CORE_MODEL_LOADING_LOADER_H_
 
 #include <memory>
 
@@ -16,4 +16,4 @@ absl::StatusOr<std::unique_ptr<Model>> LoadModel(ModelSpec spec, const RuntimeOp
 
 }  // namespace lengthwise
 
-#endif  // LENGTHWISE_CORE_RUNTIME_LOADER_H_
+#endif  // LENGTHWISE_CORE_MODEL_LOADING_LOADER_H_

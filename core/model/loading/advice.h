@@ -1,6 +1,6 @@
 // What to do about the errors that badly exported modules give on their first runs.
-#ifndef LENGTHWISE_CORE_RUNTIME_ADVICE_H_
-#define LENGTHWISE_CORE_RUNTIME_ADVICE_H_
+#ifndef LENGTHWISE_CORE_MODEL_LOADING_ADVICE_H_
+#define LENGTHWISE_CORE_MODEL_LOADING_ADVICE_H_
 
 #include <string>
 #include <string_view>
@@ -12,4 +12,4 @@ std::string WithAdvice(std::string_view error, std::string_view fallback);
 
 }  // namespace lengthwise
 
-#endif  // LENGTHWISE_CORE_RUNTIME_ADVICE_H_
+#endif  // LENGTHWISE_CORE_MODEL_LOADING_ADVICE_H_

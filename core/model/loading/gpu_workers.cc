@@ -1,4 +1,4 @@
-#include "core/runtime/gpu_workers.h"
+#include "core/model/loading/gpu_workers.h"
 
 #include <utility>
 
@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 
 #include "core/base/status.h"
-#include "core/runtime/capture.h"
+#include "core/model/loading/capture.h"
 
 namespace lengthwise {
 

@@ -1,6 +1,6 @@
 // Captures a graph for each shape of a grid, as far as time and memory allow.
-#ifndef LENGTHWISE_CORE_RUNTIME_CAPTURE_H_
-#define LENGTHWISE_CORE_RUNTIME_CAPTURE_H_
+#ifndef LENGTHWISE_CORE_MODEL_LOADING_CAPTURE_H_
+#define LENGTHWISE_CORE_MODEL_LOADING_CAPTURE_H_
 
 #include <cstdint>
 #include <memory>
@@ -26,4 +26,4 @@ absl::StatusOr<GraphFacts> CaptureGrid(const Signature& signature, const Pricing
 
 }  // namespace lengthwise
 
-#endif  // LENGTHWISE_CORE_RUNTIME_CAPTURE_H_
+#endif  // LENGTHWISE_CORE_MODEL_LOADING_CAPTURE_H_

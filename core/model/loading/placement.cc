@@ -1,4 +1,4 @@
-#include "core/runtime/placement.h"
+#include "core/model/loading/placement.h"
 
 #include <numeric>
 #include <utility>
