@@ -292,7 +292,8 @@ class Client::Impl : public std::enable_shared_from_this<Impl> {
   void Accept(Calls::iterator place, absl::StatusOr<InferReply> reply) {
     std::optional<Split>& split = (*place)->split;
     if (!split || !reply.ok()) return Finish(place, std::move(reply));
-    split->Add(*std::move(reply));
+    if (absl::Status added = split->Add(*std::move(reply)); !added.ok())
+      return Finish(place, added);
     if (split->done()) return Finish(place, std::move(*split).Join());
     SendNextPart(place);
   }

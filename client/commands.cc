@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "nlohmann/json.hpp"
 
 #include "client/address.h"
 #include "client/properties.h"
@@ -17,6 +18,7 @@
 #include "core/annotation/dtype.h"
 #include "core/base/parse.h"
 #include "core/base/status.h"
+#include "core/json/item_json.h"
 
 namespace lengthwise::client {
 namespace {
@@ -105,7 +107,7 @@ absl::Status RunInfer(const ClientOptions& options, const InferFlags& flags, std
   ABSL_ASSIGN_OR_RETURN(const InferReply reply,
                         client->Infer(MakeRequest(model, flags.request, std::move(item))));
   if (reply.truncated()) notes << "warning: the input was cut to the model's longest length\n";
-  out << FormatTensors(reply.outputs) << '\n';
+  out << FormatReply(reply) << '\n';
   return absl::OkStatus();
 }
 
@@ -141,7 +143,19 @@ InferRequest MakeRequest(const ModelInfo& model, const RequestFlags& flags, Infe
           .text_pair = std::move(item.text_pair),
           .prompt_name = flags.prompt_name,
           .truncate = flags.truncate,
-          .dimensions = flags.dimensions};
+          .dimensions = flags.dimensions,
+          .answer = flags.answer,
+          .parameters = flags.parameters};
+}
+
+absl::Status AddParameter(std::string_view text, RequestFlags& flags) {
+  ABSL_ASSIGN_OR_RETURN(const auto parameter, ParseParameter(text));
+  const auto& [name, value] = parameter;
+  flags.parameters[name] = value.is_boolean()          ? Parameter(value.get<bool>())
+                           : value.is_number_integer() ? Parameter(value.get<int64_t>())
+                           : value.is_string()         ? Parameter(value.get<std::string>())
+                                                       : Parameter(value.dump());
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::chrono::nanoseconds> ParseDuration(std::string_view text) {

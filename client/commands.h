@@ -27,6 +27,8 @@ struct RequestFlags {
   std::optional<std::string> prompt_name;
   bool truncate = true;
   std::optional<int64_t> dimensions;
+  bool answer = false;
+  std::map<std::string, Parameter, std::less<>> parameters;
 };
 
 struct InferFlags {
@@ -68,6 +70,9 @@ absl::StatusOr<ModelInfo> ChooseModel(Client& client, const RequestFlags& flags)
 
 // `item` has its inputs or its text, and gains the rest.
 InferRequest MakeRequest(const ModelInfo& model, const RequestFlags& flags, InferRequest item);
+
+// Adds one that is written NAME=VALUE.
+absl::Status AddParameter(std::string_view text, RequestFlags& flags);
 
 // "250ms", "1m30s", or a plain number of seconds. It must be above zero and finite.
 absl::StatusOr<std::chrono::nanoseconds> ParseDuration(std::string_view text);

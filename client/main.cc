@@ -65,6 +65,15 @@ void AddRequestFlags(CLI::App& command, RequestFlags& flags) {
   command.add_flag("!--no-truncate", flags.truncate, "Refuse a text that is too long");
   command.add_option("--dimensions", flags.dimensions, "Cut an embedding to its first N")
       ->type_name("N");
+  command.add_flag("--answer", flags.answer,
+                   "Ask for the task's answer, such as labels or entities");
+  const auto add = [&flags](const std::string& text) {
+    const absl::Status added = AddParameter(text, flags);
+    if (!added.ok()) throw CLI::ValidationError(std::string(added.message()));
+  };
+  command.add_option_function<std::string>("--parameter", add, "Any other, as in top_k=3")
+      ->type_name("NAME=VALUE")
+      ->trigger_on_parse();
 }
 
 CLI::App* AddInfer(CLI::App& app, InferFlags& flags) {
@@ -100,8 +109,9 @@ CLI::App* AddBench(CLI::App& app, BenchFlags& flags, ClientOptions& options) {
       ->capture_default_str();
   bench->add_option("--save-requests", flags.save_requests, "Write the requests, one per line")
       ->type_name("FILE");
-  bench->add_option("--save-replies", flags.save_replies, "Write the replies, one per line")
-      ->type_name("FILE");
+  bench->add_option("--save-replies", flags.save_replies, "Write the outputs, one reply per line")
+      ->type_name("FILE")
+      ->excludes("--answer");
   bench->add_flag("--json", flags.json, "Print the figures as one JSON object");
   return bench;
 }

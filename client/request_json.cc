@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "nlohmann/json.hpp"
 
 #include "core/base/line_reader.h"
@@ -83,6 +85,13 @@ std::string FormatInputs(const InferRequest& request) {
   nlohmann::json object = {{"text", *text}};
   if (const auto* pair = std::get_if<std::string>(&request.text_pair)) object["text_pair"] = *pair;
   return FormatJson(object);
+}
+
+std::string FormatReply(const InferReply& reply) {
+  if (reply.answers.empty()) return FormatTensors(reply.outputs);
+  const std::string answers = absl::StrJoin(reply.answers, ",");
+  return absl::StrCat(R"({"answer":)", reply.answers.size() == 1 ? answers : "[" + answers + "]",
+                      "}");
 }
 
 std::string FormatTensors(const NamedTensors& tensors) {

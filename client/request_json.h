@@ -27,6 +27,9 @@ absl::StatusOr<std::vector<InferRequest>> ReadInputLines(const std::string& path
 std::string FormatInputs(const InferRequest& request);
 std::string FormatTensors(const NamedTensors& tensors);
 
+// Its outputs, or its answer.
+std::string FormatReply(const InferReply& reply);
+
 }  // namespace lengthwise::client
 
 #endif  // LENGTHWISE_CLIENT_REQUEST_JSON_H_

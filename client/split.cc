@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <iterator>
 #include <span>
 #include <string>
 #include <string_view>
@@ -19,6 +20,8 @@ namespace lengthwise::client {
 namespace {
 
 using WireInput = inference::ModelInferRequest::InferInputTensor;
+
+constexpr int kMostModelChanges = 3;
 
 bool IsText(const WireInput& input) { return input.datatype() == "BYTES"; }
 
@@ -50,6 +53,29 @@ void CopyIntoCorner(std::string_view from, std::span<const int64_t> from_dims, s
     CopyIntoCorner(from.substr(i * from_step, from_step), from_dims.subspan(1),
                    to.subspan(i * to_step, to_step), to_dims.subspan(1));
   }
+}
+
+bool FromOneModel(const InferReply& left, const InferReply& right) {
+  const auto fingerprint = [](const InferReply& reply) {
+    const auto found = reply.parameters.find("fingerprint");
+    return found == reply.parameters.end() ? Parameter() : found->second;
+  };
+  return left.model == right.model && left.version == right.version &&
+         fingerprint(left) == fingerprint(right);
+}
+
+// Each row's own shape, whether or not its part was padded.
+std::vector<Dims> ShapesOf(const std::string& name, std::span<const InferReply> replies) {
+  std::vector<Dims> shapes;
+  for (const InferReply& reply : replies) {
+    if (const auto own = reply.shapes.find(name); own != reply.shapes.end()) {
+      shapes.insert(shapes.end(), own->second.begin(), own->second.end());
+    } else {
+      const Dims& dims = reply.outputs.at(name).dims;
+      shapes.insert(shapes.end(), dims[0], Dims(dims.begin() + 1, dims.end()));
+    }
+  }
+  return shapes;
 }
 
 absl::StatusOr<HostTensor> JoinOutput(const std::string& name,
@@ -105,6 +131,7 @@ std::optional<Split> Split::Plan(inference::ModelInferRequest whole,
   }
   if (split.rows_ <= split.most_rows_) return std::nullopt;
   split.whole_ = std::move(whole);
+  (*split.whole_.mutable_parameters())["fingerprint"].set_bool_param(true);
   return split;
 }
 
@@ -113,7 +140,7 @@ int64_t Split::NextCount() const { return std::min(most_rows_, rows_ - first_); 
 inference::ModelInferRequest Split::NextPart() const {
   inference::ModelInferRequest part;
   part.set_model_name(whole_.model_name());
-  part.set_model_version(replies_.empty() ? whole_.model_version() : replies_.front().version);
+  part.set_model_version(whole_.model_version());
   part.set_id(whole_.id());
   *part.mutable_parameters() = whole_.parameters();
   *part.mutable_outputs() = whole_.outputs();
@@ -139,9 +166,30 @@ inference::ModelInferRequest Split::NextPart() const {
   return part;
 }
 
-void Split::Add(InferReply reply) {
+absl::Status Split::Add(InferReply reply) {
+  if (!replies_.empty() && !FromOneModel(replies_.front(), reply)) {
+    Restart();
+    if (++models_changed_ <= kMostModelChanges) return absl::OkStatus();
+    return absl::UnavailableError(
+        "the parts of the request keep reaching different models; name a version, or retry later");
+  }
+  // Once a row has been cut, no row of that request gets its padding back.
+  auto& parameters = *whole_.mutable_parameters();
+  if (reply.truncated() && !IsText(whole_.inputs(0)) && !parameters.contains("keep_padding")) {
+    parameters["keep_padding"].set_bool_param(false);
+    if (!replies_.empty()) {
+      Restart();
+      return absl::OkStatus();
+    }
+  }
   first_ += NextCount();
   replies_.push_back(std::move(reply));
+  return absl::OkStatus();
+}
+
+void Split::Restart() {
+  first_ = 0;
+  replies_.clear();
 }
 
 absl::Status Split::Blame(const absl::Status& failure) const {
@@ -150,14 +198,22 @@ absl::Status Split::Blame(const absl::Status& failure) const {
 }
 
 absl::StatusOr<InferReply> Split::Join() && {
-  NamedTensors outputs;
-  for (const auto& [name, tensor] : replies_.front().outputs) {
-    ABSL_ASSIGN_OR_RETURN(outputs[name], JoinOutput(name, replies_));
+  const InferReply& first = replies_.front();
+  InferReply joined{.model = first.model,
+                    .version = first.version,
+                    .id = first.id,
+                    .parameters = first.parameters};
+  for (const auto& [name, tensor] : first.outputs) {
+    ABSL_ASSIGN_OR_RETURN(joined.outputs[name], JoinOutput(name, replies_));
+    const Dims& dims = joined.outputs[name].dims;
+    std::vector<Dims> shapes = ShapesOf(name, replies_);
+    if (std::ranges::count(shapes, Dims(dims.begin() + 1, dims.end())) < std::ssize(shapes))
+      joined.shapes[name] = std::move(shapes);
   }
-  const bool truncated = std::ranges::any_of(replies_, &InferReply::truncated);
-  InferReply joined = std::move(replies_.front());
-  joined.outputs = std::move(outputs);
-  if (truncated) joined.parameters["truncated"] = true;
+  for (InferReply& reply : replies_) {
+    std::ranges::move(reply.answers, std::back_inserter(joined.answers));
+    if (reply.truncated()) joined.parameters["truncated"] = true;
+  }
   return joined;
 }
 

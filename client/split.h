@@ -25,9 +25,11 @@ class Split {
 
   bool done() const { return first_ >= rows_; }
 
-  // Every part goes to the version that answered the first.
   inference::ModelInferRequest NextPart() const;
-  void Add(InferReply reply);
+
+  // It starts again from the first part if another model has answered this one, and fails if that
+  // keeps happening.
+  absl::Status Add(InferReply reply);
 
   // The error of that part, whose message counts rows from its own first.
   absl::Status Blame(const absl::Status& failure) const;
@@ -39,12 +41,14 @@ class Split {
   Split() = default;
 
   int64_t NextCount() const;
+  void Restart();
 
   inference::ModelInferRequest whole_;
   std::vector<bool> batched_;  // By input.
   int64_t rows_ = 0;
   int64_t most_rows_ = 0;
   int64_t first_ = 0;
+  int models_changed_ = 0;
   std::vector<InferReply> replies_;
 };
 

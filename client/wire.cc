@@ -9,11 +9,15 @@
 #include <string>
 #include <utility>
 
+#include "absl/functional/overload.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "nlohmann/json.hpp"
 
+#include "core/annotation/bytes.h"
 #include "core/annotation/dtype.h"
+#include "core/base/catching.h"
 #include "core/base/status.h"
 
 namespace lengthwise::client {
@@ -46,15 +50,42 @@ std::optional<Parameter> DecodeParameter(const inference::InferParameter& parame
   return std::nullopt;
 }
 
+void EncodeParameter(const Parameter& value, inference::InferParameter& parameter) {
+  std::visit(absl::Overload{[&](bool flag) { parameter.set_bool_param(flag); },
+                            [&](int64_t number) { parameter.set_int64_param(number); },
+                            [&](uint64_t number) { parameter.set_uint64_param(number); },
+                            [&](double number) { parameter.set_double_param(number); },
+                            [&](const std::string& text) { parameter.set_string_param(text); }},
+             value);
+}
+
+absl::Status AddShapes(const inference::ModelInferResponse::InferOutputTensor& output,
+                       InferReply& reply) {
+  const auto found = output.parameters().find("shapes");
+  if (found == output.parameters().end()) return absl::OkStatus();
+  return Catching([&] {
+    for (const auto& dims : nlohmann::json::parse(found->second.string_param())
+                                .get<std::vector<std::vector<int64_t>>>())
+      reply.shapes[output.name()].emplace_back(dims.begin(), dims.end());
+    return absl::OkStatus();
+  });
+}
+
 absl::Status AddOutput(const inference::ModelInferResponse::InferOutputTensor& output,
-                       std::string bytes, NamedTensors& outputs) {
+                       std::string bytes, InferReply& reply) {
+  if (output.datatype() == kBytesType && output.name() == kAnswerOutput) {
+    ABSL_ASSIGN_OR_RETURN(const std::vector<std::string_view> answers, SplitBytes(bytes, SIZE_MAX));
+    reply.answers.assign(answers.begin(), answers.end());
+    return absl::OkStatus();
+  }
   ABSL_ASSIGN_OR_RETURN(const DType dtype, ParseDType(output.datatype()));
   HostTensor tensor{.dtype = dtype,
                     .dims = Dims(output.shape().begin(), output.shape().end()),
                     .bytes = std::move(bytes)};
   ABSL_RETURN_IF_ERROR(CheckTensor(tensor));
-  if (!outputs.emplace(output.name(), std::move(tensor)).second) return Invalid("comes twice");
-  return absl::OkStatus();
+  if (!reply.outputs.emplace(output.name(), std::move(tensor)).second)
+    return Invalid("comes twice");
+  return AddShapes(output, reply);
 }
 
 template <typename... Pieces>
@@ -80,7 +111,7 @@ void AddTexts(const char* name, const Texts& texts, inference::ModelInferRequest
   if (std::holds_alternative<std::monostate>(texts)) return;
   inference::ModelInferRequest::InferInputTensor& input = *message.add_inputs();
   input.set_name(name);
-  input.set_datatype("BYTES");
+  input.set_datatype(kBytesType);
   auto& elements = *input.mutable_contents()->mutable_bytes_contents();
   if (const auto* batch = std::get_if<std::vector<std::string>>(&texts)) {
     input.add_shape(std::ssize(*batch));
@@ -97,6 +128,8 @@ absl::Status EncodeText(const InferRequest& request, inference::ModelInferReques
     return Invalid("text takes the place of every other input; leave 'inputs' empty");
   }
   auto& parameters = *message.mutable_parameters();
+  for (const auto& [name, value] : request.parameters) EncodeParameter(value, parameters[name]);
+  if (request.answer) parameters["answer"].set_bool_param(true);
   if (request.prompt_name) parameters["prompt_name"].set_string_param(*request.prompt_name);
   if (!request.truncate) parameters["truncate"].set_bool_param(false);
   if (request.dimensions) parameters["dimensions"].set_int64_param(*request.dimensions);
@@ -154,11 +187,16 @@ absl::StatusOr<InferReply> DecodeReply(const inference::ModelInferRequest& reque
   InferReply result{
       .model = reply.model_name(), .version = reply.model_version(), .id = reply.id()};
   for (int i = 0; i < reply.outputs_size(); ++i) {
-    const absl::Status status = AddOutput(
-        reply.outputs(i), std::move(*reply.mutable_raw_output_contents(i)), result.outputs);
+    const absl::Status status =
+        AddOutput(reply.outputs(i), std::move(*reply.mutable_raw_output_contents(i)), result);
     if (!status.ok()) {
       return Malformed("output ", Quote(reply.outputs(i).name()), ": ", status.message());
     }
+  }
+  if (const auto asked = request.parameters().find("answer");
+      asked != request.parameters().end() && asked->second.bool_param() && result.answers.empty() &&
+      !result.outputs.contains(kAnswerOutput)) {
+    return absl::UnimplementedError("the server gives no task's answer; upgrade it");
   }
   for (const auto& wanted : request.outputs()) {
     if (!result.outputs.contains(wanted.name())) {

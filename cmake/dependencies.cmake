@@ -10,7 +10,6 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)  # To set the number of threads tha
 find_package(OpenSSL REQUIRED)  # gRPC brings it.
 find_package(opentelemetry-cpp CONFIG REQUIRED COMPONENTS sdk exporters_otlp_grpc exporters_otlp_http)
 find_package(prometheus-cpp CONFIG REQUIRED)
-find_package(re2 CONFIG REQUIRED)  # gRPC brings it.
 find_package(simdjson CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 find_package(utf8proc CONFIG REQUIRED)

@@ -1,4 +1,4 @@
 lengthwise_library(lengthwise_config
   SOURCES annotation_yaml.cc description_yaml.cc find_models.cc lengths_file.cc read_model.cc
           settings.cc settings_table.cc values.cc yaml_field.cc
-  LINKS lengthwise_json lengthwise_model re2::re2 yaml-cpp::yaml-cpp)
+  LINKS lengthwise_json lengthwise_model yaml-cpp::yaml-cpp)

@@ -87,7 +87,7 @@ absl::Status ExpectTensorKeys(const Field& field) {
   std::vector<std::string_view> keys = {"name",    "wire_name", "dtype",  "shape", "range",
                                         "default", "pad",       "derive", "of"};
   // ReadDescription reads these.
-  for (const std::string_view key : {"labels", "activation"}) {
+  for (const std::string_view key : {"labels", "activation", "max_active"}) {
     if (field.key() == "outputs") {
       keys.push_back(key);
     } else if (const Field* entry = field.Find(key)) {

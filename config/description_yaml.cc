@@ -1,11 +1,13 @@
 #include "config/description_yaml.h"
 
+#include <algorithm>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 
 #include "core/base/status.h"
@@ -13,15 +15,22 @@
 namespace lengthwise {
 namespace {
 
+template <typename Enum>
+auto NamedIn(std::span<const std::string_view> names) {
+  return OneOf<Enum>({names.begin(), names.end()});
+}
+
 absl::Status ReadSource(const Field& field, SourceSpec& source) {
-  ABSL_RETURN_IF_ERROR(field.ExpectKeys({"name", "revision", "task", "pooling"}));
+  ABSL_RETURN_IF_ERROR(field.ExpectKeys({"name", "revision", "task", "pooling", "similarity"}));
+  ABSL_RETURN_IF_ERROR(
+      field.Read("similarity", NamedIn<Similarity>(kSimilarityNames), source.similarity));
   ABSL_RETURN_IF_ERROR(field.Read("pooling", ParseText, source.pooling));
   ABSL_RETURN_IF_ERROR(field.Read("name", ParseText, source.name));
   ABSL_RETURN_IF_ERROR(field.Read("revision", ParseText, source.revision));
   return field.Read("task", ParseText, source.task);
 }
 
-absl::StatusOr<int64_t> ParseTokenCount(std::string_view text) {
+absl::StatusOr<int64_t> ParseCount(std::string_view text) {
   ABSL_ASSIGN_OR_RETURN(const int64_t count, ParseInteger(text));
   if (count >= 1) return count;
   return Invalid("must be at least 1, got %d", count);
@@ -29,8 +38,9 @@ absl::StatusOr<int64_t> ParseTokenCount(std::string_view text) {
 
 absl::Status ReadText(const Field& field, const std::filesystem::path& folder, TextSpec& text) {
   ABSL_RETURN_IF_ERROR(
-      field.ExpectKeys({"tokenizer", "probes", "unavailable", "max_tokens", "truncation_side",
-                        "lower_case", "type_ids", "prompts", "default_prompt"}));
+      field.ExpectKeys({"tokenizer", "probes", "unavailable", "max_tokens", "max_query_tokens",
+                        "max_document_tokens", "context_first", "truncation_side", "lower_case",
+                        "type_ids", "prompts", "default_prompt"}));
   const auto parse_file = [&](std::string_view name) -> absl::StatusOr<std::filesystem::path> {
     ABSL_ASSIGN_OR_RETURN(const std::string file, ParseText(name));
     return folder / file;
@@ -41,7 +51,10 @@ absl::Status ReadText(const Field& field, const std::filesystem::path& folder, T
   ABSL_RETURN_IF_ERROR(field.Read("truncation_side", OneOf<TruncationSide>({"right", "left"}),
                                   text.truncation_side));
   ABSL_RETURN_IF_ERROR(field.Read("type_ids", ParseSwitch, text.type_ids));
-  ABSL_RETURN_IF_ERROR(field.Read("max_tokens", ParseTokenCount, text.max_tokens));
+  ABSL_RETURN_IF_ERROR(field.Read("max_tokens", ParseCount, text.max_tokens));
+  ABSL_RETURN_IF_ERROR(field.Read("max_query_tokens", ParseCount, text.max_query_tokens));
+  ABSL_RETURN_IF_ERROR(field.Read("max_document_tokens", ParseCount, text.max_document_tokens));
+  ABSL_RETURN_IF_ERROR(field.Read("context_first", ParseSwitch, text.context_first));
   ABSL_RETURN_IF_ERROR(field.Read("lower_case", ParseSwitch, text.lower_case));
   std::vector<std::string_view> names;
   if (const Field* prompts = field.Find("prompts")) {
@@ -83,9 +96,34 @@ absl::Status ReadMeaning(const Field& field, const Leaf& output, OutputMeaning& 
   if (const Field* labels = field.Find("labels")) {
     ABSL_ASSIGN_OR_RETURN(meaning.labels, ReadLabels(*labels, output));
   }
-  return field.Read("activation",
-                    OneOf<Activation>({kActivationNames.begin(), kActivationNames.end()}),
-                    meaning.activation);
+  ABSL_RETURN_IF_ERROR(field.Read("max_active", ParseCount, meaning.max_active));
+  return field.Read("activation", NamedIn<Activation>(kActivationNames), meaning.activation);
+}
+
+absl::StatusOr<ImageSpec> ReadImage(const Field& field, const Signature& signature) {
+  ABSL_RETURN_IF_ERROR(
+      field.ExpectKeys({"shortest_edge", "height", "width", "interpolation", "rounds_crop"}));
+  ImageSpec image;
+  ABSL_RETURN_IF_ERROR(field.Read("shortest_edge", ParseCount, image.shortest_edge));
+  ABSL_RETURN_IF_ERROR(field.Read("height", ParseCount, image.size[0]));
+  ABSL_RETURN_IF_ERROR(field.Read("width", ParseCount, image.size[1]));
+  ABSL_RETURN_IF_ERROR(field.Read("interpolation", NamedIn<Interpolation>(kInterpolationNames),
+                                  image.interpolation));
+  ABSL_RETURN_IF_ERROR(field.Read("rounds_crop", ParseSwitch, image.rounds_crop));
+  const absl::Status fits = CheckImageSpec(image, signature);
+  if (!fits.ok()) return field.Fault(fits.message());
+  return image;
+}
+
+// Left unsaid, `overflow` refuses long ids but lets text be cut as its library cuts it.
+bool SpellsOutReject(const Field& root) {
+  const Field* const lengths = root.Find("lengths");
+  return lengths != nullptr &&
+         std::ranges::any_of(
+             lengths->Entries().value_or(std::span<const Field>()), [](const Field& length) {
+               const Field* const overflow = length.Find("overflow");
+               return overflow != nullptr && absl::EqualsIgnoreCase(overflow->text(), "reject");
+             });
 }
 
 }  // namespace
@@ -98,6 +136,14 @@ absl::StatusOr<Description> ReadDescription(const Field& root, const Signature& 
   }
   if (const Field* text = root.Find("text")) {
     ABSL_RETURN_IF_ERROR(ReadText(*text, folder, description.text));
+  }
+  description.text.refuses_long = SpellsOutReject(root);
+  if (const Field* image = root.Find("image")) {
+    ABSL_ASSIGN_OR_RETURN(description.image, ReadImage(*image, signature));
+  }
+  if (const Field* audio = root.Find("audio")) {
+    ABSL_RETURN_IF_ERROR(audio->ExpectKeys({"sample_rate"}));
+    ABSL_RETURN_IF_ERROR(audio->Read("sample_rate", ParseCount, description.sample_rate));
   }
   ABSL_ASSIGN_OR_RETURN(const std::span<const Field> entries, root.Find("outputs")->Items());
   for (size_t i = 0; i < entries.size(); ++i) {

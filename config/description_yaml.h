@@ -1,4 +1,5 @@
-// The keys of model.yaml that only describe: source, text, and an output's labels and activation.
+// The keys of model.yaml for what is done around the module: source, text, image, audio, and what
+// an output means.
 #ifndef LENGTHWISE_CONFIG_DESCRIPTION_YAML_H_
 #define LENGTHWISE_CONFIG_DESCRIPTION_YAML_H_
 
@@ -8,7 +9,7 @@
 
 #include "config/yaml_field.h"
 #include "core/annotation/signature.h"
-#include "core/model/description.h"
+#include "core/tasks/description.h"
 
 namespace lengthwise {
 

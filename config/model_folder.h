@@ -47,7 +47,7 @@ absl::StatusOr<FoundModels> FindModels(const std::filesystem::path& directory, b
 // the line and the likely fix.
 absl::StatusOr<ModelSpec> ReadModel(const ModelFolder& model);
 
-// The files that ReadModel reads, or would read if they existed.
+// The files of fixed names that a load reads, or would read if they existed.
 std::vector<std::filesystem::path> SpecFiles(const ModelFolder& model);
 
 }  // namespace lengthwise

@@ -10,7 +10,6 @@
 #include "config/yaml_field.h"
 #include "core/annotation/checks.h"
 #include "core/annotation/signature.h"
-#include "core/base/line_reader.h"
 #include "core/base/status.h"
 #include "core/json/item_json.h"
 #include "core/json/json.h"
@@ -23,6 +22,7 @@ namespace fs = std::filesystem;
 constexpr int64_t kFormat = 1;
 constexpr std::string_view kExamples = "examples.jsonl";
 constexpr std::string_view kReferences = "reference.jsonl";
+constexpr std::string_view kAnswers = "answers.jsonl";
 
 // More would only slow the start.
 constexpr int kMostLinesUsed = 32;
@@ -90,23 +90,48 @@ absl::StatusOr<double> ParseTolerance(std::string_view text) {
 }
 
 absl::Status ReadCheck(const Field& field, CheckSpec& check) {
-  ABSL_RETURN_IF_ERROR(field.ExpectKeys({"on_mismatch", "tolerance"}));
+  ABSL_RETURN_IF_ERROR(field.ExpectKeys({"on_mismatch", "tolerance", "reference_tolerance"}));
   ABSL_RETURN_IF_ERROR(field.Read("on_mismatch", OneOf<OnMismatch>({"isolate", "refuse", "allow"}),
                                   check.on_mismatch));
+  ABSL_RETURN_IF_ERROR(
+      field.Read("reference_tolerance", ParseTolerance, check.reference_tolerance));
   return field.Read("tolerance", ParseTolerance, check.tolerance);
 }
 
 absl::Status ForEachRecord(const fs::path& file,
                            absl::FunctionRef<absl::Status(const nlohmann::json&)> read) {
   if (!fs::exists(file)) return absl::OkStatus();
-  ABSL_ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(file.string()));
-  for (int used = 0; used < kMostLinesUsed; ++used) {
-    ABSL_ASSIGN_OR_RETURN(const std::optional<std::string_view> line, lines.Next());
-    if (!line) break;
-    const absl::StatusOr<nlohmann::json> record = ParseJson(*line);
-    ABSL_RETURN_IF_ERROR(About(lines.Where(), record.ok() ? read(*record) : record.status()));
+  return ForEachJsonLine(
+      file, [&](const nlohmann::json& record, int64_t) { return read(record); }, kMostLinesUsed);
+}
+
+absl::Status ReadAliases(const Field& field, std::vector<std::string>& aliases) {
+  for (const Field& item : field.is_list() ? *field.Items() : std::span(&field, 1)) {
+    ABSL_ASSIGN_OR_RETURN(aliases.emplace_back(), item.As(ParseText));
   }
   return absl::OkStatus();
+}
+
+// A list of single values counts as one setting, with a line for each.
+void Flatten(const Field& field, const std::string& path, SettingsByPath& settings) {
+  const std::span<const Field> parts =
+      (field.is_list() ? field.Items() : field.Entries()).value_or(std::span<const Field>());
+  if (field.is_scalar()) settings[path] += field.ExactText().value_or("") + "\n";
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const std::string step = field.is_list() ? absl::StrCat(i) : parts[i].key();
+    Flatten(parts[i],
+            field.is_list() && parts[i].is_scalar() ? path : absl::StrCat(path, ".", step),
+            settings);
+  }
+}
+
+// Those that could change an answer.
+SettingsByPath SettingsOf(const Field& root) {
+  SettingsByPath settings;
+  for (const char* key : {"source", "text", "image", "audio", "inputs", "outputs", "lengths"}) {
+    if (const Field* field = root.Find(key)) Flatten(*field, key, settings);
+  }
+  return settings;
 }
 
 absl::Status ReadRecords(const fs::path& folder, ModelSpec& spec) {
@@ -139,8 +164,9 @@ absl::Status ReadRecords(const fs::path& folder, ModelSpec& spec) {
 absl::StatusOr<ModelSpec> ReadModel(const ModelFolder& model) {
   ABSL_ASSIGN_OR_RETURN(const Field root, Field::Load(model.yaml));
   ABSL_RETURN_IF_ERROR(CheckFormat(root));
-  ABSL_RETURN_IF_ERROR(root.ExpectKeys({"format", "module", "inputs", "outputs", "lengths",
-                                        "layout", "batching", "check", "source", "text"}));
+  ABSL_RETURN_IF_ERROR(
+      root.ExpectKeys({"format", "module", "inputs", "outputs", "lengths", "layout", "batching",
+                       "check", "source", "text", "image", "audio", "aliases"}));
   ABSL_ASSIGN_OR_RETURN(Annotation annotation, ReadAnnotation(root));
   ModelSpec spec{.annotation = std::move(annotation)};
   ABSL_ASSIGN_OR_RETURN(spec.modules, ReadModules(root, model.folder));
@@ -151,12 +177,17 @@ absl::StatusOr<ModelSpec> ReadModel(const ModelFolder& model) {
   ABSL_RETURN_IF_ERROR(root.Locate(CheckBatching(spec.batching, spec.annotation.signature())));
   ABSL_ASSIGN_OR_RETURN(spec.description,
                         ReadDescription(root, spec.annotation.signature(), model.folder));
+  if (const Field* aliases = root.Find("aliases"))
+    ABSL_RETURN_IF_ERROR(ReadAliases(*aliases, spec.aliases));
   ABSL_RETURN_IF_ERROR(ReadRecords(model.folder, spec));
+  if (fs::exists(model.folder / kAnswers))
+    spec.answers = {.file = model.folder / kAnswers, .settings = SettingsOf(root)};
   return spec;
 }
 
 std::vector<fs::path> SpecFiles(const ModelFolder& model) {
-  return {model.yaml, model.folder / kExamples, model.folder / kReferences};
+  return {model.yaml, model.folder / kExamples, model.folder / kReferences,
+          model.folder / kAnswers};
 }
 
 }  // namespace lengthwise

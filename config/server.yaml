@@ -5,8 +5,7 @@
 # picks a free one.
 grpc: 127.0.0.1:8001
 
-# Where to take HTTP calls, or off. If the default port is taken, here or in an image, the server
-# warns and serves gRPC alone.
+# Where to take HTTP calls, or off.
 http: 127.0.0.1:8000
 
 # Where Prometheus scrapes /metrics, or off.
@@ -74,7 +73,8 @@ shutdown_timeout: 25s
 # Let callers load and unload the models in the served folder. SIGHUP works either way.
 repository_calls: off
 
-# The server's certificate chain, in PEM. Turns TLS on.
+# The server's certificate chain, in PEM. Turns TLS on. The three TLS files are read again when they
+# change.
 tls_cert:
 
 # That certificate's private key, in PEM.
@@ -83,8 +83,13 @@ tls_key:
 # Require of each client a certificate that one of these authorities signed.
 tls_client_ca:
 
-# Require this file's text as a bearer token on every call but health checks and reflection.
+# Require this file's text as a bearer token on every call but health checks and reflection. It is
+# read again when it changes.
 token_file:
+
+# The web pages that may call over HTTP, between commas, as in https://app.example.com. * allows
+# any. Other pages are refused.
+allowed_origins:
 
 # Log a line for each request, with its trace id, its status and its timings, but never what it
 # holds.

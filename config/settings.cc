@@ -25,6 +25,10 @@ std::optional<std::string_view> Lookup(const TextByName& values, std::string_vie
   return text.empty() ? std::nullopt : std::optional(text);
 }
 
+std::string DefaultVariable(const Setting& setting) {
+  return absl::StrCat(kPrefix, "DEFAULT_", absl::AsciiStrToUpper(setting.key));
+}
+
 absl::Status ApplyFile(const std::filesystem::path& file, Settings& settings) {
   ABSL_ASSIGN_OR_RETURN(const Field root, Field::Load(file));
   std::vector<std::string_view> keys;
@@ -87,8 +91,10 @@ absl::StatusOr<Settings> ResolveSettings(const SettingSources& sources) {
   Settings settings;
   for (const Setting& setting : AllSettings()) {
     ABSL_RETURN_IF_ERROR(ApplyText(setting, setting.default_value, setting.key, settings));
+    const std::string variable = DefaultVariable(setting);
+    ABSL_RETURN_IF_ERROR(
+        ApplyText(setting, Lookup(sources.variables, variable), variable, settings));
   }
-  settings.http_is_default = true;
   const std::string_view file =
       sources.file.empty() ? Lookup(sources.variables, kConfigVariable).value_or("") : sources.file;
   if (!file.empty()) ABSL_RETURN_IF_ERROR(ApplyFile(file, settings));
@@ -98,9 +104,6 @@ absl::StatusOr<Settings> ResolveSettings(const SettingSources& sources) {
                               : ApplyText(setting, Lookup(sources.variables, setting.Variable()),
                                           setting.Variable(), settings));
   }
-  // The images open the default port with this, where their user has asked for nothing.
-  settings.http_is_default |= Lookup(sources.variables, "LENGTHWISE_HTTP") == "0.0.0.0:8000" &&
-                              !Lookup(sources.flags, "http");
   ABSL_RETURN_IF_ERROR(CheckTogether(settings));
   return settings;
 }
@@ -109,7 +112,9 @@ std::vector<std::string> StrayVariables(const TextByName& variables) {
   // Packages read the second for themselves.
   std::vector<std::string> known = {std::string(kConfigVariable), "LENGTHWISE_MAX_CPU_ISA"};
   for (const Setting& setting : AllSettings()) known.push_back(setting.Variable());
-  const std::vector<std::string_view> choices(known.begin(), known.end());
+  const auto offered = std::ssize(known);
+  for (const Setting& setting : AllSettings()) known.push_back(DefaultVariable(setting));
+  const std::vector<std::string_view> choices(known.begin(), known.begin() + offered);
   std::vector<std::string> messages;
   for (const auto& [name, value] : variables) {
     if (!name.starts_with(kPrefix) || std::ranges::find(known, name) != known.end()) continue;

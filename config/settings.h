@@ -29,7 +29,7 @@ struct Settings {
   std::string tls_key;
   std::string tls_client_ca;
   std::string token_file;
-  bool http_is_default = false;  // Nobody asked for that port, so it may be done without.
+  std::vector<std::string> allowed_origins;
   Duration http_timeout = {};
   int64_t max_http_connections = 0;
   std::optional<int64_t> max_message_bytes;
@@ -66,7 +66,8 @@ struct SettingSources {
   std::string file;      // Empty: LENGTHWISE_CONFIG, if that is set.
 };
 
-// A flag beats a variable, and a variable beats the file. An error names which of them is at fault.
+// A flag beats a variable, a variable beats the file, and the file beats LENGTHWISE_DEFAULT_*,
+// which an image sets. An error names which of them is at fault.
 absl::StatusOr<Settings> ResolveSettings(const SettingSources& sources);
 
 // A message for each LENGTHWISE_* variable that is no setting. These are not errors, because

@@ -7,6 +7,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 
 #include "config/settings.h"
 #include "config/values.h"
@@ -49,6 +51,22 @@ absl::StatusOr<std::string> AddressOrOff(Text text) {
 }
 
 absl::StatusOr<std::string> File(Text text) { return std::string(text); }
+
+absl::StatusOr<std::vector<std::string>> Origins(Text text) {
+  std::vector<std::string> origins;
+  for (const Text part : absl::StrSplit(text, absl::ByAnyChar(", "), absl::SkipEmpty())) {
+    const Text origin = absl::StripSuffix(part, "/");
+    const size_t scheme = origin.find("://");
+    if (origin != "*" &&
+        (scheme == Text::npos || origin.find_first_of("/*", scheme + 3) != Text::npos ||
+         !std::ranges::all_of(origin, absl::ascii_isgraph))) {
+      return Invalid("must be * or origins with no path, such as https://app.example.com, got %s",
+                     Quote(part));
+    }
+    origins.push_back(absl::AsciiStrToLower(origin));
+  }
+  return origins;
+}
 
 absl::StatusOr<int> Count(Text text) {
   constexpr int kMost = 1024;
@@ -105,13 +123,8 @@ constexpr auto kSettings = std::to_array<Setting>({
      "Port "
      "0 picks a free one.",
      [](Text text, Settings& s) { return Set(s.grpc, Address(text)); }},
-    {"http", "HOST:PORT", "127.0.0.1:8000", kServe,
-     "Where to take HTTP calls, or off. If the default port is taken, here or in an image, the "
-     "server warns and serves gRPC alone.",
-     [](Text text, Settings& s) {
-       s.http_is_default = false;
-       return Set(s.http, AddressOrOff(text));
-     }},
+    {"http", "HOST:PORT", "127.0.0.1:8000", kServe, "Where to take HTTP calls, or off.",
+     [](Text text, Settings& s) { return Set(s.http, AddressOrOff(text)); }},
     {"metrics", "HOST:PORT", "127.0.0.1:8002", kServe, "Where Prometheus scrapes /metrics, or off.",
      [](Text text, Settings& s) { return Set(s.metrics, AddressOrOff(text)); }},
     {"health", "HOST:PORT", "off", kServe,
@@ -179,7 +192,9 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"repository_calls", "SWITCH", "off", kServe,
      "Let callers load and unload the models in the served folder. SIGHUP works either way.",
      [](Text text, Settings& s) { return Set(s.repository_calls, ParseSwitch(text)); }},
-    {"tls_cert", "FILE", "", kServe, "The server's certificate chain, in PEM. Turns TLS on.",
+    {"tls_cert", "FILE", "", kServe,
+     "The server's certificate chain, in PEM. Turns TLS on. The three TLS files are read again "
+     "when they change.",
      [](Text text, Settings& s) { return Set(s.tls_cert, File(text)); }},
     {"tls_key", "FILE", "", kServe, "That certificate's private key, in PEM.",
      [](Text text, Settings& s) { return Set(s.tls_key, File(text)); }},
@@ -187,8 +202,13 @@ constexpr auto kSettings = std::to_array<Setting>({
      "Require of each client a certificate that one of these authorities signed.",
      [](Text text, Settings& s) { return Set(s.tls_client_ca, File(text)); }},
     {"token_file", "FILE", "", kServe,
-     "Require this file's text as a bearer token on every call but health checks and reflection.",
+     "Require this file's text as a bearer token on every call but health checks and reflection. "
+     "It is read again when it changes.",
      [](Text text, Settings& s) { return Set(s.token_file, File(text)); }},
+    {"allowed_origins", "ORIGINS", "", kServe,
+     "The web pages that may call over HTTP, between commas, as in https://app.example.com. * "
+     "allows any. Other pages are refused.",
+     [](Text text, Settings& s) { return Set(s.allowed_origins, Origins(text)); }},
     {"log_requests", "SWITCH", "off", kServe,
      "Log a line for each request, with its trace id, its status and its timings, but never what "
      "it holds.",

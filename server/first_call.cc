@@ -47,7 +47,8 @@ std::optional<std::string> FirstCall(const Repository& repository, const std::st
   const std::vector<ListingPtr> ready = http::ReadyModels(repository);
   for (const ListingPtr& listing : ready) {
     for (const Example& example : kExamples) {
-      if (!http::CheckTask(listing->served->model(), {example.task}).ok()) continue;
+      const Model& model = listing->served->model();
+      if (model.description().source.task != example.task || !model.preprocessor().ok()) continue;
       return absl::StrCat("curl ", url,
                           ready.size() > 1 ? "/models/" + PercentEncode(listing->name) : "",
                           example.route, needs_token ? R"( -H "Authorization: Bearer $TOKEN")" : "",

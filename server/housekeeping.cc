@@ -11,6 +11,7 @@
 
 #include "spdlog/spdlog.h"
 
+#include "core/base/catching.h"
 #include "core/base/spare_memory.h"
 
 namespace lengthwise {
@@ -44,8 +45,8 @@ void RaiseDescriptorLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-std::jthread StartHousekeeping(Intake& intake) {
-  return std::jthread([&intake](const std::stop_token& stop) {
+std::jthread StartHousekeeping(Intake& intake, std::span<FileWatch> watches) {
+  return std::jthread([&intake, watches](const std::stop_token& stop) {
     std::mutex mutex;
     std::condition_variable_any stopped;
     std::unique_lock lock(mutex);
@@ -53,6 +54,7 @@ std::jthread StartHousekeeping(Intake& intake) {
     const auto stopping = [&] { return stop.stop_requested(); };
     for (int64_t tick = 1; !stopped.wait_for(lock, stop, kTick, stopping); ++tick) {
       intake.PassStalledReads();
+      for (FileWatch& watch : watches) IgnoringErrors([&] { watch.Look(); });
       if (tick % kTicksPerTrim == 0) ReturnSpareMemory();
       if (tick < next_warning || !OutOfDescriptors()) continue;
       next_warning = tick + kTicksPerWarning;

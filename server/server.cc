@@ -82,7 +82,7 @@ class Server {
     ABSL_RETURN_IF_ERROR(ServeHealth());
     ABSL_RETURN_IF_ERROR(ServeCalls(dispatcher, intake, budget));
     LoadModels();
-    const std::jthread housekeeping = StartHousekeeping(intake);
+    housekeeping_ = StartHousekeeping(intake, watches_);
     stop_.Wait([this] { Reload(); });
     Stop(dispatcher);
     return stop_.failure();
@@ -108,8 +108,14 @@ class Server {
   }
 
   absl::Status ServeCalls(Dispatcher& dispatcher, Intake& intake, const MemoryBudget& budget) {
+    WatchSecrets();
     ABSL_ASSIGN_OR_RETURN(std::string token, ReadToken("token_file:", settings_.token_file));
-    token_ = BearerToken(std::move(token));
+    token_.Set(std::move(token));
+    std::optional<TlsFiles> files;
+    if (!settings_.tls_cert.empty()) {
+      ABSL_ASSIGN_OR_RETURN(files, TlsFiles::Read(settings_));
+    }
+    const TlsFiles* const tls = files ? &*files : nullptr;
     if (token_.required() && settings_.tls_cert.empty()) {
       spdlog::warn("the token travels unencrypted; set tls_cert unless a proxy in front has TLS");
     }
@@ -120,25 +126,43 @@ class Server {
                              .token = token_,
                              .manager = settings_.repository_calls ? &manager_ : nullptr,
                              .manager_thread = manager_thread_};
-    ABSL_ASSIGN_OR_RETURN(auto listener, GrpcListener::ForInference(settings_, budget, parts));
+    ABSL_ASSIGN_OR_RETURN(auto listener, GrpcListener::ForInference(settings_, budget, parts, tls));
     spdlog::info("listening for gRPC on {}", WithPort(settings_.grpc, listener->port()));
     listeners_.insert(listeners_.begin(), std::move(listener));
-    return ServeHttp({parts, settings_, budget, metrics_page_.get()});
+    return ServeHttp({parts, settings_, budget, metrics_page_.get()}, tls);
   }
 
-  // After the other ports, since any of them may have been given this one's default.
-  absl::Status ServeHttp(const http::Site& site) {
+  absl::Status ServeHttp(const http::Site& site, const TlsFiles* tls) {
     if (settings_.http.empty()) return absl::OkStatus();
-    absl::StatusOr<std::unique_ptr<http::Listener>> listener = http::Listener::Open(site);
-    if (absl::IsUnavailable(listener.status()) && settings_.http_is_default) {
-      spdlog::warn("serving no HTTP: {}", listener.status().message());
-      return absl::OkStatus();
-    }
-    ABSL_ASSIGN_OR_RETURN(http_listener_, std::move(listener));
+    ABSL_ASSIGN_OR_RETURN(http_listener_, http::Listener::Open(site, tls));
     const std::string address = WithPort(settings_.http, http_listener_->port());
     spdlog::info("listening for HTTP on {}", address);
     http_url_ = absl::StrCat(settings_.tls_cert.empty() ? "http://" : "https://", address);
     return absl::OkStatus();
+  }
+
+  void WatchSecrets() {
+    if (token_.required()) watches_.push_back({{settings_.token_file}, [this] { RenewToken(); }});
+    if (settings_.tls_cert.empty()) return;
+    watches_.push_back({{settings_.tls_cert, settings_.tls_key, settings_.tls_client_ca}, [this] {
+                          const absl::Status renewed = RenewTls();
+                          if (renewed.ok()) return spdlog::info("read the TLS files again");
+                          spdlog::warn("keeping the old certificate: {}", renewed.message());
+                        }});
+  }
+
+  // Removing or emptying the file withdraws the token too.
+  void RenewToken() {
+    const absl::StatusOr<std::string> token = ReadToken("token_file:", settings_.token_file);
+    token_.Set(token.value_or(""));
+    if (token.ok()) return spdlog::info("read the token again");
+    spdlog::error("refusing every call that needs the token: {}", token.status().message());
+  }
+
+  absl::Status RenewTls() {
+    ABSL_ASSIGN_OR_RETURN(const TlsFiles files, TlsFiles::Read(settings_));
+    if (http_listener_) ABSL_RETURN_IF_ERROR(http_listener_->RenewTls(files));
+    return listeners_.front()->RenewTls(files);
   }
 
   void LoadModels() {
@@ -189,6 +213,7 @@ class Server {
       if (listing->served != nullptr) listing->served->Stop();
     }
     dispatcher.WaitForAll();
+    housekeeping_ = {};  // It uses the listeners.
     for (const std::unique_ptr<GrpcListener>& listener : listeners_) listener->Shutdown();
     http_listener_.reset();
     if (tracer_ && !tracer_->Flush(kExportGrace)) {
@@ -204,7 +229,7 @@ class Server {
   StopSignal stop_;
   const std::unique_ptr<Tracer> tracer_;  // May be null.
   Health health_;
-  BearerToken token_{""};
+  BearerToken token_{!settings_.token_file.empty()};
   Repository repository_;
   std::optional<Dispatcher> dispatcher_;
   std::optional<Intake> intake_;
@@ -215,6 +240,8 @@ class Server {
   std::vector<std::unique_ptr<GrpcListener>> listeners_;
   std::unique_ptr<http::Listener> http_listener_;
   std::string http_url_;
+  std::vector<FileWatch> watches_;
+  std::jthread housekeeping_;
 };
 
 }  // namespace

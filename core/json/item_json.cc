@@ -8,6 +8,7 @@
 #include "nlohmann/json.hpp"
 
 #include "core/base/status.h"
+#include "core/json/json.h"
 #include "core/json/tensor_json.h"
 
 namespace lengthwise {
@@ -60,6 +61,14 @@ absl::StatusOr<NamedTensors> TensorsFromJson(const nlohmann::json& object,
   }
   return TensorsFromJson(object, leaves.front().entry.path.starts_with("in") ? "input" : "output",
                          types);
+}
+
+absl::StatusOr<std::pair<std::string, nlohmann::json>> ParseParameter(std::string_view text) {
+  const size_t equals = text.find('=');
+  if (equals == std::string_view::npos)
+    return Invalid("--parameter takes NAME=VALUE, such as top_k=3, got %s", Quote(text));
+  const std::string_view value = text.substr(equals + 1);
+  return std::pair(std::string(text.substr(0, equals)), ParseJson(value).value_or(value));
 }
 
 absl::StatusOr<std::optional<OwnedText>> TextFromJson(const nlohmann::json& item) {

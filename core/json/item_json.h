@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "nlohmann/json_fwd.hpp"
@@ -27,6 +28,9 @@ absl::StatusOr<NamedTensors> TensorsFromJson(const nlohmann::json& object, std::
 // The same for those of a signature's inputs or outputs that callers know.
 absl::StatusOr<NamedTensors> TensorsFromJson(const nlohmann::json& object,
                                              std::span<const Leaf> leaves);
+
+// Reads "top_k=3" or "input_type=query" from a command line. A value that is not JSON is a string.
+absl::StatusOr<std::pair<std::string, nlohmann::json>> ParseParameter(std::string_view text);
 
 struct OwnedText {
   std::string text;

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "nlohmann/json.hpp"
 
+#include "core/base/line_reader.h"
 #include "core/base/status.h"
 
 namespace lengthwise {
@@ -66,6 +68,20 @@ absl::StatusOr<json> ParseJson(std::string_view text) {
   } catch (const json::exception& error) {
     return NotJson(error, "");
   }
+}
+
+absl::Status ForEachJsonLine(
+    const std::filesystem::path& file,
+    absl::FunctionRef<absl::Status(const nlohmann::json&, int64_t line)> visit, int64_t most) {
+  ABSL_ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(file.string()));
+  for (int64_t count = 0; count < most; ++count) {
+    ABSL_ASSIGN_OR_RETURN(const std::optional<std::string_view> line, lines.Next());
+    if (!line) break;
+    const absl::StatusOr<nlohmann::json> value = ParseJson(*line);
+    ABSL_RETURN_IF_ERROR(
+        About(lines.Where(), value.ok() ? visit(*value, lines.line_number()) : value.status()));
+  }
+  return absl::OkStatus();
 }
 
 std::string FormatJson(const json& value) {

@@ -2,10 +2,13 @@
 #ifndef LENGTHWISE_CORE_JSON_JSON_H_
 #define LENGTHWISE_CORE_JSON_JSON_H_
 
+#include <cstdint>
+#include <filesystem>
 #include <map>
 #include <string>
 #include <string_view>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "nlohmann/json_fwd.hpp"
 
@@ -16,6 +19,13 @@ inline constexpr int kDeepestJson = 64;
 
 // Parses one value without throwing. InvalidArgument says where `text` goes wrong.
 absl::StatusOr<nlohmann::json> ParseJson(std::string_view text);
+
+// Visits each line of a JSON Lines file, or the first `most`, with its number. An error, which may
+// be the visitor's, names the line.
+absl::Status ForEachJsonLine(
+    const std::filesystem::path& file,
+    absl::FunctionRef<absl::Status(const nlohmann::json&, int64_t line)> visit,
+    int64_t most = INT64_MAX);
 
 // On one line. Bytes that are not UTF-8 become U+FFFD, here and in AsUtf8.
 std::string FormatJson(const nlohmann::json& value);

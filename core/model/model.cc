@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/cord.h"
+#include "absl/strings/str_cat.h"
 
 #include "core/base/catching.h"
 #include "core/base/status.h"
@@ -12,6 +14,15 @@
 namespace lengthwise {
 namespace {
 
+constexpr std::string_view kNotFinitePayload = "lengthwise/not_finite";
+
+absl::Status NotFinite(size_t item) {
+  absl::Status status = absl::InternalError(
+      absl::StrCat("the model's answer to item ", item, " has NaN or infinity in it"));
+  status.SetPayload(kNotFinitePayload, absl::Cord());
+  return status;
+}
+
 void CutEmbedding(uint64_t dimensions, HostTensor& embedding) {
   embedding.dims = {static_cast<int64_t>(dimensions)};
   embedding.bytes.resize(dimensions * DTypeBytes(embedding.dtype));
@@ -19,7 +30,7 @@ void CutEmbedding(uint64_t dimensions, HostTensor& embedding) {
 
 absl::StatusOr<InferenceReply> MakeReply(const InferenceRequest& request,
                                          const absl::StatusOr<RowOutputs>& outputs,
-                                         const Timings& timings) {
+                                         const Timings& timings, bool has_task) {
   ABSL_RETURN_IF_ERROR(outputs.status());
   const Items& items = request.items;
   InferenceReply reply{.truncated = items.truncated(), .timings = timings};
@@ -29,12 +40,17 @@ absl::StatusOr<InferenceReply> MakeReply(const InferenceRequest& request,
     for (size_t item = 0, row = 0; item < items.size(); row += items.RowsOf(item++).size()) {
       ABSL_ASSIGN_OR_RETURN(tensors.emplace_back(), items.Output(item, output, *outputs, row));
       if (request.dimensions && output == 0) CutEmbedding(*request.dimensions, tensors.back());
+      if (has_task && !IsFinite(tensors.back())) return NotFinite(item);
     }
   }
   return reply;
 }
 
 }  // namespace
+
+bool IsNotFinite(const absl::Status& status) {
+  return status.GetPayload(kNotFinitePayload).has_value();
+}
 
 OutputChoice AllOutputs(const Signature& signature) {
   OutputChoice outputs(signature.outputs.size());
@@ -43,12 +59,7 @@ OutputChoice AllOutputs(const Signature& signature) {
 }
 
 Model::Model(ModelSpec spec, Parts parts, const RuntimeOptions& options)
-    : spec_(std::move(spec)),
-      facts_(std::move(parts.facts)),
-      preprocessor_(Preprocessor::Load(description().text, signature())) {
-  if (description().text.tokenizer && !preprocessor_.ok()) {
-    facts_.warnings.emplace_back(preprocessor().status().message());
-  }
+    : spec_(std::move(spec)), facts_(std::move(parts.facts)), pipeline_(std::move(parts.pipeline)) {
   const std::span<const std::string> labels = signature().input_length_names();
   PolicySpec policy{.rules = {.labels = {labels.begin(), labels.end()},
                               .batching = spec_.batching,
@@ -75,23 +86,23 @@ RequestId Model::Submit(InferenceRequest request, Done done) const {
                       .deadline = held->deadline,
                       .priority = held->priority,
                       .span = held->span};
-  auto reply = [held = std::move(held), done = std::move(done)](
+  auto reply = [held = std::move(held), done = std::move(done),
+                has_task = pipeline_.own_task().has_value()](
                    const absl::StatusOr<RowOutputs>& outputs, Timings timings) mutable {
     if (held->timings != nullptr) *held->timings = timings;
-    std::move(done)(Catching([&] { return MakeReply(*held, outputs, timings); }));
+    std::move(done)(Catching([&] { return MakeReply(*held, outputs, timings, has_task); }));
   };
   return engine_->Submit(demand, std::move(reply));
 }
 
 absl::StatusOr<const Preprocessor*> Model::preprocessor() const {
-  if (preprocessor_.ok()) return &*preprocessor_;
-  return About("the model takes no text", preprocessor_.status());
+  ABSL_RETURN_IF_ERROR(pipeline_.preprocessor().status());
+  return &*pipeline_.preprocessor();
 }
 
 absl::Status Model::CheckDimensions(uint64_t dimensions) const {
-  const std::string task = description().source.task.value_or("");
   const std::vector<LeafAxis>& axes = signature().outputs.front().item_axes;
-  if ((task != "embedding" && task != "image-embedding") || axes.size() != 1 ||
+  if (pipeline_.own_task() != Task::kEmbed || axes.size() != 1 ||
       axes[0].kind != Axis::Kind::kFixed || signature().windowed >= 0) {
     return Invalid("dimensions is for a model that makes one embedding of each item; leave it out");
   }

@@ -18,7 +18,7 @@
 #include "core/model/options.h"
 #include "core/model/spec.h"
 #include "core/rows/items.h"
-#include "core/text/preprocessor.h"
+#include "core/tasks/pipeline.h"
 
 namespace lengthwise {
 
@@ -42,11 +42,13 @@ struct InferenceRequest {
 
 // It owns its tensors, so any thread may encode it.
 struct InferenceReply {
-  // For each chosen output, a tensor for each item, at that item's own lengths.
-  absl::InlinedVector<absl::InlinedVector<HostTensor, 1>, 1> outputs;
+  ItemOutputs outputs;  // Those that were chosen.
   bool truncated = false;
   Timings timings;
 };
+
+// Whether a model with a task gave NaN or infinity, which no embedding or score may have.
+bool IsNotFinite(const absl::Status& status);
 
 // What loading found out.
 struct ModelFacts {
@@ -65,8 +67,9 @@ struct ModelFacts {
 // Thread-safe. Its destructor waits for every answer and joins its workers, so none may run it.
 class Model {
  public:
-  // What a loader makes of a ModelSpec. The runners may borrow its signature.
+  // What a loader makes of a ModelSpec. They may borrow its signature.
   struct Parts {
+    TaskPipeline pipeline;
     ModelFacts facts;
     Pricing pricing;
     std::optional<LearnedCostModel> learned_costs;
@@ -79,8 +82,9 @@ class Model {
   ~Model();
 
   // Does not wait. Calls `done` exactly once, on any thread and possibly before it returns, with
-  // the reply or an error of Engine::Submit or CheckDimensions. The tensors that the items borrow
-  // must last until then. `done` may hold up a worker, so it should only hand the reply on.
+  // the reply, an error of Engine::Submit or CheckDimensions, or one for which IsNotFinite holds.
+  // The tensors that the items borrow must last until then. `done` may hold up a worker, so it
+  // should only hand the reply on.
   RequestId Submit(InferenceRequest request, Done done) const;
 
   // InvalidArgument, with the reason, if the model takes no text.
@@ -96,13 +100,14 @@ class Model {
 
   const Signature& signature() const { return spec_.annotation.signature(); }
   const BatchingSpec& batching() const { return spec_.batching; }
-  const Description& description() const { return spec_.description; }
+  const TaskPipeline& pipeline() const { return pipeline_; }
+  const Description& description() const { return pipeline_.description(); }
   const ModelFacts& facts() const { return facts_; }
 
  private:
   ModelSpec spec_;
   ModelFacts facts_;
-  absl::StatusOr<Preprocessor> preprocessor_;
+  TaskPipeline pipeline_;
   std::unique_ptr<Engine> engine_;  // Last, so that it drains while the rest is whole.
 };
 

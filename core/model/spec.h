@@ -3,15 +3,18 @@
 #define LENGTHWISE_CORE_MODEL_SPEC_H_
 
 #include <filesystem>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 
 #include "core/grouping/batching.h"
-#include "core/model/description.h"
 #include "core/probing/check.h"
 #include "core/probing/references.h"
 #include "core/rows/owned_item.h"
+#include "core/tasks/description.h"
+#include "core/tasks/replay.h"
 #include "lengthwise/annotation.h"
 
 namespace lengthwise {
@@ -24,6 +27,8 @@ struct ModelSpec {
   std::vector<NamedTensors> examples;
   absl::StatusOr<std::vector<Reference>> references = std::vector<Reference>();
   Description description;
+  std::optional<RecordedAnswers> answers;
+  std::vector<std::string> aliases;  // More names that it answers to.
 };
 
 }  // namespace lengthwise

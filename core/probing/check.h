@@ -20,7 +20,10 @@ enum class OnMismatch : uint8_t { kIsolate, kRefuse, kAllow };
 // The `check` section of model.yaml.
 struct CheckSpec {
   OnMismatch on_mismatch = OnMismatch::kIsolate;
-  std::optional<double> tolerance;  // Unset: by the precision that the model computes in.
+  // Between a batched answer and a lone one. Unset: by the precision that the model computes in.
+  std::optional<double> tolerance;
+  // Between the module and the model that it was made from. Unset: `tolerance`.
+  std::optional<double> reference_tolerance;
 };
 
 enum class Verdict : uint8_t {

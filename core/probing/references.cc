@@ -4,14 +4,12 @@
 #include <deque>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
 
 #include "core/base/status.h"
 
 namespace lengthwise {
 namespace {
-
-constexpr double kLeastGrossError = 0.1;
-constexpr double kGrossErrorOverTolerance = 5;
 
 absl::StatusOr<Answer> Expected(const Signature& signature, const Reference& reference) {
   Answer expected;
@@ -30,58 +28,61 @@ absl::StatusOr<Answer> RunAlone(const Signature& signature, const OwnedItem& ite
   return std::move(ran.front());
 }
 
-bool RunsAsRecorded(const OwnedItem& item, const ShapeGrid& grid) {
+absl::StatusOr<OwnedItem> AsRecorded(const Signature& signature, const ShapeGrid& grid,
+                                     const Reference& reference) {
+  ABSL_ASSIGN_OR_RETURN(OwnedItem item, OwnedItem::Create(signature, reference.inputs));
   const Lengths& lengths = item.first_row().lengths;
-  return !item.items().truncated() && item.items().rows().size() == 1 &&
-         grid.RoundLengths(lengths) == lengths;
+  if (item.items().truncated() || item.items().rows().size() > 1 ||
+      grid.RoundLengths(lengths) != lengths) {
+    return Invalid("model.yaml now cuts or pads it");
+  }
+  return item;
+}
+
+struct Attempt {
+  Answer expected;
+  Answer first;
+  Answer again;
+};
+
+absl::StatusOr<Attempt> Try(const Signature& signature, const ShapeGrid& grid,
+                            const Reference& reference, BatchRunner& runner) {
+  ABSL_ASSIGN_OR_RETURN(const OwnedItem item, AsRecorded(signature, grid, reference));
+  Attempt attempt;
+  ABSL_ASSIGN_OR_RETURN(attempt.expected, Expected(signature, reference));
+  ABSL_ASSIGN_OR_RETURN(attempt.first, RunAlone(signature, item, runner));
+  ABSL_ASSIGN_OR_RETURN(attempt.again, RunAlone(signature, item, runner));
+  if (std::ranges::equal(attempt.first, attempt.expected, {}, &HostTensor::dims, &HostTensor::dims))
+    return attempt;
+  return Invalid("model.yaml now gives its outputs other shapes");
 }
 
 }  // namespace
 
-absl::Status CheckReferences(const Signature& signature, std::span<const Reference> references,
-                             BatchRunner& runner, double tolerance) {
-  if (references.empty()) return Invalid("the folder has no reference.jsonl to try it on");
-  Comparison comparison(signature, tolerance);
-  std::deque<Answer> answers;
+absl::StatusOr<ReferenceReport> CompareWithReferences(const Signature& signature,
+                                                      const ShapeGrid& grid,
+                                                      std::span<const Reference> references,
+                                                      BatchRunner& runner, double tolerance) {
+  ReferenceReport report;
+  Comparison with_reference(signature, tolerance);
+  Comparison with_itself(signature, tolerance);
+  std::deque<Attempt> attempts;
   for (size_t i = 0; i < references.size(); ++i) {
     const std::string name = absl::StrCat("reference ", i + 1);
-    ABSL_ASSIGN_OR_RETURN(const OwnedItem item, OwnedItem::Create(signature, references[i].inputs));
-    ABSL_ASSIGN_OR_RETURN(Answer actual, RunAlone(signature, item, runner));
-    absl::StatusOr<Answer> expected = Expected(signature, references[i]);
-    if (!expected.ok()) return Invalid("%s %s", name, expected.status().message());
-    comparison.Add(answers.emplace_back(*std::move(expected)),
-                   answers.emplace_back(std::move(actual)), "on " + name);
+    absl::StatusOr<Attempt> tried = Try(signature, grid, references[i], runner);
+    if (FaultOf(tried.status()) == BatchFault::kDeviceLost) return tried.status();
+    if (!tried.ok()) {
+      report.unusable.push_back(absl::StrCat(name, ": ", tried.status().message()));
+      continue;
+    }
+    const Attempt& attempt = attempts.emplace_back(*std::move(tried));
+    with_reference.Add(attempt.expected, attempt.first, "on " + name);
+    with_itself.Add(attempt.first, attempt.again, "");
+    ++report.used;
   }
-  const Difference worst = comparison.Worst();
-  return worst.acceptable() ? absl::OkStatus() : absl::InvalidArgumentError(worst.Describe());
-}
-
-absl::StatusOr<std::optional<Difference>> FindGrossError(const Signature& signature,
-                                                         const ShapeGrid& grid,
-                                                         std::span<const Reference> references,
-                                                         BatchRunner& runner, double tolerance) {
-  Comparison with_reference(signature,
-                            std::max(kLeastGrossError, kGrossErrorOverTolerance * tolerance));
-  Comparison with_itself(signature, tolerance);
-  std::deque<Answer> answers;
-  for (size_t i = 0; i < references.size(); ++i) {
-    const absl::StatusOr<OwnedItem> item = OwnedItem::Create(signature, references[i].inputs);
-    absl::StatusOr<Answer> expected = Expected(signature, references[i]);
-    if (!item.ok() || !expected.ok() || !RunsAsRecorded(*item, grid)) continue;
-    absl::StatusOr<Answer> first = RunAlone(signature, *item, runner);
-    absl::StatusOr<Answer> again = first.ok() ? RunAlone(signature, *item, runner) : first;
-    if (FaultOf(again.status()) == BatchFault::kDeviceLost) return again.status();
-    // The warm-up tells why, and the fix.
-    if (!again.ok()) continue;
-    if (!std::ranges::equal(*first, *expected, {}, &HostTensor::dims, &HostTensor::dims)) continue;
-    const Answer& actual = answers.emplace_back(*std::move(first));
-    with_itself.Add(actual, answers.emplace_back(*std::move(again)), "");
-    with_reference.Add(answers.emplace_back(*std::move(expected)), actual,
-                       absl::StrCat("on reference ", i + 1));
-  }
-  const Difference worst = with_reference.Worst();
-  if (worst.acceptable() || !with_itself.Worst().acceptable()) return std::nullopt;
-  return worst;
+  report.worst = with_reference.Worst();
+  report.repeats = with_itself.Worst().acceptable();
+  return report;
 }
 
 }  // namespace lengthwise

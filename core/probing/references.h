@@ -2,8 +2,9 @@
 #ifndef LENGTHWISE_CORE_PROBING_REFERENCES_H_
 #define LENGTHWISE_CORE_PROBING_REFERENCES_H_
 
-#include <optional>
 #include <span>
+#include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 
@@ -20,18 +21,19 @@ struct Reference {
   NamedTensors outputs;
 };
 
-// Whether there is at least one reference, and the model reproduces each.
-absl::Status CheckReferences(const Signature& signature, std::span<const Reference> references,
-                             BatchRunner& runner, double tolerance);
+struct ReferenceReport {
+  int used = 0;
+  std::vector<std::string> unusable;  // Why each of the others could not be tried.
+  Difference worst;                   // Of those that were.
+  bool repeats = true;                // Whether the model gives its own answers twice.
+};
 
-// Looks only for answers that are far off, as from the wrong weights or a faulty kernel. Another
-// processor's rounding is not enough. It leaves out references that an edit of the annotation has
-// made illegal, or that `grid` or the annotation would pad or cut, and is silent about a model that
-// does not even repeat its own answers.
-absl::StatusOr<std::optional<Difference>> FindGrossError(const Signature& signature,
-                                                         const ShapeGrid& grid,
-                                                         std::span<const Reference> references,
-                                                         BatchRunner& runner, double tolerance);
+// A reference is unusable if an edit of the annotation has made it illegal, or if `grid` or the
+// annotation would pad or cut it. Fails only if the device is lost.
+absl::StatusOr<ReferenceReport> CompareWithReferences(const Signature& signature,
+                                                      const ShapeGrid& grid,
+                                                      std::span<const Reference> references,
+                                                      BatchRunner& runner, double tolerance);
 
 }  // namespace lengthwise
 

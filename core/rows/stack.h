@@ -30,6 +30,9 @@ class Stack {
 
   bool has_batch_axis() const { return has_batch_axis_; }
 
+  // From now on Restack puts each item at the start of its axes, whatever a mask marked.
+  void ForgetPadding() { mirrors_ = false; }
+
   // Takes one output of each item. Shorter ones are padded with zeros, and the padding that a mask
   // marked is back in its place.
   absl::StatusOr<HostTensor> Restack(size_t output, std::span<HostTensor> items) const;

@@ -8,6 +8,6 @@ lengthwise_library(lengthwise_tokenizer
         ${ONIGURUMA_LIBRARY})
 
 lengthwise_library(lengthwise_text
-  SOURCES answers.cc entities.cc preprocessor.cc probes.cc scores.cc
+  SOURCES preprocessor.cc probes.cc
   LINKS lengthwise_tokenizer)
 lengthwise_seldom_run(probes.cc tokenizer/component.cc tokenizer/decoders.cc)

@@ -8,7 +8,6 @@
 #include "nlohmann/json.hpp"
 
 #include "core/base/catching.h"
-#include "core/base/line_reader.h"
 #include "core/base/status.h"
 #include "core/json/json.h"
 #include "core/text/encoding.h"
@@ -25,8 +24,7 @@ absl::Status Compare(const nlohmann::json& probe, const char* key, const Tokens&
   return Invalid("%s differ from the library's at token %d", key, theirs - expected.begin());
 }
 
-absl::Status CheckProbe(const Tokenizer& tokenizer, std::string_view line) {
-  ABSL_ASSIGN_OR_RETURN(const nlohmann::json probe, ParseJson(line));
+absl::Status CheckProbe(const Tokenizer& tokenizer, const nlohmann::json& probe) {
   const Truncation truncation{
       .max_tokens = probe.value("max_tokens", SIZE_MAX),
       .side = probe.value("side", "") == "left" ? TruncationSide::kLeft : TruncationSide::kRight};
@@ -38,22 +36,17 @@ absl::Status CheckProbe(const Tokenizer& tokenizer, std::string_view line) {
   return Compare(probe, "token_type_ids", tokens, &Token::type);
 }
 
-absl::Status CheckFile(const Tokenizer& tokenizer, const std::filesystem::path& file) {
-  ABSL_ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(file.string()));
-  while (true) {
-    ABSL_ASSIGN_OR_RETURN(const std::optional<std::string_view> line, lines.Next());
-    if (!line) return absl::OkStatus();
-    ABSL_RETURN_IF_ERROR(About(absl::StrCat(file.filename().string(), ":", lines.line_number()),
-                               Catching([&] { return CheckProbe(tokenizer, *line); })));
-  }
-}
-
 }  // namespace
 
 absl::Status CheckProbes(const Tokenizer& tokenizer, const std::filesystem::path& file) {
-  const absl::Status checked = CheckFile(tokenizer, file);
-  if (checked.ok()) return checked;
-  return Invalid("%s; export it again, or send token ids", checked.message());
+  absl::Status agree;
+  const absl::Status read = ForEachJsonLine(file, [&](const nlohmann::json& probe, int64_t line) {
+    agree.Update(About(absl::StrCat(file.filename().string(), ":", line),
+                       Catching([&] { return CheckProbe(tokenizer, probe); })));
+    return absl::OkStatus();
+  });
+  if (!read.ok()) return absl::DataLossError(absl::StrCat(read.message(), "; copy it again"));
+  return agree.ok() ? agree : Invalid("%s; export it again, or send token ids", agree.message());
 }
 
 }  // namespace lengthwise

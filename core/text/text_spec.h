@@ -17,7 +17,12 @@ struct TextSpec {
   std::optional<std::filesystem::path> probes;
   std::optional<std::string> unavailable;  // Why the exporter left the tokenizer out.
 
+  // Where the library cuts a text, and where it cuts one in the role of a query or a document.
   std::optional<int64_t> max_tokens;
+  std::optional<int64_t> max_query_tokens;
+  std::optional<int64_t> max_document_tokens;
+  bool refuses_long = false;   // Whether model.yaml spells out `overflow: reject`.
+  bool context_first = false;  // Whether a question follows its context.
   TruncationSide truncation_side = TruncationSide::kRight;
   std::optional<bool> lower_case;
   bool type_ids = true;                        // Whether the library gives them to the model.

@@ -64,6 +64,8 @@ using NamedTensors = std::map<std::string, HostTensor, std::less<>>;
 // None, one, or a batch.
 using Texts = std::variant<std::monostate, std::string, std::vector<std::string>>;
 
+using Parameter = std::variant<bool, int64_t, uint64_t, double, std::string>;
+
 struct InferRequest {
   std::string model;
   std::string version;               // Empty asks for the highest that is ready.
@@ -88,9 +90,13 @@ struct InferRequest {
   // W3C Trace Context's headers, for the server to continue a trace. Empty ones are not sent.
   std::string traceparent = {};
   std::string tracestate = {};
-};
 
-using Parameter = std::variant<bool, int64_t, uint64_t, double, std::string>;
+  // Asks for the task's answer in place of the outputs. Embeddings come as the output "answer", and
+  // labels, scores, entities and spans in the reply's `answers`.
+  bool answer = false;
+  // Any others, such as "input_type" or "top_k". The server refuses one that it does not know.
+  std::map<std::string, Parameter, std::less<>> parameters = {};
+};
 
 struct InferReply {
   // Whether the server cut an input to the model's longest length.
@@ -101,6 +107,9 @@ struct InferReply {
   std::string id;
   NamedTensors outputs;
   std::map<std::string, Parameter, std::less<>> parameters;
+  std::vector<std::string> answers = {};  // In JSON, one for each text or row.
+  // Each row's own shape, for each output in which some rows are padded with zeros.
+  std::map<std::string, std::vector<Dims>, std::less<>> shapes = {};
 };
 
 struct ServerInfo {
@@ -155,7 +164,8 @@ class Call {
 // Thread-safe. Errors carry the server's code and message. Unavailable, which also covers a server
 // that cannot be reached, is worth retrying; Internal also covers a malformed reply.
 //
-// A request with more rows than its model takes at once is sent in parts, and gets one reply.
+// A request with more rows than its model takes at once is sent in parts, and gets one reply. If
+// the model is replaced meanwhile, they are all sent again.
 //
 // After fork(), a child of a process that had a client gets FailedPrecondition from every client.
 class Client {

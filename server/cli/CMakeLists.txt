@@ -1,8 +1,8 @@
 lengthwise_library(lengthwise_progress SOURCES progress.cc LINKS lengthwise_base)
 
 lengthwise_program(lengthwise
-  SOURCES check_command.cc json_lines_results.cc logging.cc main.cc npy_results.cc process.cc
-          run_command.cc thresholds_command.cc
+  SOURCES check_command.cc file_run.cc json_lines_format.cc logging.cc main.cc npy_format.cc output.cc
+          process.cc record_command.cc run_command.cc thresholds_command.cc
   LINKS lengthwise_health_descriptor lengthwise_progress lengthwise_loading lengthwise_server
         absl::log_initialize absl::log_sink_registry CLI11::CLI11)
-lengthwise_seldom_run(logging.cc main.cc)
+lengthwise_seldom_run(logging.cc main.cc output.cc record_command.cc run_command.cc)

@@ -1,5 +1,7 @@
 // `lengthwise check`.
+#include <algorithm>
 #include <iostream>
+#include <iterator>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -18,7 +20,9 @@ absl::StatusOr<CheckReport> CheckModel(const ModelFolder& folder, RuntimeOptions
   if (spec.check.on_mismatch == OnMismatch::kRefuse) spec.check.on_mismatch = OnMismatch::kIsolate;
   options.check = true;
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Model> model, LoadModel(std::move(spec), options));
-  return model->facts().check;
+  CheckReport report = model->facts().check;
+  std::ranges::copy(model->facts().warnings, std::back_inserter(report.notes));
+  return report;
 }
 
 }  // namespace

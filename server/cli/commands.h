@@ -16,6 +16,9 @@ namespace lengthwise {
 // An error unless every model's batched answers agree with its lone ones.
 absl::Status CheckModels(const std::string& directory, const Settings& settings);
 
+// Writes answers.jsonl again, with what each model answers as its folder is now.
+absl::Status RecordAnswers(const std::string& directory, const Settings& settings);
+
 struct RunFlags {
   std::string file;
   std::string output;             // Empty: standard output.
@@ -25,6 +28,8 @@ struct RunFlags {
   std::optional<std::string> prompt_name;
   bool truncate = true;
   std::optional<uint64_t> dimensions;
+  bool answer = false;                  // The task's, in place of the outputs.
+  std::vector<std::string> parameters;  // Each is NAME=VALUE.
 };
 
 // One result or error record for each line, in order. An error if any line failed.

@@ -79,7 +79,13 @@ void AddRunCommand(CLI::App& app, Arguments& arguments) {
   run->add_option("--only", arguments.run.only, "An output to write; by default, all")
       ->type_name("NAME")
       ->allow_extra_args(false);
-  run->add_flag("--resume", arguments.run.resume, "Go on after the results that --output has")
+  run->add_flag("--answer", arguments.run.answer,
+                "Write the task's answer, such as labels or entities, in place of the outputs");
+  run->add_option("--parameter", arguments.run.parameters,
+                  "One that a request may have, as in top_k=3")
+      ->type_name("NAME=VALUE")
+      ->allow_extra_args(false);
+  run->add_flag("--resume", arguments.run.resume, "Go on where the same command was interrupted")
       ->needs("--output");
   run->add_option("--prompt-name", arguments.run.prompt_name,
                   "One of the model's prompts, for text")
@@ -92,6 +98,8 @@ void AddRunCommand(CLI::App& app, Arguments& arguments) {
 void AddCommands(CLI::App& app, Arguments& arguments) {
   AddModelCommand(app, "serve", "Serve models over gRPC and HTTP", arguments);
   AddModelCommand(app, "check", "Compare batched answers with lone ones", arguments);
+  AddModelCommand(app, "record", "Record a folder's answers again, after an edit of model.yaml",
+                  arguments);
   AddRunCommand(app, arguments);
 
   CLI::App* thresholds =
@@ -142,6 +150,7 @@ absl::Status RunCommand(const std::string& command, Arguments& arguments) {
                   .exit_now = [](const absl::Status& outcome) { std::_Exit(Conclude(outcome)); }});
   }
   if (command == "check") return CheckModels(arguments.directory, settings);
+  if (command == "record") return RecordAnswers(arguments.directory, settings);
   return RunFile(arguments.directory, arguments.run, settings);
 }
 

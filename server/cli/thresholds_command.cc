@@ -70,15 +70,10 @@ absl::Status PrintThresholds(const ThresholdsFlags& flags) {
   constexpr auto kCosts = std::to_array<std::string_view>({"linear", "quadratic"});
   const absl::StatusOr<size_t> cost = ParseChoice(flags.cost, kCosts);
   if (!cost.ok()) return Invalid("--cost %s", cost.status().message());
-  ABSL_ASSIGN_OR_RETURN(LengthsFile file, ReadLengths(flags.file));
-  if (file.heading_lines > 0) {
-    std::cerr << "Lines of heading skipped above the lengths: " << file.heading_lines;
-    for (const std::string& heading : file.headings) std::cerr << ' ' << Quote(heading);
-    std::cerr << '\n';
-  }
+  ABSL_ASSIGN_OR_RETURN(std::vector<int64_t> lengths, ReadLengths(flags.file));
   ABSL_ASSIGN_OR_RETURN(
       const std::vector<Bucket> buckets,
-      BestBuckets(std::move(file.lengths), flags.count, static_cast<LengthCost>(*cost)));
+      BestBuckets(std::move(lengths), flags.count, static_cast<LengthCost>(*cost)));
   std::vector<int64_t> thresholds;
   for (const Bucket& bucket : std::span(buckets).first(buckets.size() - 1))
     thresholds.push_back(bucket.longest);

@@ -4,6 +4,6 @@ lengthwise_library(lengthwise_wire_request SOURCES wire_request.cc LINKS lengthw
 lengthwise_library(lengthwise_dispatch
   SOURCES dispatcher.cc intake.cc load.cc memory_budget.cc memory_pool.cc metrics.cc metrics_page.cc
           model_manager.cc process_metrics.cc repository.cc served_model.cc stream_reactor.cc
-          task_thread.cc thread_pool.cc token.cc unary_reactor.cc
+          task_thread.cc thread_pool.cc tls_files.cc token.cc unary_reactor.cc
   LINKS lengthwise_config lengthwise_wire_request absl::node_hash_map OpenSSL::Crypto prometheus-cpp::core spdlog::spdlog)
 lengthwise_seldom_run(load.cc metrics_page.cc model_manager.cc process_metrics.cc)

@@ -61,7 +61,7 @@ class Dispatcher::Exchange : public std::enable_shared_from_this<Exchange> {
   void Start() {
     const absl::Status accepted = Catching([&] { return Accept(); });
     if (!accepted.ok()) return Finish(accepted);
-    if (!envelope_.has_text) return Submit();
+    if (!slow_to_decode_) return Submit();
     dispatcher_.text_threads_.Post([self = shared_from_this()] { self->Submit(); });
   }
 
@@ -103,6 +103,8 @@ class Dispatcher::Exchange : public std::enable_shared_from_this<Exchange> {
     ABSL_ASSIGN_OR_RETURN(listing_,
                           dispatcher_.repository_.Find(envelope_.model, envelope_.version));
     metrics_ = listing_->metrics;
+    slow_to_decode_ =
+        envelope_.has_text || (listing_->served && listing_->served->model().description().image);
     if (record_)
       std::tie(record_->model, record_->version) = std::tie(listing_->name, listing_->version);
     return absl::OkStatus();
@@ -170,8 +172,8 @@ class Dispatcher::Exchange : public std::enable_shared_from_this<Exchange> {
     // The wait has no limit, and must not keep an old version loaded.
     listing_.reset();
     auto resume = [self = shared_from_this()](Reservation memory) mutable {
-      ThreadPool& threads = self->envelope_.has_text ? self->dispatcher_.text_threads_
-                                                     : self->dispatcher_.reply_threads_;
+      ThreadPool& threads = self->slow_to_decode_ ? self->dispatcher_.text_threads_
+                                                  : self->dispatcher_.reply_threads_;
       threads.Post([self = std::move(self), memory = std::move(memory)]() mutable {
         self->reply_memory_.emplace(std::move(memory));
         self->Submit();
@@ -188,6 +190,7 @@ class Dispatcher::Exchange : public std::enable_shared_from_this<Exchange> {
   }
 
   absl::Status Encode(absl::StatusOr<InferenceReply> reply) {
+    if (IsNotFinite(reply.status())) metrics_->AnswerNotFinite();
     ABSL_RETURN_IF_ERROR(reply.status());
     if (reply->truncated) metrics_->RequestTruncated();
     ABSL_ASSIGN_OR_RETURN(const int64_t bytes, codec_.Encode(*listing_, *std::move(reply)));
@@ -216,6 +219,7 @@ class Dispatcher::Exchange : public std::enable_shared_from_this<Exchange> {
   const TimePoint arrived_ = Now();
 
   Codec::Envelope envelope_;
+  bool slow_to_decode_ = false;  // It has text to tokenize, or photos to resize.
   // Keeps the model loaded until the reply is encoded, and no longer: that may wait on its reader.
   ListingPtr listing_;
   std::shared_ptr<ModelMetrics> metrics_;

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "spdlog/spdlog.h"
 
+#include "core/base/checksum.h"
 #include "core/base/status.h"
 
 namespace lengthwise {
@@ -32,6 +33,18 @@ std::string_view DescribeResponse(Mixing mixing) {
   if (mixing == Mixing::kEqualLengths) return "Until then, only equal lengths share a batch";
   return mixing == Mixing::kAlone ? "Until then, each row runs alone"
                                   : "It is batched all the same, as on_mismatch: allow asks";
+}
+
+// Replicas that each export one revision have packages that differ, with the same answers. The
+// references vouch for such a package.
+std::string Fingerprint(const ModelFolder& folder, const Model& model, bool has_references) {
+  const Description& description = model.description();
+  std::vector<std::filesystem::path> files = {folder.yaml};
+  if (description.text.tokenizer) files.push_back(*description.text.tokenizer);
+  if (!description.source.revision || !has_references) files.push_back(model.facts().module);
+  absl::crc32c_t crc{0};
+  for (const std::filesystem::path& file : files) crc = ExtendChecksum(crc, file).value_or(crc);
+  return absl::StrCat(crc);
 }
 
 void LogLoaded(const std::string& title, const Model& model, bool checked, TimePoint began) {
@@ -90,14 +103,18 @@ absl::StatusOr<LoadedFolder> LoadFolder(const ModelFolder& folder, const Runtime
     const TimePoint began = std::chrono::steady_clock::now();
     ABSL_ASSIGN_OR_RETURN(StampedSpec read, StampedSpec::Read(folder));
     spdlog::info("loading {}", title);
+    const bool has_references = read.spec.references.ok() && !read.spec.references->empty();
     absl::StatusOr<std::unique_ptr<Model>> model = loader(std::move(read.spec), options);
+    std::string fingerprint = model.ok() ? Fingerprint(folder, **model, has_references) : "";
     if (StampFiles(read.files) != read.stamps) {
       spdlog::warn("{}: its files changed while it was loading", title);
       continue;
     }
     if (!model.ok()) return About(title, model.status());
     LogLoaded(title, **model, options.check, began);
-    return LoadedFolder{.model = *std::move(model), .stamps = std::move(read.stamps)};
+    return LoadedFolder{.model = *std::move(model),
+                        .stamps = std::move(read.stamps),
+                        .fingerprint = std::move(fingerprint)};
   }
   return absl::UnavailableError(
       title + ": its files kept changing while it was loading; load it once they have been copied");

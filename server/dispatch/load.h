@@ -35,6 +35,7 @@ struct StampedSpec {
 struct LoadedFolder {
   std::unique_ptr<Model> model;
   std::vector<FileStamp> stamps;
+  std::string fingerprint;  // Differs between two loads whose answers may differ.
 };
 
 // The model comes from the folder as it stood at one moment: a load during which any of its files

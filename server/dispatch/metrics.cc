@@ -56,6 +56,8 @@ ModelMetrics::ModelMetrics(const std::string& model, const std::string& version)
     : series_(registry_, {{"model", model}, {"version", version}}),
       truncated_(
           series_.Counter("truncated_requests_total", "Requests in which an item was cut to fit.")),
+      not_finite_(series_.Counter("non_finite_answers_total",
+                                  "Requests that failed because the model gave NaN or infinity.")),
       batches_(series_.Counter("batches_total", "Batches that ran.")),
       batch_failures_(
           series_.Counter("batch_failures_total", "Batches that failed, retries included.")),

@@ -63,6 +63,7 @@ class ModelMetrics {
   void RequestStarted(Duration waited);
   void RequestFinished(absl::StatusCode code, Duration took);
   void RequestTruncated() { truncated_.Increment(); }
+  void AnswerNotFinite() { not_finite_.Increment(); }
   void BatchFinished(const BatchReport& report);
   void BatchFailed() { batch_failures_.Increment(); }
 
@@ -76,6 +77,7 @@ class ModelMetrics {
   const SeriesMaker series_;
   std::array<prometheus::Counter*, kCodes> requests_ = {};
   prometheus::Counter& truncated_;
+  prometheus::Counter& not_finite_;
   prometheus::Counter& batches_;
   prometheus::Counter& batch_failures_;
   prometheus::Counter& real_elements_;

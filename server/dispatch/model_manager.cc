@@ -25,8 +25,26 @@ ModelId IdOf(const ModelFolder& folder) { return {.name = folder.name, .version 
 
 int64_t LargestRequestBytes(const ModelSpec& spec) {
   constexpr int64_t kForText = int64_t{16} << 20;  // kMostTexts of 8 KiB each.
-  return std::max(LargestRequestBytes(spec.annotation.signature(), spec.batching),
-                  spec.description.text.tokenizer ? kForText : 0);
+  return std::max({LargestRequestBytes(spec.annotation.signature(), spec.batching),
+                   spec.description.text.tokenizer ? kForText : 0,
+                   spec.description.image ? kMostImageBytes : 0});
+}
+
+// A hub's name also goes without its owner's.
+std::vector<std::string> OtherNames(const ModelSpec& spec) {
+  std::vector<std::string> names = spec.aliases;
+  if (const std::optional<std::string>& source = spec.description.source.name)
+    names.insert(names.end(), {*source, source->substr(source->rfind('/') + 1)});
+  std::erase(names, "");
+  return names;
+}
+
+// A tokenizer that cannot be used costs a new model only its text, but here callers count on that.
+absl::Status CheckKeepsText(const Model& fresh, const Model& old) {
+  const absl::Status text = fresh.preprocessor().status();
+  if (text.ok() || !old.preprocessor().ok() || !fresh.description().text.tokenizer)
+    return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat("as its folder is now, ", text.message()));
 }
 
 }  // namespace
@@ -48,7 +66,9 @@ absl::StatusOr<MemoryBudget> ModelManager::ScanRepository() {
   for (const ModelFolder& folder : scanned_.models) {
     ABSL_ASSIGN_OR_RETURN(const ModelSpec spec, ReadModel(folder));
     largest_request = std::max(largest_request, LargestRequestBytes(spec));
-    repository_.Publish(IdOf(folder), EntryOf(IdOf(folder)).listing);
+    Listing& listing = EntryOf(IdOf(folder)).listing;
+    listing.other_names = OtherNames(spec);
+    repository_.Publish(IdOf(folder), listing);
   }
   ABSL_ASSIGN_OR_RETURN(const MemoryBudget budget,
                         MemoryBudget::Choose(settings_, largest_request, UsableMemory()));
@@ -69,7 +89,10 @@ absl::Status ModelManager::Reload(std::optional<std::string_view> name) {
 }
 
 absl::Status ModelManager::Unload(std::string_view name) {
-  ABSL_RETURN_IF_ERROR(repository_.Find(name, /*version=*/"").status());
+  ABSL_ASSIGN_OR_RETURN(ListingPtr listing, repository_.Find(name, /*version=*/""));
+  if (listing->name != name)
+    return Invalid("unload it by its folder's name, %s", Quote(listing->name));
+  listing.reset();  // It would keep the model loaded.
   for (const ModelId& id : IdsOf(name)) Withdraw(id);
   return absl::OkStatus();
 }
@@ -160,6 +183,11 @@ absl::Status ModelManager::LoadIfChanged(const ModelFolder& folder, Entry& entry
     if (abandoned_) return absl::UnavailableError("the server is stopping");
     ABSL_RETURN_IF_ERROR(fresh.model->Load(folder, settings_.runtime, loader_));
   }
+  if (entry.leased.model) {
+    ABSL_RETURN_IF_ERROR(
+        About(Title(folder), CheckKeepsText(fresh.model->model(), entry.leased.model->model())));
+  }
+  entry.listing.other_names = OtherNames(read.spec);
   std::promise<void> lease_ended;
   fresh.lease_ended = lease_ended.get_future();
   entry.listing.served = std::shared_ptr<ServedModel>(

@@ -1,5 +1,6 @@
 #include "server/dispatch/repository.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -29,30 +30,55 @@ absl::StatusOr<const Model*> Listing::model() const {
 
 absl::StatusOr<ListingPtr> Repository::Find(std::string_view name, std::string_view version) const {
   const MutexLock lock(mutex_);
-  const ListingPtr* found = nullptr;
-  for (auto at = listings_.lower_bound({.name = std::string(name)});
-       at != listings_.end() && at->first.name == name; ++at) {
-    const ListingPtr& listing = at->second;
-    if (!version.empty() && listing->version != version) continue;
-    if (found == nullptr || listing->ready() || !(*found)->ready()) found = &listing;
+  Versions named = Named(name);
+  if (const size_t colon = name.rfind(':');
+      named.empty() && colon < name.size() - 1 &&
+      (version.empty() || version == name.substr(colon + 1))) {
+    version = name.substr(colon + 1);
+    name = name.substr(0, colon);
+    named = Named(name);
   }
-  if (found == nullptr) return NotFound(name, version);
-  return *found;
+  if (named.empty()) return NoSuchModel(name);
+  if (const auto &first = (*named.front())->name, &last = (*named.back())->name; first != last) {
+    return absl::NotFoundError(absl::StrCat(Quote(name), " stands for several models, such as ",
+                                            Quote(first), " and ", Quote(last),
+                                            "; name one of them"));
+  }
+  const ListingPtr* found = nullptr;
+  for (const ListingPtr* listing : named) {
+    if (!version.empty() && (*listing)->version != version) continue;
+    if (found == nullptr || (*listing)->ready() || !(*found)->ready()) found = listing;
+  }
+  if (found != nullptr) return *found;
+  std::vector<std::string_view> versions;
+  for (const ListingPtr* listing : named) {
+    if (!(*listing)->version.empty()) versions.push_back((*listing)->version);
+  }
+  return absl::NotFoundError(
+      absl::StrCat("model ", Quote(name), " has no version ", Quote(version), "; it has ",
+                   versions.empty() ? "none" : absl::StrJoin(versions, ", ")));
 }
 
-absl::Status Repository::NotFound(std::string_view name, std::string_view version) const {
+Repository::Versions Repository::Named(std::string_view name) const {
+  Versions named;
+  for (auto at = listings_.lower_bound({.name = std::string(name)});
+       at != listings_.end() && at->first.name == name; ++at) {
+    named.push_back(&at->second);
+  }
+  if (!named.empty()) return named;
+  for (const auto& [id, listing] : listings_) {
+    if (std::ranges::count(listing->other_names, name) > 0) named.push_back(&listing);
+  }
+  return named;
+}
+
+absl::Status Repository::NoSuchModel(std::string_view name) const {
   std::vector<std::string_view> names;
-  std::vector<std::string_view> versions;
   for (const auto& [id, listing] : listings_) {
     if (names.empty() || names.back() != id.name) names.push_back(id.name);
-    if (id.name == name && id.version) versions.push_back(listing->version);
   }
-  if (versions.empty()) {
-    return absl::NotFoundError(
-        absl::StrCat("there is no model ", Quote(name), "; ", Suggest(name, names)));
-  }
-  return absl::NotFoundError(absl::StrCat("model ", Quote(name), " has no version ", Quote(version),
-                                          "; it has ", absl::StrJoin(versions, ", ")));
+  return absl::NotFoundError(
+      absl::StrCat("there is no model ", Quote(name), "; ", Suggest(name, names)));
 }
 
 std::vector<ListingPtr> Repository::All() const {

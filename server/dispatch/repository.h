@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 
 #include "core/base/mutex.h"
@@ -39,6 +40,7 @@ struct Listing {
 
   std::string name;
   std::string version;
+  std::vector<std::string> other_names;  // Its source's name, and its aliases.
   State state = State::kLoading;
   std::string failure;  // Of its latest load. A model that failed to be replaced serves on.
   std::shared_ptr<ModelMetrics> metrics;
@@ -50,7 +52,9 @@ using ListingPtr = std::shared_ptr<const Listing>;
 // What calls can see. A ModelManager changes it. Thread-safe, and never blocks for long.
 class Repository {
  public:
-  // With no version, the highest that is ready, or else the highest. NotFound lists what there is.
+  // `name` is a folder's, or else one of `other_names`, which means only the versions that have it.
+  // It may end in ":VERSION". With no version, the highest that is ready, or else the highest.
+  // NotFound lists what there is.
   absl::StatusOr<ListingPtr> Find(std::string_view name, std::string_view version) const;
 
   // By name, then by version.
@@ -64,8 +68,10 @@ class Repository {
   ModelMetrics& unmatched() { return unmatched_; }
 
  private:
-  absl::Status NotFound(std::string_view name, std::string_view version) const
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  using Versions = absl::InlinedVector<const ListingPtr*, 4>;
+
+  Versions Named(std::string_view name) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status NoSuchModel(std::string_view name) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   mutable Mutex mutex_;
   std::map<ModelId, ListingPtr> listings_ ABSL_GUARDED_BY(mutex_);

@@ -30,6 +30,7 @@ class ServedModel final : private EngineObserver {
 
   const Model& model() const { return *loaded_.model; }
   const std::vector<FileStamp>& stamps() const { return loaded_.stamps; }
+  const std::string& fingerprint() const { return loaded_.fingerprint; }
 
   // What a reply that a codec expects to take `bytes` will really take, going by recent ones.
   double CorrectReplyBytes(double bytes) const { return bytes * reply_factor_; }

@@ -5,24 +5,31 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
 
 #include "absl/status/status.h"
 
+#include "core/base/mutex.h"
+
 namespace lengthwise {
 
+// Thread-safe.
 class BearerToken {
  public:
-  // If `token` is empty, every call is let in.
-  explicit BearerToken(std::string token) : token_(std::move(token)) {}
+  // If it is `required`, no call is let in until it has been set. Otherwise every call is.
+  explicit BearerToken(bool required) : required_(required) {}
+
+  // An empty one lets nobody in.
+  void Set(std::string token);
 
   // Unauthenticated unless the call's header `authorization` is "Bearer TOKEN".
   absl::Status Check(std::optional<std::string_view> authorization) const;
 
-  bool required() const { return !token_.empty(); }
+  bool required() const { return required_; }
 
  private:
-  std::string token_;
+  const bool required_;
+  mutable Mutex mutex_;
+  std::string token_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace lengthwise

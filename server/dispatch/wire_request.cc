@@ -1,27 +1,33 @@
 #include "server/dispatch/wire_request.h"
 
 #include <algorithm>
-#include <bit>
+#include <array>
 #include <chrono>
-#include <cstring>
 #include <utility>
 
 #include "absl/log/absl_check.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "nlohmann/json.hpp"
 
 #include "core/base/status.h"
+#include "core/json/json_writer.h"
 
 namespace lengthwise {
 namespace {
 
-static_assert(std::endian::native == std::endian::little, "raw tensors are little-endian");
-
 // About what "VALUE:INDEX:LABEL" takes, over what the value does.
 constexpr double kClassOverElement = 8;
 
-absl::StatusOr<Stack> AddTexts(const Model& model, const WireRequest& request, Items& items) {
-  ABSL_ASSIGN_OR_RETURN(const Preprocessor* preprocessor, model.preprocessor());
+// About what an answer takes in JSON, over the outputs that it is made from.
+constexpr double kAnswerOverOutputs = 12;
+
+// Triton's and KServe's clients send these, and no answer depends on them.
+constexpr auto kIgnoredParameters = std::to_array<std::string_view>(
+    {"binary_data_output", "content_type", "sequence_end", "sequence_id", "sequence_start",
+     "triton_enable_empty_final_response"});
+
+absl::StatusOr<std::vector<Text>> TextsOf(const WireRequest& request) {
   if (!request.text) return Invalid("text_pair needs the input text beside it");
   if (!request.tensors.empty()) {
     return Invalid("text takes the place of every other input; leave out %s",
@@ -37,8 +43,29 @@ absl::StatusOr<Stack> AddTexts(const Model& model, const WireRequest& request, I
     }
     for (size_t i = 0; i < texts.size(); ++i) texts[i].pair = pairs[i];
   }
-  ABSL_RETURN_IF_ERROR(preprocessor->Add(texts, request.text_options, items));
-  return Stack::OfList(items, /*has_batch_axis=*/!request.text->dims.empty());
+  return texts;
+}
+
+double ExpectedBytes(const Stack& stack, const WireRequest& request) {
+  double bytes = 0;
+  for (size_t i = 0; i < request.outputs.size(); ++i)
+    bytes +=
+        stack.ExpectedBytes(request.outputs[i]) * (request.classes[i] > 0 ? kClassOverElement : 1);
+  return request.wants_answer ? kAnswerOverOutputs * bytes : bytes;
+}
+
+// Empty unless one of `items` is smaller than its place in `stacked`.
+std::string ShapesOf(std::span<const Dims> items, const Dims& stacked) {
+  const auto fills = [&](const Dims& dims) {
+    return std::ranges::equal(dims, std::span(stacked).last(std::min(dims.size(), stacked.size())));
+  };
+  std::string text;
+  if (std::ranges::all_of(items, fills)) return text;
+  JsonWriter json(text);
+  json.List([&] {
+    for (const Dims& dims : items) json.List(dims);
+  });
+  return text;
 }
 
 void AppendClasses(const HostTensor& item, size_t count, std::span<const std::string> labels,
@@ -52,8 +79,7 @@ void AppendClasses(const HostTensor& item, size_t count, std::span<const std::st
     std::string element =
         absl::StrFormat("%.*f:%d", IsFloating(item.dtype) ? 6 : 0, values[index], index);
     if (!labels.empty()) absl::StrAppend(&element, ":", labels[index % labels.size()]);
-    const auto size = static_cast<uint32_t>(element.size());
-    raw.append(reinterpret_cast<const char*>(&size), sizeof size).append(element);
+    AppendElement(element, raw);
   }
 }
 
@@ -70,22 +96,6 @@ HostTensor Classify(std::span<const HostTensor> items, size_t count,
 }
 
 }  // namespace
-
-absl::StatusOr<std::vector<std::string_view>> SplitBytes(std::string_view raw, size_t most) {
-  std::vector<std::string_view> elements;
-  while (!raw.empty()) {
-    if (elements.size() == most) return Invalid("may hold at most %d texts", most);
-    uint32_t size = 0;
-    if (raw.size() >= sizeof size) std::memcpy(&size, raw.data(), sizeof size);
-    if (raw.size() < sizeof size + size) {
-      return Invalid("element %d is cut short; each is a 4-byte size and then its bytes",
-                     elements.size());
-    }
-    elements.push_back(raw.substr(sizeof size, size));
-    raw.remove_prefix(sizeof size + size);
-  }
-  return elements;
-}
 
 absl::Status WireRequest::AddText(std::string_view name, Strings strings) {
   if (name != "text" && name != "text_pair") {
@@ -116,58 +126,140 @@ absl::Status WireRequest::AskFor(const Signature& signature, std::string_view na
   return absl::OkStatus();
 }
 
-void WireRequest::SetTimeout(uint64_t microseconds) {
+absl::Status WireRequest::SetParameter(std::string_view name, const nlohmann::json& value) {
+  if (bool* const flag = name == "answer"         ? &wants_answer
+                         : name == "fingerprint"  ? &wants_fingerprint
+                         : name == "keep_padding" ? &keeps_padding
+                                                  : nullptr) {
+    if (!value.is_boolean()) return Invalid("the parameter %s must be true or false", name);
+    *flag = value.get<bool>();
+    return absl::OkStatus();
+  }
+  if (std::ranges::count(kIgnoredParameters, name) > 0) return absl::OkStatus();
+  if (name != "timeout" && name != "priority") return parameters.Set(name, value);
+  if (!value.is_number_unsigned() && (!value.is_number_integer() || value < 0))
+    return Invalid("the parameter %s must be an integer of 0 or more", name);
+  // To clients, 0 means none.
   constexpr uint64_t kYear = uint64_t{365} * 24 * 3600 * 1'000'000;
-  if (microseconds > 0 && microseconds < kYear) timeout = std::chrono::microseconds(microseconds);
+  if (const auto count = value.get<uint64_t>(); count > 0 && name == "priority") {
+    priority = static_cast<int>(std::min<uint64_t>(count, kLowestPriority));
+  } else if (count > 0 && count < kYear) {
+    timeout = std::chrono::microseconds(count);
+  }
+  return absl::OkStatus();
 }
 
-void WireRequest::SetPriority(uint64_t level) {
-  if (level > 0) priority = static_cast<int>(std::min<uint64_t>(level, kLowestPriority));
+absl::Status WireRequest::Check(const Model& model, bool has_text) const {
+  const std::optional<Task> task = model.pipeline().own_task();
+  ABSL_RETURN_IF_ERROR(parameters.CheckApply(task, wants_answer, has_text));
+  if (!wants_answer) return absl::OkStatus();
+  if (!task) return Invalid("answer needs a model whose source.task has one; ask for its outputs");
+  if (!outputs.empty()) return Invalid("answer takes the place of outputs; name none");
+  if (!has_text && (task == Task::kTag || task == Task::kAnswer))
+    return Invalid("this model's answer is a span of text; send text in place of token ids");
+  return model.pipeline().CheckTask(*task);
 }
 
 absl::StatusOr<Codec::Decoded> WireCall::Decode(const Model& model, WireRequest& request) {
+  const bool is_text = request.text || request.text_pair;
+  const std::optional<Task> task = model.pipeline().own_task();
+  ABSL_RETURN_IF_ERROR(request.Check(model, is_text));
   if (request.outputs.empty()) request.outputs = AllOutputs(model.signature());
   request.classes.resize(request.outputs.size());
   Codec::Decoded decoded{.request = {.items = Items(model.signature()),
                                      .outputs = request.outputs,
                                      .priority = request.priority,
-                                     .dimensions = request.dimensions},
+                                     .dimensions = request.parameters.dimensions},
                          .timeout = request.timeout};
   Items& items = decoded.request.items;
-  const bool is_text = request.text || request.text_pair;
-  if (!is_text && request.text_options.prompt_name) {
-    return Invalid("prompt_name is for text; send that in place of token ids, or leave it out");
-  }
-  ABSL_ASSIGN_OR_RETURN(
-      Stack stack, is_text
-                       ? AddTexts(model, request, items)
-                       : Stack::Unstack(request.tensors, model.batching().max_request_rows, items));
-  for (size_t i = 0; i < request.outputs.size(); ++i) {
-    decoded.reply_bytes +=
-        stack.ExpectedBytes(request.outputs[i]) * (request.classes[i] > 0 ? kClassOverElement : 1);
-  }
-  stack_ = std::move(stack);
+  question_ = {.task = task.value_or(Task::kEmbed), .parameters = request.parameters};
+  ABSL_ASSIGN_OR_RETURN(decoded.reply_bytes, is_text ? AddTexts(model, request, items)
+                                                     : AddTensors(model, request, items));
   return decoded;
+}
+
+// Both give about the size of the reply.
+absl::StatusOr<double> WireCall::AddTexts(const Model& model, const WireRequest& request,
+                                          Items& items) {
+  const TaskPipeline& pipeline = model.pipeline();
+  ABSL_RETURN_IF_ERROR(pipeline.preprocessor().status());
+  ABSL_ASSIGN_OR_RETURN(question_.texts, TextsOf(request));
+  has_batch_axis_ = request.text && !request.text->dims.empty();
+  if (request.wants_answer) return pipeline.Prepare(question_, items);
+  ABSL_RETURN_IF_ERROR(pipeline.AddTexts(question_, items));
+  return ExpectedBytes(stack_.emplace(Stack::OfList(items, has_batch_axis_)), request);
+}
+
+absl::StatusOr<double> WireCall::AddTensors(const Model& model, const WireRequest& request,
+                                            Items& items) {
+  auto tensors = request.tensors;
+  ABSL_RETURN_IF_ERROR(
+      model.pipeline().FitTensors(request.parameters, {tensors.data(), tensors.size()}, items));
+  ABSL_ASSIGN_OR_RETURN(Stack stack,
+                        request.batch_axis == BatchAxis::kAbsent
+                            ? Stack::OfOne(tensors, items)
+                            : Stack::Unstack(tensors, model.batching().max_request_rows, items));
+  if (const TextOptions& text = request.parameters.text;
+      items.truncated() && (!text.truncate || text.side)) {
+    return Invalid(
+        "an item is longer than the model takes, and its folder would cut it, which %s; shorten it",
+        text.truncate ? "truncation_side cannot change" : "truncate forbids");
+  }
+  if (!request.keeps_padding) stack.ForgetPadding();
+  has_batch_axis_ = stack.has_batch_axis();
+  return ExpectedBytes(stack_.emplace(std::move(stack)), request);
+}
+
+absl::StatusOr<WireOutput> WireCall::Answer(const Model& model, const InferenceReply& reply) const {
+  ABSL_ASSIGN_OR_RETURN(const TaskAnswers answers,
+                        model.pipeline().Finish(question_, reply.outputs));
+  WireOutput output{.name = kAnswerOutput, .datatype = kBytesType};
+  auto& [dtype, dims, bytes] = output.tensor;
+  if (has_batch_axis_) dims.push_back(std::ssize(answers));
+  for (const TaskAnswer& answer : answers) {
+    if (const auto* const embedding = std::get_if<Embedding>(&answer)) {
+      const std::span<const float> values = embedding->values;
+      bytes.append(reinterpret_cast<const char*>(values.data()), values.size_bytes());
+      continue;
+    }
+    std::string element;
+    JsonWriter json(element);
+    WriteAnswer(answer, json);
+    AppendElement(element, bytes);
+  }
+  if (question_.task != Task::kEmbed) return output;
+  dtype = DType::kFloat32;
+  output.datatype = DTypeWireName(dtype);
+  dims.push_back(std::ssize(std::get<Embedding>(answers.at(0)).values));
+  if (CountElements(dims) == std::ssize(bytes) / DTypeBytes(dtype)) return output;
+  return Invalid("the model's embeddings differ in size; ask for its outputs");
 }
 
 absl::StatusOr<std::vector<WireOutput>> WireCall::Outputs(const Model& model,
                                                           const WireRequest& request,
                                                           InferenceReply reply) const {
+  if (request.wants_answer) {
+    std::vector<WireOutput> outputs(1);
+    ABSL_ASSIGN_OR_RETURN(outputs.front(), Answer(model, reply));
+    return outputs;
+  }
   ABSL_CHECK(stack_.has_value());
   std::vector<WireOutput> outputs(request.outputs.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
     const TensorSpec& spec = model.signature().outputs[request.outputs[i]].spec;
-    auto& [name, datatype, tensor] = outputs[i];
+    auto& [name, datatype, tensor, shapes] = outputs[i];
     name = spec.wire_name;
     if (request.classes[i] > 0) {
       datatype = kBytesType;
-      tensor =
-          Classify(reply.outputs[i], request.classes[i],
-                   model.description().outputs.at(spec.wire_name).labels, stack_->has_batch_axis());
-    } else {
-      datatype = DTypeWireName(spec.dtype);
-      ABSL_ASSIGN_OR_RETURN(tensor, stack_->Restack(request.outputs[i], reply.outputs[i]));
+      tensor = Classify(reply.outputs[i], request.classes[i],
+                        model.description().outputs.at(spec.wire_name).labels, has_batch_axis_);
+      continue;
     }
+    absl::InlinedVector<Dims, 1> own;
+    for (const HostTensor& item : reply.outputs[i]) own.push_back(item.dims);
+    datatype = DTypeWireName(spec.dtype);
+    ABSL_ASSIGN_OR_RETURN(tensor, stack_->Restack(request.outputs[i], reply.outputs[i]));
+    shapes = ShapesOf(own, tensor.dims);
   }
   return outputs;
 }

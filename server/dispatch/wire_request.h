@@ -1,4 +1,4 @@
-// An inference of the Open Inference Protocol, whether it came over gRPC or as REST.
+// An inference of the Open Inference Protocol, whether it came over gRPC, as REST or from a file.
 #ifndef LENGTHWISE_SERVER_DISPATCH_WIRE_REQUEST_H_
 #define LENGTHWISE_SERVER_DISPATCH_WIRE_REQUEST_H_
 
@@ -12,17 +12,12 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 
+#include "core/annotation/bytes.h"
 #include "core/model/model.h"
 #include "core/rows/stack.h"
 #include "server/dispatch/codec.h"
 
 namespace lengthwise {
-
-inline constexpr std::string_view kBytesType = "BYTES";
-
-// The elements of a BYTES tensor in its raw form: each is a uint32 size, and then that many bytes.
-absl::StatusOr<std::vector<std::string_view>> SplitBytes(std::string_view raw,
-                                                         size_t most = kMostTexts);
 
 // What a message asks for. It borrows the message's bytes.
 struct WireRequest {
@@ -37,17 +32,22 @@ struct WireRequest {
   // With `class_count` above 0, the output is to come as that many of its greatest elements.
   absl::Status AskFor(const Signature& signature, std::string_view name, uint64_t class_count);
 
-  // 0 means none, as clients send it.
-  void SetTimeout(uint64_t microseconds);
-  void SetPriority(uint64_t level);
+  // One of the protocol's, or of a task's. InvalidArgument if there is no such parameter.
+  absl::Status SetParameter(std::string_view name, const nlohmann::json& value);
+
+  // Whether the model can give what it asks for, whatever its items are.
+  absl::Status Check(const Model& model, bool has_text) const;
 
   absl::InlinedVector<SentTensor, 3> tensors;
   std::optional<Strings> text;
   std::optional<Strings> text_pair;
-  TextOptions text_options;
+  BatchAxis batch_axis = BatchAxis::kOptional;
+  Parameters parameters;
   OutputChoice outputs;                      // In the order asked. Empty asks for all.
   absl::InlinedVector<uint64_t, 2> classes;  // For each of those.
-  std::optional<uint64_t> dimensions;
+  bool wants_answer = false;                 // The task's, in place of the outputs.
+  bool wants_fingerprint = false;
+  bool keeps_padding = true;  // Whether outputs get back the padding that a mask marked.
   std::optional<Duration> timeout;
   int priority = kDefaultPriority;
   std::forward_list<std::string> converted;  // Tensors that came in another form.
@@ -56,8 +56,8 @@ struct WireRequest {
 struct WireOutput {
   std::string_view name;
   std::string_view datatype;
-  HostTensor
-      tensor;  // If that is kBytesType, its bytes are raw elements and its dtype means nothing.
+  HostTensor tensor;   // Of kBytesType, its bytes are raw elements and its dtype means nothing.
+  std::string shapes;  // In JSON, each item's own shape. Empty if none has been padded.
 };
 
 // Takes a WireRequest to a model, and lays the reply out as the request was.
@@ -71,7 +71,13 @@ class WireCall {
                                                   InferenceReply reply) const;
 
  private:
-  std::optional<Stack> stack_;
+  absl::StatusOr<double> AddTexts(const Model& model, const WireRequest& request, Items& items);
+  absl::StatusOr<double> AddTensors(const Model& model, const WireRequest& request, Items& items);
+  absl::StatusOr<WireOutput> Answer(const Model& model, const InferenceReply& reply) const;
+
+  Question question_;
+  bool has_batch_axis_ = false;
+  std::optional<Stack> stack_;  // Unset if texts were sent for an answer.
 };
 
 }  // namespace lengthwise

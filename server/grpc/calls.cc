@@ -60,7 +60,11 @@ class UnaryCall final : public GenericReactor, public UnaryReactor {
 
 class StreamCall final : public GenericReactor, public StreamReactor {
  public:
-  using StreamReactor::StreamReactor;
+  StreamCall(const ServiceParts& parts, const GenericContext& context)
+      : StreamReactor(parts.dispatcher, CallerOf(context, kStreamInfer, parts.dispatcher),
+                      /*errors_end_it=*/FindHeader(context, "triton_grpc_error") == "true"),
+        token_(parts.token),
+        context_(context) {}
 
  private:
   void BeginRead() override {
@@ -76,11 +80,17 @@ class StreamCall final : public GenericReactor, public StreamReactor {
 
   void End(const absl::Status& status) override { Finish(ToGrpc(status)); }
 
-  void OnReadDone(bool ok) override { MessageRead(ok ? std::move(incoming_) : nullptr); }
+  // The token may have been withdrawn since the stream began.
+  void OnReadDone(bool ok) override {
+    incoming_->Admit(Authorize(token_, context_));
+    MessageRead(ok ? std::move(incoming_) : nullptr);
+  }
   void OnWriteDone(bool ok) override { MessageWritten(ok); }
   void OnCancel() override { Cancel(); }
   void OnDone() override { Release(); }
 
+  const BearerToken& token_;
+  const GenericContext& context_;
   std::unique_ptr<MessageCodec> incoming_;
 };
 
@@ -97,9 +107,7 @@ class InferenceCalls final : public grpc::CallbackGenericService {
       return call;
     }
     if (context->method() != kStreamInfer) return CallbackGenericService::CreateReactor(context);
-    const auto call = std::make_shared<StreamCall>(
-        parts_.dispatcher, CallerOf(*context, kStreamInfer, parts_.dispatcher),
-        /*errors_end_it=*/FindHeader(*context, "triton_grpc_error") == "true");
+    const auto call = std::make_shared<StreamCall>(parts_, *context);
     call->Start(Authorize(parts_.token, *context));
     return call.get();
   }

@@ -1,23 +1,32 @@
 #include "server/grpc/credentials.h"
 
-#include "absl/status/status_macros.h"
+#include <vector>
 
-#include "core/base/secrets.h"
+#include "absl/status/status_macros.h"
+#include "grpcpp/security/tls_credentials_options.h"
 
 namespace lengthwise {
 
-absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> MakeCredentials(const Settings& settings) {
-  if (settings.tls_cert.empty()) return grpc::InsecureServerCredentials();
-  grpc::SslServerCredentialsOptions options;
-  auto& [key, chain] = options.pem_key_cert_pairs.emplace_back();
-  ABSL_ASSIGN_OR_RETURN(chain, ReadPem("tls_cert:", settings.tls_cert, "CERTIFICATE"));
-  ABSL_ASSIGN_OR_RETURN(key, ReadPem("tls_key:", settings.tls_key, "PRIVATE KEY"));
-  if (!settings.tls_client_ca.empty()) {
-    ABSL_ASSIGN_OR_RETURN(options.pem_root_certs,
-                          ReadPem("tls_client_ca:", settings.tls_client_ca, "CERTIFICATE"));
-    options.client_certificate_request = GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY;
+absl::StatusOr<TlsCredentials> TlsCredentials::Create(const TlsFiles& files) {
+  TlsCredentials made;
+  made.provider_ = std::make_shared<grpc::experimental::InMemoryCertificateProvider>();
+  ABSL_RETURN_IF_ERROR(made.Renew(files));
+  ABSL_ASSIGN_OR_RETURN(auto options,
+                        grpc::experimental::TlsServerCredentialsOptions::Create(made.provider_));
+  if (!files.client_authorities.empty()) {
+    options.set_root_certificate_provider(made.provider_);
+    options.set_cert_request_type(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
   }
-  return grpc::SslServerCredentials(options);
+  made.credentials_ = grpc::experimental::TlsServerCredentials(options);
+  return made;
+}
+
+absl::Status TlsCredentials::Renew(const TlsFiles& files) const {
+  if (!files.client_authorities.empty())
+    ABSL_RETURN_IF_ERROR(provider_->UpdateRoot(files.client_authorities));
+  return provider_->UpdateIdentityKeyCertPair(
+      std::vector<grpc::experimental::IdentityKeyOrSignerCertPair>{
+          {.private_key = files.key, .certificate_chain = files.chain}});
 }
 
 std::optional<std::string_view> FindHeader(const grpc::CallbackServerContext& context,

@@ -8,15 +8,28 @@
 
 #include "absl/status/statusor.h"
 #include "grpcpp/security/server_credentials.h"
+#include "grpcpp/security/tls_certificate_provider.h"
 #include "grpcpp/server_context.h"
 
-#include "config/settings.h"
+#include "server/dispatch/tls_files.h"
 #include "server/dispatch/token.h"
 
 namespace lengthwise {
 
-// Plain text, TLS or mutual TLS, as the settings say.
-absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> MakeCredentials(const Settings& settings);
+// TLS or mutual TLS, with files that can be replaced while the server runs.
+class TlsCredentials {
+ public:
+  static absl::StatusOr<TlsCredentials> Create(const TlsFiles& files);
+
+  // For new connections. Thread-safe.
+  absl::Status Renew(const TlsFiles& files) const;
+
+  const std::shared_ptr<grpc::ServerCredentials>& get() const { return credentials_; }
+
+ private:
+  std::shared_ptr<grpc::experimental::InMemoryCertificateProvider> provider_;
+  std::shared_ptr<grpc::ServerCredentials> credentials_;
+};
 
 std::optional<std::string_view> FindHeader(const grpc::CallbackServerContext& context,
                                            const char* name);

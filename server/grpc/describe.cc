@@ -22,6 +22,13 @@ Dims ItemDims(const Leaf& leaf) {
   return dims;
 }
 
+// A photo of any size is resized to the module's.
+Dims InputDims(const Model& model, const Leaf& input) {
+  Dims dims = ItemDims(input);
+  if (model.description().image && input.spec.wire_name == kImageInput) dims[0] = dims[1] = kVaries;
+  return dims;
+}
+
 Dims OutputDims(const Signature& signature, const Leaf& output) {
   Dims dims = ItemDims(output);
   if (GainsWindowAxis(signature, output)) dims.insert(dims.begin(), kVaries);
@@ -50,15 +57,17 @@ void Copy(const TimedCount& from, inference::StatisticDuration& to) {
   to.set_ns(from.nanoseconds);
 }
 
-bool IsNamed(const Listing& listing, const std::string& name, const std::string& version) {
-  return listing.name == name && (version.empty() || listing.version == version);
+bool IsNamed(const Repository& repository, const Listing& listing, const std::string& name,
+             const std::string& version) {
+  const auto found = repository.Find(name, version.empty() ? listing.version : version);
+  return found.ok() && (*found)->name == listing.name && (*found)->version == listing.version;
 }
 
 void AddMetadata(const Model& model, inference::ModelMetadataResponse& metadata) {
   const Signature& signature = model.signature();
   metadata.set_platform(model.facts().platform);
   for (const Leaf& input : signature.inputs) {
-    if (input.sendable()) DescribeTensor(input, ItemDims(input), *metadata.add_inputs());
+    if (input.sendable()) DescribeTensor(input, InputDims(model, input), *metadata.add_inputs());
   }
   for (const Leaf& output : signature.outputs) {
     DescribeTensor(output, OutputDims(signature, output), *metadata.add_outputs());
@@ -76,7 +85,7 @@ void AddConfig(const Model& model, inference::ModelConfig& config) {
   for (const Leaf& leaf : signature.inputs) {
     if (!leaf.sendable()) continue;
     inference::ModelInput& input = *config.add_input();
-    ConfigureTensor(leaf, ItemDims(leaf), input);
+    ConfigureTensor(leaf, InputDims(model, leaf), input);
     input.set_optional(!leaf.required());
     input.set_allow_ragged_batch(leaf.Has(Axis::Kind::kLength));
   }
@@ -144,7 +153,8 @@ absl::Status DescribeMetadata(const Repository& repository, const std::string& n
   ABSL_ASSIGN_OR_RETURN(const Model* model, listing->model());
   metadata.set_name(name);
   for (const ListingPtr& each : repository.All()) {
-    if (IsNamed(*each, name, version) && each->ready()) metadata.add_versions(each->version);
+    if (IsNamed(repository, *each, name, version) && each->ready())
+      metadata.add_versions(each->version);
   }
   AddMetadata(*model, metadata);
   return absl::OkStatus();
@@ -164,7 +174,8 @@ absl::Status DescribeStatistics(const Repository& repository, const std::string&
                                 inference::ModelStatisticsResponse& response) {
   if (!name.empty()) ABSL_RETURN_IF_ERROR(repository.Find(name, version).status());
   for (const ListingPtr& listing : repository.All()) {
-    if (listing->served != nullptr && (name.empty() || IsNamed(*listing, name, version))) {
+    if (listing->served != nullptr &&
+        (name.empty() || IsNamed(repository, *listing, name, version))) {
       AddStatistics(*listing, *response.add_model_stats());
     }
   }

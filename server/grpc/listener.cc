@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <limits>
+#include <optional>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -49,12 +50,16 @@ class Listener final : public GrpcListener {
            std::unique_ptr<grpc::CallbackGenericService> other_calls)
       : service_(std::move(service)), other_calls_(std::move(other_calls)) {}
 
-  absl::Status Start(grpc::ServerBuilder& builder, const std::string& address,
-                     std::shared_ptr<grpc::ServerCredentials> credentials, Health& health) {
+  absl::Status Start(grpc::ServerBuilder& builder, const std::string& address, const TlsFiles* tls,
+                     Health& health) {
+    if (tls != nullptr) {
+      ABSL_ASSIGN_OR_RETURN(tls_, TlsCredentials::Create(*tls));
+    }
     grpc::EnableDefaultHealthCheckService(true);
     if (service_ != nullptr) builder.RegisterService(service_.get());
     builder.RegisterCallbackGenericService(other_calls_.get());
-    builder.AddListeningPort(address, std::move(credentials), &port_);
+    builder.AddListeningPort(address, tls_ ? tls_->get() : grpc::InsecureServerCredentials(),
+                             &port_);
     // Or a second server would start without error, and take some of the first one's connections.
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
@@ -63,9 +68,9 @@ class Listener final : public GrpcListener {
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
     server_ = builder.BuildAndStart();
     if (server_ == nullptr || port_ == 0) {
-      return absl::UnavailableError(absl::StrCat(
-          "cannot listen on ", address,
-          ": the port is taken, the address is not this machine's, or the TLS key does not fit"));
+      return absl::UnavailableError(
+          absl::StrCat("cannot listen on ", address,
+                       ": the port is taken, or the address is not this machine's"));
     }
     health.Watch([probes = server_->GetHealthCheckService()](bool live, bool ready) {
       for (const char* name : {"", "readiness", "inference.GRPCInferenceService"}) {
@@ -77,20 +82,25 @@ class Listener final : public GrpcListener {
   }
 
   int port() const override { return port_; }
+  absl::Status RenewTls(const TlsFiles& files) override {
+    return tls_ ? tls_->Renew(files) : absl::OkStatus();
+  }
   void Shutdown() override { server_->Shutdown(std::chrono::system_clock::now() + kCloseGrace); }
 
  private:
   std::unique_ptr<grpc::Service> service_;
   std::unique_ptr<grpc::CallbackGenericService> other_calls_;
+  std::optional<TlsCredentials> tls_;
   std::unique_ptr<grpc::Server> server_;
   int port_ = 0;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<GrpcListener>> GrpcListener::ForInference(
-    const Settings& settings, const MemoryBudget& budget, const ServiceParts& parts) {
-  ABSL_ASSIGN_OR_RETURN(auto credentials, MakeCredentials(settings));
+absl::StatusOr<std::unique_ptr<GrpcListener>> GrpcListener::ForInference(const Settings& settings,
+                                                                         const MemoryBudget& budget,
+                                                                         const ServiceParts& parts,
+                                                                         const TlsFiles* tls) {
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   HoldToBudget(builder, budget, parts.intake);
@@ -105,8 +115,7 @@ absl::StatusOr<std::unique_ptr<GrpcListener>> GrpcListener::ForInference(
   }
   auto listener =
       std::make_unique<Listener>(MakeInferenceService(parts), MakeInferenceCalls(parts));
-  ABSL_RETURN_IF_ERROR(
-      listener->Start(builder, settings.grpc, std::move(credentials), parts.health));
+  ABSL_RETURN_IF_ERROR(listener->Start(builder, settings.grpc, tls, parts.health));
   return listener;
 }
 
@@ -115,8 +124,7 @@ absl::StatusOr<std::unique_ptr<GrpcListener>> GrpcListener::ForHealth(const std:
   grpc::ServerBuilder builder;
   auto listener =
       std::make_unique<Listener>(nullptr, std::make_unique<grpc::CallbackGenericService>());
-  ABSL_RETURN_IF_ERROR(
-      listener->Start(builder, address, grpc::InsecureServerCredentials(), health));
+  ABSL_RETURN_IF_ERROR(listener->Start(builder, address, /*tls=*/nullptr, health));
   return listener;
 }
 

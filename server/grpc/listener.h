@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 
 #include "config/settings.h"
+#include "server/dispatch/tls_files.h"
 #include "server/parts.h"
 
 namespace lengthwise {
@@ -17,9 +18,11 @@ namespace lengthwise {
 // until the last change of its Health.
 class GrpcListener {
  public:
+  // `tls` is null if that is off.
   static absl::StatusOr<std::unique_ptr<GrpcListener>> ForInference(const Settings& settings,
                                                                     const MemoryBudget& budget,
-                                                                    const ServiceParts& parts);
+                                                                    const ServiceParts& parts,
+                                                                    const TlsFiles* tls);
 
   // With no TLS, and nothing else.
   static absl::StatusOr<std::unique_ptr<GrpcListener>> ForHealth(const std::string& address,
@@ -28,6 +31,9 @@ class GrpcListener {
   virtual ~GrpcListener() = default;
 
   virtual int port() const = 0;
+
+  // For new connections. Thread-safe.
+  virtual absl::Status RenewTls(const TlsFiles& files) = 0;
 
   // Closes its connections, and cancels the calls that are still open after a moment.
   virtual void Shutdown() = 0;

@@ -21,6 +21,7 @@ absl::StatusOr<Codec::Envelope> MessageCodec::Open() {
     return Invalid("the message is not a ModelInferRequest, or has text that is not UTF-8");
   }
   message_ = message;
+  ABSL_RETURN_IF_ERROR(allowed_);
   // Raw contents take their size on the wire. Typed ones grow, in the arena.
   const auto grown = static_cast<int64_t>(arena_.SpaceAllocated() - block_.size());
   return Envelope{.model = message->model_name(),
@@ -42,6 +43,8 @@ absl::StatusOr<int64_t> MessageCodec::Encode(const Listing& listing, InferenceRe
   answer.set_model_name(listing.name);
   answer.set_model_version(listing.version);
   if (reply.truncated) (*answer.mutable_parameters())["truncated"].set_bool_param(true);
+  if (request_.wants_fingerprint)
+    (*answer.mutable_parameters())["fingerprint"].set_string_param(listing.served->fingerprint());
   ABSL_ASSIGN_OR_RETURN(std::vector<WireOutput> outputs,
                         call_.Outputs(listing.served->model(), request_, std::move(reply)));
   ABSL_RETURN_IF_ERROR(WriteOutputs(std::move(outputs), answer));

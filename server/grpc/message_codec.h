@@ -21,6 +21,9 @@ class MessageCodec final : public Codec {
   // The request until Open, and the reply after Encode or EncodeError.
   grpc::ByteBuffer& buffer() { return buffer_; }
 
+  // An error makes Open fail with it.
+  void Admit(const absl::Status& allowed) { allowed_ = allowed; }
+
   absl::StatusOr<Envelope> Open() override;
   absl::StatusOr<Decoded> Decode(const Model& model) override;
   absl::StatusOr<int64_t> Encode(const Listing& listing, InferenceReply reply) override;
@@ -33,6 +36,7 @@ class MessageCodec final : public Codec {
   absl::Status Serialize(inference::ModelStreamInferResponse& response);
 
   const bool on_stream_;
+  absl::Status allowed_;
   grpc::ByteBuffer buffer_;
 
   // One allocation for the many small parts of both messages.

@@ -48,7 +48,7 @@ void AddLength(const Length& length, PropertyMap& properties) {
 }
 
 void AddDescription(const Description& description, PropertyMap& properties) {
-  const auto& [source, text, outputs] = description;
+  const auto& [source, text, image, sample_rate, outputs] = description;
   for (const auto& [key, value] : {std::pair("source.name", source.name),
                                    {"source.revision", source.revision},
                                    {"source.task", source.task},
@@ -56,6 +56,10 @@ void AddDescription(const Description& description, PropertyMap& properties) {
                                    {"text.default_prompt", text.default_prompt}}) {
     if (value) properties[key] = AsUtf8(*value);
   }
+  if (source.similarity)
+    properties["source.similarity"] = kSimilarityNames[static_cast<size_t>(*source.similarity)];
+  if (sample_rate) properties["audio.sample_rate"] = absl::StrCat(*sample_rate);
+  if (image) properties["image.resized"] = "true";
   if (text.max_tokens) properties["text.max_tokens"] = absl::StrCat(*text.max_tokens);
   if (text.lower_case) properties["text.lower_case"] = *text.lower_case ? "true" : "false";
   for (const auto& [name, prompt] : text.prompts) {

@@ -9,7 +9,7 @@
 
 namespace lengthwise {
 
-// Released clients parse some of these, so a new fact gets a new key.
+// Clients parse some of these, so a new fact gets a new key.
 std::map<std::string, std::string> Properties(const Model& model);
 
 // Whether callers get `output` once for each window, along an axis after the batch axis.

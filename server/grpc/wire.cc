@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "nlohmann/json.hpp"
 
 #include "core/base/status.h"
 
@@ -14,7 +15,7 @@ namespace {
 using inference::InferParameter;
 using inference::InferTensorContents;
 using inference::ModelInferRequest;
-using Parameters = google::protobuf::Map<std::string, InferParameter>;
+using ParameterMap = google::protobuf::Map<std::string, InferParameter>;
 
 constexpr int64_t kMostMessageBytes = std::numeric_limits<int32_t>::max();
 
@@ -69,7 +70,7 @@ absl::StatusOr<std::string_view> TypedBytes(const InferTensorContents& contents,
   }
 }
 
-absl::Status RefuseSharedMemory(const Parameters& parameters) {
+absl::Status RefuseSharedMemory(const ParameterMap& parameters) {
   if (parameters.empty() || !parameters.contains("shared_memory_region")) return absl::OkStatus();
   return absl::UnimplementedError("shared_memory_region is not offered");
 }
@@ -81,7 +82,8 @@ absl::Status DecodeText(const ModelInferRequest& message, int index, WireRequest
     const auto& elements = input.contents().bytes_contents();
     strings.elements.assign(elements.begin(), elements.end());
   } else {
-    ABSL_ASSIGN_OR_RETURN(strings.elements, SplitBytes(message.raw_input_contents(index)));
+    ABSL_ASSIGN_OR_RETURN(strings.elements,
+                          SplitBytes(message.raw_input_contents(index), kMostTexts));
   }
   return decoded.AddText(input.name(), std::move(strings));
 }
@@ -132,45 +134,31 @@ absl::Status DecodeInputs(const ModelInferRequest& message, const Signature& sig
   return absl::OkStatus();
 }
 
-const InferParameter* Find(const Parameters& parameters, const char* key) {
-  const auto found = parameters.find(key);
-  return found == parameters.end() ? nullptr : &found->second;
-}
-
-absl::StatusOr<std::optional<uint64_t>> Count(const Parameters& parameters, const char* key) {
-  const InferParameter* const value = Find(parameters, key);
-  if (value == nullptr) return std::nullopt;
-  if (value->has_uint64_param()) return value->uint64_param();
-  if (value->has_int64_param() && value->int64_param() >= 0) return value->int64_param();
-  return Invalid("the parameter %s must be an integer of 0 or more", key);
+absl::StatusOr<uint64_t> ClassCount(const ParameterMap& parameters) {
+  const auto found = parameters.find("classification");
+  if (found == parameters.end()) return 0;
+  const InferParameter& value = found->second;
+  if (value.has_uint64_param()) return value.uint64_param();
+  if (value.has_int64_param() && value.int64_param() >= 0) return value.int64_param();
+  return Invalid("the parameter classification must be an integer of 0 or more");
 }
 
 absl::Status ChooseOutputs(const ModelInferRequest& message, const Signature& signature,
                            WireRequest& decoded) {
   for (const ModelInferRequest::InferRequestedOutputTensor& asked : message.outputs()) {
     ABSL_RETURN_IF_ERROR(RefuseSharedMemory(asked.parameters()));
-    ABSL_ASSIGN_OR_RETURN(const auto classes, Count(asked.parameters(), "classification"));
-    ABSL_RETURN_IF_ERROR(decoded.AskFor(signature, asked.name(), classes.value_or(0)));
+    ABSL_ASSIGN_OR_RETURN(const uint64_t classes, ClassCount(asked.parameters()));
+    ABSL_RETURN_IF_ERROR(decoded.AskFor(signature, asked.name(), classes));
   }
   return absl::OkStatus();
 }
 
-absl::Status DecodeParameters(const Parameters& parameters, WireRequest& decoded) {
-  if (parameters.empty()) return absl::OkStatus();
-  ABSL_ASSIGN_OR_RETURN(const auto timeout, Count(parameters, "timeout"));
-  decoded.SetTimeout(timeout.value_or(0));
-  ABSL_ASSIGN_OR_RETURN(const auto priority, Count(parameters, "priority"));
-  decoded.SetPriority(priority.value_or(0));
-  ABSL_ASSIGN_OR_RETURN(decoded.dimensions, Count(parameters, "dimensions"));
-  if (const InferParameter* name = Find(parameters, "prompt_name")) {
-    if (!name->has_string_param()) return Invalid("the parameter prompt_name must be a string");
-    decoded.text_options.prompt_name = name->string_param();
-  }
-  if (const InferParameter* truncate = decoded.text ? Find(parameters, "truncate") : nullptr) {
-    if (!truncate->has_bool_param()) return Invalid("the parameter truncate must be true or false");
-    decoded.text_options.truncate = truncate->bool_param();
-  }
-  return absl::OkStatus();
+nlohmann::json AsJson(const InferParameter& value) {
+  if (value.has_bool_param()) return value.bool_param();
+  if (value.has_int64_param()) return value.int64_param();
+  if (value.has_uint64_param()) return value.uint64_param();
+  if (value.has_double_param()) return value.double_param();
+  return value.has_string_param() ? nlohmann::json(value.string_param()) : nlohmann::json();
 }
 
 }  // namespace
@@ -185,7 +173,8 @@ absl::StatusOr<WireRequest> ReadMessage(const ModelInferRequest& message,
   WireRequest decoded;
   ABSL_RETURN_IF_ERROR(DecodeInputs(message, signature, decoded));
   ABSL_RETURN_IF_ERROR(ChooseOutputs(message, signature, decoded));
-  ABSL_RETURN_IF_ERROR(DecodeParameters(message.parameters(), decoded));
+  for (const auto& [name, value] : message.parameters())
+    ABSL_RETURN_IF_ERROR(decoded.SetParameter(name, AsJson(value)));
   return decoded;
 }
 
@@ -193,7 +182,7 @@ absl::Status WriteOutputs(std::vector<WireOutput> outputs,
                           inference::ModelInferResponse& response) {
   constexpr int64_t kRoomForHeaders = int64_t{1} << 20;
   int64_t bytes = kRoomForHeaders + std::ssize(response.id());
-  for (auto& [name, datatype, tensor] : outputs) {
+  for (auto& [name, datatype, tensor, shapes] : outputs) {
     bytes += std::ssize(tensor.bytes);
     if (bytes > kMostMessageBytes) {
       return absl::ResourceExhaustedError("the reply is over 2 GiB; ask for fewer rows or outputs");
@@ -202,6 +191,8 @@ absl::Status WriteOutputs(std::vector<WireOutput> outputs,
     output.set_name(name);
     output.set_datatype(datatype);
     output.mutable_shape()->Add(tensor.dims.begin(), tensor.dims.end());
+    if (!shapes.empty())
+      (*output.mutable_parameters())["shapes"].set_string_param(std::move(shapes));
     response.add_raw_output_contents(std::move(tensor.bytes));
   }
   return absl::OkStatus();

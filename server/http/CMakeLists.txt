@@ -5,9 +5,9 @@ configure_file(openapi_document.h.in ${PROJECT_BINARY_DIR}/generated/server/http
 
 # It has no sockets, so that little has to be built to fuzz it.
 lengthwise_library(lengthwise_http_routes
-  SOURCES about.cc call.cc choice.cc compression.cc embed.cc errors.cc infer.cc json_body.cc
-          json_writer.cc open_inference.cc openai.cc pipeline.cc predict.cc request_parser.cc
-          rerank.cc router.cc spans.cc text_codec.cc tokenize.cc
+  SOURCES about.cc call.cc choice.cc compression.cc errors.cc infer.cc json_body.cc
+          open_inference.cc openai.cc origins.cc pipeline.cc request_parser.cc rerank.cc router.cc
+          tei.cc text_codec.cc tokenize.cc
   LINKS lengthwise_describe absl::random_random simdjson::simdjson ZLIB::ZLIB)
 target_include_directories(lengthwise_http_routes PRIVATE ${PROJECT_BINARY_DIR}/generated)
 

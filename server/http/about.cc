@@ -18,8 +18,7 @@ void WriteModelType(const Model& model, JsonWriter& json) {
     });
     return;
   }
-  const std::vector<std::string> labels =
-      LabelsOf(model, task == "tagging").value_or(std::vector<std::string>());
+  const std::vector<std::string>& labels = model.pipeline().labels();
   json.Key(task == "classification" ? "classifier" : task == "reranking" ? "reranker" : task);
   json.Object([&] {
     json.Key("id2label").Object([&] {
@@ -39,9 +38,11 @@ absl::StatusOr<Outcome> Health(Call& call) {
 }
 
 absl::StatusOr<Outcome> Info(Call& call) {
-  ABSL_ASSIGN_OR_RETURN(const ListingPtr listing, ChooseModel(call, {}));
+  ABSL_ASSIGN_OR_RETURN(const ModelName chosen, ChooseModel(call, {}));
+  ABSL_ASSIGN_OR_RETURN(const ListingPtr listing,
+                        call.site.parts.repository.Find(chosen.name, chosen.version));
   ABSL_ASSIGN_OR_RETURN(const Model* model, listing->model());
-  ABSL_RETURN_IF_ERROR(CheckTask(*model, {}));
+  ABSL_RETURN_IF_ERROR(model->preprocessor().status());
   const SourceSpec& source = model->description().source;
   Response response;
   JsonWriter json(response.body);

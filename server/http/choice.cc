@@ -1,24 +1,83 @@
 #include "server/http/choice.h"
 
 #include <algorithm>
+#include <array>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 
 #include "core/base/status.h"
+#include "server/dispatch/load.h"
 
 namespace lengthwise::http {
 namespace {
 
-bool DoesOneOf(const Model& model, const Tasks& tasks) {
-  const std::optional<std::string>& task = model.description().source.task;
-  return tasks.empty() ? model.preprocessor().ok() : task && std::ranges::count(tasks, *task) > 0;
+// What clients send when their user has named no model.
+constexpr auto kStockNames = std::to_array<std::string_view>(
+    {"text-embedding-ada-002", "text-embedding-3-small", "text-embedding-3-large",
+     "rerank-english-v2.0", "rerank-multilingual-v2.0", "rerank-english-v3.0",
+     "rerank-multilingual-v3.0", "rerank-v3.5", "tei", "text-embeddings-inference"});
+
+bool Fits(const Model& model, std::span<const Task> tasks) {
+  if (tasks.empty()) return model.preprocessor().ok();
+  return std::ranges::any_of(
+      tasks, [&](Task task) { return model.description().source.task == SourceTaskName(task); });
+}
+
+std::string TaskNames(std::span<const Task> tasks) {
+  if (tasks.empty()) return "text";
+  return absl::StrJoin(tasks, " or ",
+                       [](std::string* out, Task task) { out->append(SourceTaskName(task)); });
 }
 
 std::string Names(const std::vector<ListingPtr>& listings) {
   return absl::StrJoin(listings, ", ",
                        [](std::string* out, const ListingPtr& each) { out->append(each->name); });
+}
+
+absl::StatusOr<ModelName> OnlyOneThatFits(const ServiceParts& parts, std::span<const Task> tasks,
+                                          std::string_view stock_name) {
+  // Until all have loaded, the only one that fits may not be the one that was meant.
+  if (parts.health.loading())
+    return absl::UnavailableError("the models are loading; retry later or elsewhere");
+  const std::vector<ListingPtr> ready = ReadyModels(parts.repository);
+  if (ready.empty()) return absl::UnavailableError("no model is ready; retry later or elsewhere");
+  std::vector<ListingPtr> fitting = ready;
+  // A lone model tells for itself why it does not fit.
+  if (ready.size() > 1)
+    std::erase_if(fitting,
+                  [&](const ListingPtr& each) { return !Fits(each->served->model(), tasks); });
+  if (fitting.size() == 1) return ModelName{.name = fitting.front()->name};
+  if (fitting.empty()) {
+    return WrongTask(absl::StrCat("this route needs a model for ", TaskNames(tasks),
+                                  ", and none of ", Names(ready),
+                                  " is; if one should be, export it again"));
+  }
+  if (!stock_name.empty()) {
+    return absl::NotFoundError(absl::StrCat("there is no one model ", Quote(stock_name),
+                                            "; use one of: ", Names(fitting)));
+  }
+  return Invalid(
+      "several models can serve this; put /models/NAME before the route, with one of: %s",
+      Names(fitting));
+}
+
+// Clients must name some model, so beside a path, a name that stands for none is passed over.
+absl::StatusOr<ModelName> ByPath(const Call& call, std::string_view named) {
+  const Repository& repository = call.site.parts.repository;
+  ABSL_ASSIGN_OR_RETURN(const ListingPtr by_path, repository.Find(call.model, call.version));
+  const ListingPtr by_body = named.empty() ? nullptr : repository.Find(named, "").value_or(nullptr);
+  if (by_body == nullptr) return ModelName{call.model, call.version};
+  if (by_body->name == by_path->name) {
+    // Either may be the one that narrows it to a version.
+    if (call.model == by_path->name && call.version.empty())
+      return ModelName{.name = std::string(named)};
+    if (repository.Find(named, by_path->version).ok())
+      return ModelName{by_path->name, by_path->version};
+  }
+  return Invalid("the path names %s, and the body %s; name one", Title(call.model, call.version),
+                 Quote(named));
 }
 
 }  // namespace
@@ -33,57 +92,15 @@ std::vector<ListingPtr> ReadyModels(const Repository& repository) {
   return ready;
 }
 
-bool IsKnownAs(const Listing& ready, std::string_view name) {
-  return ready.name == name || ready.served->model().description().source.name == name;
-}
-
-absl::StatusOr<ListingPtr> ChooseModel(const Call& call, const Tasks& tasks,
-                                       std::string_view named) {
-  const Repository& repository = call.site.parts.repository;
-  if (!call.model.empty()) return repository.Find(call.model, call.version);
+absl::StatusOr<ModelName> ChooseModel(const Call& call, std::span<const Task> tasks,
+                                      std::string_view named) {
+  if (!call.model.empty()) return ByPath(call, named);
   if (!named.empty()) {
-    if (auto listing = repository.Find(named, ""); listing.ok()) return listing;
+    const absl::Status found = call.site.parts.repository.Find(named, "").status();
+    if (found.ok()) return ModelName{.name = std::string(named)};
+    if (std::ranges::count(kStockNames, named) == 0) return found;
   }
-  // Until all have loaded, the only one that fits may not be the one that was meant.
-  if (call.site.parts.health.loading()) {
-    return absl::UnavailableError("the models are loading; retry later or elsewhere");
-  }
-  const std::vector<ListingPtr> ready = ReadyModels(repository);
-  std::vector<ListingPtr> fitting = ready;
-  std::erase_if(fitting, [&](const ListingPtr& each) { return !IsKnownAs(*each, named); });
-  if (fitting.empty()) fitting = ready;
-  if (fitting.size() > 1) {
-    std::erase_if(fitting,
-                  [&](const ListingPtr& each) { return !DoesOneOf(each->served->model(), tasks); });
-  }
-  if (fitting.size() == 1) return fitting.front();
-  if (ready.empty()) return absl::UnavailableError("no model is ready; retry later or elsewhere");
-  if (fitting.empty()) {
-    return Refusal(
-        Fault::kWrongTask,
-        absl::StrCat("this route needs a model for ",
-                     tasks.empty() ? "text" : absl::StrJoin(tasks, " or "), ", and none of ",
-                     Names(ready), " is; if one should be, export it again"));
-  }
-  if (!named.empty()) {
-    return absl::NotFoundError(
-        absl::StrCat("there is no one model ", Quote(named), "; use one of: ", Names(fitting)));
-  }
-  return Invalid(
-      "several models can serve this; put /models/NAME before the route, with one of: %s",
-      Names(fitting));
-}
-
-absl::Status CheckTask(const Model& model, const Tasks& tasks) {
-  if (const auto text = model.preprocessor(); !text.ok()) {
-    return Refusal(Fault::kWrongTask, text.status().message());
-  }
-  if (DoesOneOf(model, tasks)) return absl::OkStatus();
-  const std::optional<std::string>& task = model.description().source.task;
-  return Refusal(
-      Fault::kWrongTask,
-      absl::StrCat("this route is for ", absl::StrJoin(tasks, " or "), ", and the model ",
-                   task ? "is for " + *task : "has no source.task in its model.yaml"));
+  return OnlyOneThatFits(call.site.parts, tasks, named);
 }
 
 }  // namespace lengthwise::http

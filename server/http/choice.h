@@ -2,6 +2,8 @@
 #ifndef LENGTHWISE_SERVER_HTTP_CHOICE_H_
 #define LENGTHWISE_SERVER_HTTP_CHOICE_H_
 
+#include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -11,22 +13,20 @@
 
 namespace lengthwise::http {
 
-// Values of `source.task`, as literals. An empty list takes any model that takes text.
-using Tasks = std::vector<std::string_view>;
+// As Repository::Find takes them.
+struct ModelName {
+  std::string name;
+  std::string version;
+};
 
-// The one that the path names. Or else the one that `named` in the body stands for, by its folder's
-// name or its source's. Or else the only one that does one of `tasks`, whatever was named, since
-// clients are often fixed to another provider's names.
-absl::StatusOr<ListingPtr> ChooseModel(const Call& call, const Tasks& tasks,
-                                       std::string_view named = "");
-
-// An error that says why, unless the model takes text and does one of `tasks`.
-absl::Status CheckTask(const Model& model, const Tasks& tasks);
+// The one that the path names, or else `named`, from the body. A name that is empty, or that a
+// client has from another provider, stands for the only model that does one of `tasks`; with none,
+// for the only one that takes text. No other name ever reaches a model that does not have it.
+absl::StatusOr<ModelName> ChooseModel(const Call& call, std::span<const Task> tasks,
+                                      std::string_view named = "");
 
 // The newest ready version of each model.
 std::vector<ListingPtr> ReadyModels(const Repository& repository);
-
-bool IsKnownAs(const Listing& ready, std::string_view name);
 
 }  // namespace lengthwise::http
 

@@ -55,9 +55,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void Start() {
-    if (!commons_.tls) return NextRequest();
+    {
+      const MutexLock lock(commons_.tls_mutex);
+      tls_context_ = commons_.tls;
+    }
+    if (!tls_context_) return NextRequest();
     SetDeadline();
-    tls_.emplace(socket_, *commons_.tls)
+    tls_.emplace(socket_, *tls_context_)
         .async_handshake(asio::ssl::stream_base::server, [self = shared_from_this()](Error error) {
           error ? self->Close() : self->NextRequest();
         });
@@ -246,6 +250,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   tcp::socket socket_;
+  std::shared_ptr<asio::ssl::context> tls_context_;
   std::optional<asio::ssl::stream<tcp::socket&>> tls_;
   asio::steady_timer timer_;
   Commons& commons_;

@@ -4,11 +4,12 @@
 
 #include <atomic>
 #include <cstdint>
-#include <optional>
+#include <memory>
 
 #include "boost/asio/ip/tcp.hpp"
 #include "boost/asio/ssl/context.hpp"
 
+#include "core/base/mutex.h"
 #include "server/http/router.h"
 
 namespace lengthwise::http {
@@ -16,7 +17,8 @@ namespace lengthwise::http {
 // What the connections of one listener share. It must outlive them.
 struct Commons {
   Router router;
-  std::optional<boost::asio::ssl::context> tls;
+  Mutex tls_mutex;
+  std::shared_ptr<boost::asio::ssl::context> tls ABSL_GUARDED_BY(tls_mutex);  // Null if it is off.
   int64_t most_connections = 0;
   std::atomic<int64_t> connections = 0;
   std::atomic<int64_t> incoming_bytes = 0;  // Of the bodies that are on their way in.

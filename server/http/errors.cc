@@ -5,7 +5,8 @@
 
 #include "absl/strings/cord.h"
 
-#include "server/http/json_writer.h"
+#include "core/json/json_writer.h"
+#include "core/tasks/pipeline.h"
 
 namespace lengthwise::http {
 namespace {
@@ -15,6 +16,7 @@ using absl::StatusCode;
 constexpr std::string_view kFaultKey = "lengthwise/http.Fault";
 
 std::optional<Fault> FaultOf(const absl::Status& error) {
+  if (IsWrongTask(error)) return Fault::kWrongTask;
   const std::optional<absl::Cord> payload = error.GetPayload(kFaultKey);
   return payload ? std::optional(static_cast<Fault>((*payload)[0])) : std::nullopt;
 }
@@ -26,6 +28,8 @@ int StatusOf(Fault fault, Dialect dialect) {
       break;
     case Fault::kWrongTask:
       return dialect == Dialect::kTei ? 424 : 400;
+    case Fault::kForeignOrigin:
+      return 403;
     case Fault::kNoRoute:
       return 404;
     case Fault::kWrongMethod:

@@ -18,6 +18,7 @@ enum class Fault : uint8_t {
   kMalformed,
   kEmpty,
   kWrongTask,
+  kForeignOrigin,
   kNoRoute,
   kWrongMethod,
   kTooSlow,

@@ -8,11 +8,13 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "nlohmann/json.hpp"
 
 #include "core/base/status.h"
+#include "core/json/json.h"
+#include "core/json/json_writer.h"
 #include "server/dispatch/wire_request.h"
 #include "server/http/compression.h"
-#include "server/http/json_writer.h"
 #include "server/http/routes.h"
 
 namespace lengthwise::http {
@@ -142,7 +144,12 @@ class InferCodec final : public HttpCodec {
     json.Object([&] {
       if (id_) json.Member("id", *id_);
       json.Member("model_name", listing.name).Member("model_version", listing.version);
-      if (truncated) json.Key("parameters").Object([&] { json.Member("truncated", true); });
+      if (truncated || request_.wants_fingerprint) {
+        json.Key("parameters").Object([&] {
+          if (truncated) json.Member("truncated", true);
+          if (request_.wants_fingerprint) json.Member("fingerprint", listing.served->fingerprint());
+        });
+      }
       json.Key("outputs").List([&] {
         for (size_t i = 0; i < outputs.size(); ++i) WriteOutput(outputs[i], IsBinary(i), json);
       });
@@ -171,12 +178,12 @@ class InferCodec final : public HttpCodec {
   }
 
   void ReadParameters(const Json& parameters) {
-    request_.SetTimeout(parameters["timeout"].Count().value_or(0));
-    request_.SetPriority(parameters["priority"].Count().value_or(0));
-    request_.dimensions = parameters["dimensions"].Count();
-    request_.text_options = {.prompt_name = parameters["prompt_name"].OptionalString(),
-                             .truncate = parameters["truncate"].Flag().value_or(true)};
-    bytes_ += std::ssize(request_.text_options.prompt_name.value_or(""));
+    parameters.ForEachMember([&](std::string_view name, const Json& value) {
+      const std::string text = value.Text();
+      bytes_ += std::ssize(text);
+      const absl::Status set = request_.SetParameter(name, ParseJson(text).value_or(nullptr));
+      if (!set.ok()) parameters.Fail(set);
+    });
     all_binary_ = parameters["binary_data_output"].Flag().value_or(false);
   }
 
@@ -195,7 +202,7 @@ class InferCodec final : public HttpCodec {
     }
     if (datatype == kBytesType) {
       ABSL_ASSIGN_OR_RETURN(auto elements,
-                            binary ? SplitBytes(*binary) : KeepStrings(input["data"]));
+                            binary ? SplitBytes(*binary, kMostTexts) : KeepStrings(input["data"]));
       return request_.AddText(name, {.dims = std::move(dims), .elements = std::move(elements)});
     }
     ABSL_ASSIGN_OR_RETURN(const DType dtype, ParseDType(datatype));
@@ -229,9 +236,11 @@ class InferCodec final : public HttpCodec {
     json.Object([&] {
       json.Member("name", output.name).Member("datatype", output.datatype);
       json.Key("shape").List(output.tensor.dims);
-      if (!binary) return WriteData(output, json.Key("data"));
+      if (!binary) WriteData(output, json.Key("data"));
+      if (!binary && output.shapes.empty()) return;
       json.Key("parameters").Object([&] {
-        json.Member("binary_data_size", output.tensor.bytes.size());
+        if (binary) json.Member("binary_data_size", output.tensor.bytes.size());
+        if (!output.shapes.empty()) json.Member("shapes", output.shapes);
       });
     });
   }

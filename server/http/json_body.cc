@@ -5,6 +5,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "simdjson.h"
 
 #include "core/annotation/dtype.h"
@@ -22,6 +23,9 @@ constexpr auto kNotFinite = std::to_array<std::pair<std::string_view, Number>>(
      {"Infinity", std::numeric_limits<Number>::infinity()},
      {"-Infinity", -std::numeric_limits<Number>::infinity()}});
 
+// Begins the string that stands for such a word, to tell it from a text that spells it.
+constexpr std::string_view kBareMark("\0bare ", 6);
+
 // Triton's clients write these words bare, which is not JSON.
 std::string QuoteNotFinite(std::string_view text) {
   std::string quoted;
@@ -29,13 +33,14 @@ std::string QuoteNotFinite(std::string_view text) {
   while (!text.empty()) {
     size_t size = in_string && text.starts_with('\\') ? 2 : 1;
     in_string ^= text.starts_with('"');
-    std::string_view quote;
+    bool is_bare = false;
     for (const auto& [word, value] : kNotFinite) {
       if (in_string || !text.starts_with(word)) continue;
       size = word.size();
-      quote = "\"";
+      is_bare = true;
     }
-    absl::StrAppend(&quoted, quote, text.substr(0, size), quote);
+    absl::StrAppend(&quoted, is_bare ? R"("\u0000bare )" : "", text.substr(0, size),
+                    is_bare ? "\"" : "");
     text.remove_prefix(std::min(size, text.size()));
   }
   return quoted;
@@ -62,7 +67,9 @@ std::optional<Number> ReadNumber(element value, DType dtype) {
   if (!IsFloating(dtype)) return std::nullopt;
   if (value.is_number()) return value.get_double().value_unsafe();
   for (const auto& [word, number] : kNotFinite) {
-    if (value.is_string() && value.get_string().value_unsafe() == word) return number;
+    if (value.is_string() &&
+        absl::StripPrefix(value.get_string().value_unsafe(), kBareMark) == word)
+      return number;
   }
   return std::nullopt;
 }
@@ -88,6 +95,12 @@ struct Json::Place {
 struct JsonBody::Document {
   simdjson::dom::parser parser;
   std::optional<element> root;
+  bool has_bare_words = false;
+
+  bool IsBare(element value) const {
+    return has_bare_words && value.is_string() &&
+           value.get_string().value_unsafe().starts_with(kBareMark);
+  }
 };
 
 JsonBody::JsonBody(std::string_view text) : document_(std::make_unique<Document>()) {
@@ -101,6 +114,7 @@ JsonBody::JsonBody(std::string_view text) : document_(std::make_unique<Document>
   simdjson::error_code error = parse(text);
   if (error == simdjson::TAPE_ERROR || error == simdjson::NUMBER_ERROR) {
     error = parse(QuoteNotFinite(text));
+    document_->has_bare_words = true;
   }
   if (error == simdjson::MEMALLOC) {
     status_ = absl::UnavailableError("there is no memory to read the body in; retry later");
@@ -124,7 +138,7 @@ Json::Kind Json::kind() const {
     case element_type::BOOL:
       return Kind::kFlag;
     case element_type::STRING:
-      return Kind::kString;
+      return body_->document_->IsBare(*place_->value) ? Kind::kNotFinite : Kind::kString;
     case element_type::ARRAY:
       return Kind::kList;
     case element_type::OBJECT:
@@ -134,10 +148,18 @@ Json::Kind Json::kind() const {
   }
 }
 
-void Json::Fail(const absl::Status& why) const { body_->status_.Update(About(place_->path, why)); }
+void Json::Fail(const absl::Status& why) const {
+  body_->status_.Update(place_->path.empty() ? why : About(place_->path, why));
+}
 
 bool Json::Expect(Kind wanted, std::string_view what) const {
   if (kind() == wanted) return true;
+  if (kind() == Kind::kNotFinite) {
+    Fail(Refusal(
+        Fault::kMalformed,
+        absl::StrCat("must be ", what,
+                     ", and is a bare NaN or Infinity, as from an empty cell; leave it out")));
+  }
   Fail(Invalid("%s %s", present() ? "must be" : "is missing; send", what));
   return false;
 }
@@ -170,6 +192,20 @@ std::vector<Json> Json::Items(size_t most) const {
   }
   return items;
 }
+
+void Json::ForEachMember(absl::FunctionRef<void(std::string_view, const Json&)> visit) const {
+  if (!present() || !Expect(Kind::kObject, "an object")) return;
+  const std::string& path = place_->path;
+  const simdjson::dom::object members = place_->value->get_object().value_unsafe();
+  for (const auto [key, value] : members) {
+    if (!body_->status_.ok()) return;
+    if (value.is_null()) continue;
+    visit(key, {*body_,
+                std::make_shared<Place>(value, absl::StrCat(path, path.empty() ? "" : ".", key))});
+  }
+}
+
+std::string Json::Text() const { return place_->value ? simdjson::minify(*place_->value) : "null"; }
 
 Json::Kind Json::FirstKind() const {
   element first;
@@ -227,6 +263,9 @@ std::vector<std::string> Json::Strings(size_t most) const {
   std::vector<std::string> strings;
   if (!present() && !Expect(Kind::kList, "a list")) return strings;
   const bool read = ForEachElement(*place_->value, [&](element value) {
+    if (body_->document_->IsBare(value))
+      Fail(Invalid("element %d is a bare NaN or Infinity, as from an empty cell; leave it out",
+                   strings.size()));
     if (!value.is_string() || strings.size() == most) return false;
     strings.emplace_back(value.get_string().value_unsafe());
     return true;

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 
 #include "lengthwise/annotation.h"
@@ -28,7 +29,8 @@ class JsonBody;
 // all that it wants, and looks at the status once.
 class Json {
  public:
-  enum class Kind : uint8_t { kAbsent, kFlag, kNumber, kString, kList, kObject };
+  // kNotFinite is a bare NaN or Infinity, which only a tensor may hold.
+  enum class Kind : uint8_t { kAbsent, kFlag, kNumber, kNotFinite, kString, kList, kObject };
 
   Kind kind() const;
   bool present() const { return kind() != Kind::kAbsent; }
@@ -41,6 +43,12 @@ class Json {
   // These must be present.
   std::string_view String() const;
   std::vector<Json> Items(size_t most) const;
+
+  // Visits each member of an object that is present, up to the first error. It may be absent.
+  void ForEachMember(absl::FunctionRef<void(std::string_view key, const Json& value)> visit) const;
+
+  // As JSON again, with no white space.
+  std::string Text() const;
 
   // The kind of a list's first item.
   Kind FirstKind() const;

@@ -20,7 +20,6 @@
 
 #include "core/base/catching.h"
 #include "core/base/resources.h"
-#include "core/base/secrets.h"
 #include "server/http/connection.h"
 
 namespace lengthwise::http {
@@ -47,13 +46,8 @@ int64_t MostConnections(const Settings& settings) {
 }
 
 // Throws if a file does not suit.
-absl::Status SetUpTls(const Settings& settings, asio::ssl::context& tls) {
-  ABSL_ASSIGN_OR_RETURN(const std::string chain,
-                        ReadPem("tls_cert:", settings.tls_cert, "CERTIFICATE"));
-  ABSL_ASSIGN_OR_RETURN(const std::string key,
-                        ReadPem("tls_key:", settings.tls_key, "PRIVATE KEY"));
-  ABSL_ASSIGN_OR_RETURN(const std::string authorities,
-                        ReadPem("tls_client_ca:", settings.tls_client_ca, "CERTIFICATE"));
+absl::Status SetUpTls(const TlsFiles& files, asio::ssl::context& tls) {
+  const auto& [chain, key, authorities] = files;
   SSL_CTX_set_min_proto_version(tls.native_handle(), TLS1_2_VERSION);
   tls.use_certificate_chain(asio::buffer(chain));
   tls.use_private_key(asio::buffer(key), asio::ssl::context::pem);
@@ -91,11 +85,15 @@ class AsioListener final : public Listener {
     for (asio::io_context& loop : loops_) loop.stop();
   }
 
+  absl::Status RenewTls(const TlsFiles& files) override {
+    auto tls = std::make_shared<asio::ssl::context>(asio::ssl::context::tls_server);
+    ABSL_RETURN_IF_ERROR(Catching([&] { return SetUpTls(files, *tls); }));
+    const MutexLock lock(commons_.tls_mutex);
+    commons_.tls = std::move(tls);
+    return absl::OkStatus();
+  }
+
   absl::Status Start(const Settings& settings) {
-    if (!settings.tls_cert.empty()) {
-      asio::ssl::context& tls = commons_.tls.emplace(asio::ssl::context::tls_server);
-      ABSL_RETURN_IF_ERROR(Catching([&] { return SetUpTls(settings, tls); }));
-    }
     try {
       Bind(settings.http);
     } catch (const boost::system::system_error& error) {
@@ -149,8 +147,9 @@ class AsioListener final : public Listener {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Listener>> Listener::Open(const Site& site) {
+absl::StatusOr<std::unique_ptr<Listener>> Listener::Open(const Site& site, const TlsFiles* tls) {
   auto listener = std::make_unique<AsioListener>(site);
+  if (tls != nullptr) ABSL_RETURN_IF_ERROR(listener->RenewTls(*tls));
   ABSL_RETURN_IF_ERROR(listener->Start(site.settings));
   return listener;
 }

@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 
+#include "server/dispatch/tls_files.h"
 #include "server/http/call.h"
 
 namespace lengthwise::http {
@@ -13,12 +14,15 @@ namespace lengthwise::http {
 // Its destructor closes every connection, so the dispatcher must have drained by then.
 class Listener {
  public:
-  // At `site.settings.http`. Unavailable if that cannot be listened on.
-  static absl::StatusOr<std::unique_ptr<Listener>> Open(const Site& site);
+  // At `site.settings.http`. `tls` is null if that is off.
+  static absl::StatusOr<std::unique_ptr<Listener>> Open(const Site& site, const TlsFiles* tls);
 
   virtual ~Listener() = default;
 
   virtual int port() const = 0;
+
+  // For new connections. Thread-safe.
+  virtual absl::Status RenewTls(const TlsFiles& files) = 0;
 };
 
 }  // namespace lengthwise::http

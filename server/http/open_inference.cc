@@ -4,8 +4,8 @@
 
 #include "absl/status/status_macros.h"
 
+#include "core/json/json_writer.h"
 #include "server/grpc/json_queries.h"
-#include "server/http/json_writer.h"
 #include "server/http/routes.h"
 
 namespace lengthwise::http {

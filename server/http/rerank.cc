@@ -1,91 +1,90 @@
 // Reranking, in TEI's form and in that of Cohere and Jina.
+#include <algorithm>
+#include <string>
 #include <vector>
 
 #include "absl/random/random.h"
 #include "absl/strings/str_format.h"
 
+#include "core/base/status.h"
 #include "server/http/routes.h"
-#include "server/http/task_codecs.h"
+#include "server/http/tei.h"
 
 namespace lengthwise::http {
 namespace {
 
-// What a result takes besides its document.
-constexpr double kResultBytes = 64;
+using Kind = Json::Kind;
 
-class RerankCodec final : public TextCodec {
+// The member that holds a document's text.
+std::string FieldToRank(const Json& body) {
+  if (const Json chunks = body["max_chunks_per_doc"]; chunks.Count().value_or(1) != 1)
+    chunks.Fail(Invalid("a document is scored as one text; leave it out, and split long ones"));
+  const Json fields = body["rank_fields"];
+  const std::vector<std::string> names =
+      fields.present() ? fields.Strings(kMostTexts) : std::vector<std::string>();
+  if (names.size() > 1) fields.Fail(Invalid("may name one field; join several into one text"));
+  return names.empty() ? "text" : names.front();
+}
+
+class RerankCodec final : public QuestionCodec {
  public:
   RerankCodec(const Json& body, Dialect dialect)
-      : TextCodec({"reranking"}),
+      : QuestionCodec(body,
+                      {"query", dialect == Dialect::kTei ? "texts" : "documents", "top_n",
+                       "return_text", "return_documents", "rank_fields", "max_chunks_per_doc"},
+                      {Task::kRerank}),
         tei_(dialect == Dialect::kTei),
-        raw_(body["raw_scores"].Flag().value_or(false)),
-        with_texts_(body[tei_ ? "return_text" : "return_documents"].Flag().value_or(false)),
+        with_texts_(body["return_text"].Or(body["return_documents"]).Flag().value_or(false)),
         top_n_(body["top_n"].Count().value_or(0)) {
     const std::string_view query = Keep(body["query"].String());
+    const std::string field = FieldToRank(body);
     for (const Json& document : ReadList(body[tei_ ? "texts" : "documents"])) {
-      const Json text = document.kind() == Json::Kind::kObject ? document["text"] : document;
-      texts_.push_back({.text = query, .pair = Keep(text.String())});
+      const bool is_object = document.kind() == Kind::kObject;
+      question_.texts.push_back(
+          {.text = query, .pair = Keep((is_object ? document[field] : document).String())});
+      objects_.push_back(is_object && with_texts_ && !tei_ ? Keep(document.Text()) : "");
     }
-    ReadOptions(body, body);
-    if (const size_t most = body["max_tokens_per_doc"].Count().value_or(0); most > 0)
-      options_.max_pair_tokens = most;
-    named_model_ = body["model"].OptionalString().value_or("");
+    question_.parameters.bounded_scores = true;
   }
 
  private:
-  absl::StatusOr<double> AddItems(const Model& model, const Preprocessor& preprocessor,
-                                  Items& items) override {
-    ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> labels, LabelsOf(model));
-    if (labels.size() != 1) {
-      return Refusal(Fault::kWrongTask, "the model gives a pair several scores; use /predict");
-    }
-    ABSL_RETURN_IF_ERROR(preprocessor.Add(texts_, options_, items));
-    double bytes = 0;
-    for (const Text& text : texts_) {
-      bytes += kResultBytes + static_cast<double>(with_texts_ ? text.pair.value_or("").size() : 0);
-    }
+  absl::StatusOr<double> AddItems(const TaskPipeline& pipeline, Items& items) override {
+    ABSL_ASSIGN_OR_RETURN(double bytes, QuestionCodec::AddItems(pipeline, items));
+    for (size_t i = 0; with_texts_ && i < objects_.size(); ++i)
+      bytes += static_cast<double>(
+          std::max(objects_[i].size(), question_.texts[i].pair.value_or("").size()));
     return bytes;
   }
 
-  absl::Status Write(const Listing& listing, const InferenceReply& reply,
-                     JsonWriter& json) override {
-    std::vector<float> scores;
-    for (const HostTensor& logit : reply.outputs[0]) {
-      scores.push_back(FloatsOf(logit).at(0));
-      if (!raw_) Activate(ActivationOf(listing.served->model()), {&scores.back(), 1});
-    }
+  void WriteAnswers(const Listing& listing, const TaskAnswers& answers, JsonWriter& json) override {
     const auto write_results = [&] {
-      for (const size_t best : Rank(scores, top_n_ == 0 ? SIZE_MAX : top_n_)) {
-        WriteResult(best, scores[best], json);
-      }
+      for (const size_t best : Ranking(answers, top_n_ == 0 ? SIZE_MAX : top_n_))
+        WriteResult(best, std::get<Relevance>(answers[best]).score, json);
     };
-    if (tei_) {
-      json.List(write_results);
-      return absl::OkStatus();
-    }
+    if (tei_) return void(json.List(write_results));
     json.Object([&] {
       json.Member("id",
                   absl::StrFormat("rerank-%016x", absl::Uniform<uint64_t>(absl::InsecureBitGen())));
       json.Member("model", listing.name).Key("results").List(write_results);
-      json.Key("usage").Object([&] {
-        json.Member("prompt_tokens", token_count()).Member("total_tokens", token_count());
-      });
+      WriteUsage(json);
     });
-    return absl::OkStatus();
   }
 
   void WriteResult(size_t index, float score, JsonWriter& json) const {
-    const auto write_text = [&] { json.Member("text", texts_[index].pair); };
+    const auto write_text = [&] { json.Member("text", question_.texts[index].pair); };
     json.Object([&] {
       json.Member("index", index).Member(tei_ ? "score" : "relevance_score", score);
-      if (with_texts_) tei_ ? write_text() : void(json.Key("document").Object(write_text));
+      if (!with_texts_) return;
+      if (tei_) return write_text();
+      json.Key("document");
+      objects_[index].empty() ? json.Object(write_text) : json.Verbatim(objects_[index]);
     });
   }
 
   const bool tei_;
-  const bool raw_;
   const bool with_texts_;
-  const size_t top_n_;  // 0 means all.
+  const size_t top_n_;                     // 0 means all.
+  std::vector<std::string_view> objects_;  // By document: its JSON, if it is to come back whole.
 };
 
 Dialect DialectOf(const Json& body) {

@@ -14,6 +14,7 @@
 #include "core/base/catching.h"
 #include "core/base/status.h"
 #include "server/http/compression.h"
+#include "server/http/origins.h"
 #include "server/http/routes.h"
 
 namespace lengthwise::http {
@@ -96,7 +97,9 @@ std::string PathOf(std::string_view target, Match& match) {
       absl::StrSplit(target.substr(0, target.find('?')), '/', absl::SkipEmpty());
   if (parts.size() >= 2 && parts[0] == "models") {
     match.model = PercentDecode(parts[1]);
-    parts.erase(parts.begin(), parts.begin() + 2);
+    const bool has_version = parts.size() >= 4 && parts[2] == "versions";
+    if (has_version) match.version = PercentDecode(parts[3]);
+    parts.erase(parts.begin(), parts.begin() + (has_version ? 4 : 2));
   }
   const auto name = std::ranges::next(std::ranges::find(parts, "models"), 1, parts.end());
   if (name == parts.end() || (*name == "stats" && name + 1 == parts.end())) {
@@ -134,7 +137,16 @@ Caller CallerOf(const Request& request, const Match& match, PeerId peer) {
           .tracestate = std::string(request.Header("tracestate").value_or(""))};
 }
 
+Response WithHeaders(Response response, const Headers& headers) {
+  response.headers.insert(response.headers.end(), headers.begin(), headers.end());
+  return response;
+}
+
 }  // namespace
+
+Headers Router::CorsFor(const Request& request) const {
+  return CorsHeaders(request, site_.settings.allowed_origins).value_or(Headers());
+}
 
 Response Router::Error(Dialect dialect, const absl::Status& why) const {
   return ErrorResponse(dialect, why, site_.parts.health.ready());
@@ -143,21 +155,25 @@ Response Router::Error(Dialect dialect, const absl::Status& why) const {
 Response Router::Refuse(const Request& request, const absl::Status& why) const {
   const Match match = Find(request);
   site_.parts.dispatcher.CountRefusal(CallerOf(request, match, /*peer=*/0), why);
-  return Error(match.dialect(), why);
+  return WithHeaders(Error(match.dialect(), why), CorsFor(request));
 }
 
 std::optional<Response> Router::Screen(const Request& head) const {
+  const absl::StatusOr<Headers> cors = CorsHeaders(head, site_.settings.allowed_origins);
+  if (!cors.ok()) return Refuse(head, cors.status());
+  if (std::optional<Response> response = AnswerPreflight(head))
+    return WithHeaders(*std::move(response), *cors);
   const Match match = Find(head);
   if (match.route == nullptr) {
-    return Error(kOpenInference,
-                 Refusal(Fault::kNoRoute,
-                         "there is no route " + Quote(head.target) + "; /openapi.json lists them"));
+    const std::string why =
+        "there is no route " + Quote(head.target) + "; /openapi.json lists them";
+    return WithHeaders(Error(kOpenInference, Refusal(Fault::kNoRoute, why)), *cors);
   }
   if (!match.has_method) {
     Response response =
         Error(match.dialect(), Refusal(Fault::kWrongMethod, "this route takes " + match.allowed));
     response.headers.emplace_back("Allow", match.allowed);
-    return response;
+    return WithHeaders(std::move(response), *cors);
   }
   const BearerToken& token = site_.parts.token;
   if (match.route->open || !token.required()) return std::nullopt;
@@ -166,6 +182,11 @@ std::optional<Response> Router::Screen(const Request& head) const {
 }
 
 Dispatcher::Pending Router::Handle(Request request, PeerId peer, Respond respond) const {
+  if (Headers cors = CorsFor(request); !cors.empty()) {
+    respond = [cors = std::move(cors), plain = std::move(respond)](Response response) mutable {
+      std::move(plain)(WithHeaders(std::move(response), cors));
+    };
+  }
   Match match = Find(request);
   const Caller caller = CallerOf(request, match, peer);
   Call call{.site = site_,

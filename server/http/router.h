@@ -17,7 +17,8 @@ class Router {
 
   explicit Router(const Site& site) : site_(site) {}
 
-  // The refusal of a request that has no route or no token, which needs only its head.
+  // The response that needs only a request's head: to a preflight, or the refusal of a foreign
+  // page, or of a request that has no route or no token.
   std::optional<Response> Screen(const Request& head) const;
 
   // An error in the dialect of as much of a request as has been read. It is counted.
@@ -31,6 +32,7 @@ class Router {
 
  private:
   Response Error(Dialect dialect, const absl::Status& why) const;
+  Headers CorsFor(const Request& request) const;
 
   const Site site_;
 };

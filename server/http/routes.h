@@ -14,9 +14,8 @@ Handler Infer;
 // openai.cc
 Handler CreateEmbeddings, ListModels, RetrieveModel;
 
-// TEI: embed.cc, predict.cc, tokenize.cc and about.cc.
-Handler Embed, EmbedAll, EmbedSparse, Similarity;
-Handler Predict;
+// tei.cc, and for the last two lines, tokenize.cc and about.cc.
+Handler Embed, EmbedAll, EmbedSparse, Similarity, Predict;
 Handler Tokenize, Decode;
 Handler Health, Info, Metrics, OpenApi;
 

@@ -1,11 +1,13 @@
 #include "server/http/text_codec.h"
 
+#include <algorithm>
 #include <array>
 
 #include "absl/strings/str_cat.h"
+#include "nlohmann/json.hpp"
 
 #include "core/base/status.h"
-#include "core/rows/stack.h"
+#include "core/json/json.h"
 #include "core/text/unicode.h"
 
 namespace lengthwise::http {
@@ -13,10 +15,9 @@ namespace {
 
 using Kind = Json::Kind;
 
-// What a float32 takes in JSON, over its own size.
-constexpr double kJsonOverBinary = 3;
-
-constexpr auto kSides = std::to_array<std::string_view>({"right", "left"});
+// No answer depends on these.
+constexpr auto kIgnoredFields = std::to_array<std::string_view>(
+    {"batch_size", "model", "options", "priority", "request_id", "user"});
 
 Ids ReadIds(const Json& list) {
   const std::string bytes = list.Elements(DType::kInt32);
@@ -27,11 +28,31 @@ Ids ReadIds(const Json& list) {
 
 }  // namespace
 
+TextCodec::TextCodec(const Json& body, std::initializer_list<std::string_view> own,
+                     std::vector<Task> tasks)
+    : tasks_(std::move(tasks)), model_{.name = body["model"].OptionalString().value_or("")} {
+  // The top comes last, and so wins.
+  ReadParameters(body["parameters"], {});
+  ReadParameters(body, own);
+}
+
+void TextCodec::ReadParameters(const Json& object, std::initializer_list<std::string_view> own) {
+  object.ForEachMember([&](std::string_view name, const Json& value) {
+    if (name == "parameters" ||
+        std::ranges::count(own, name) + std::ranges::count(kIgnoredFields, name) > 0)
+      return;
+    if (!parameters_status_.ok()) return;
+    const std::string text = value.Text();
+    bytes_ += std::ssize(text);
+    parameters_status_ = question_.parameters.Set(name, ParseJson(text).value_or(nullptr));
+  });
+}
+
 absl::StatusOr<Outcome> TextCodec::Start(const Call& call, std::unique_ptr<TextCodec> codec) {
+  // A field that is missing says more than the unknown one that was meant for it.
   ABSL_RETURN_IF_ERROR(call.json_status());
-  ABSL_ASSIGN_OR_RETURN(const ListingPtr listing,
-                        ChooseModel(call, codec->tasks_, std::exchange(codec->named_model_, {})));
-  codec->model_ = listing->name;
+  ABSL_RETURN_IF_ERROR(codec->parameters_status_);
+  ABSL_ASSIGN_OR_RETURN(codec->model_, ChooseModel(call, codec->tasks_, codec->model_.name));
   return codec;
 }
 
@@ -52,51 +73,31 @@ void TextCodec::ReadTextsOrIds(const Json& inputs) {
   const bool are_ids = inputs.FirstKind() == Kind::kNumber || inputs.FirstKind() == Kind::kList;
   for (const Json& item : is_one ? std::vector{inputs} : ReadList(inputs)) {
     if (are_ids) {
-      bytes_ += std::ssize(ids_.emplace_back(ReadIds(item))) * int64_t{sizeof(int32_t)};
+      bytes_ += std::ssize(question_.ids.emplace_back(ReadIds(item))) * int64_t{sizeof(int32_t)};
     } else {
-      texts_.push_back({.text = Keep(item.String())});
+      question_.texts.push_back({.text = Keep(item.String())});
     }
   }
 }
 
-void TextCodec::ReadOptions(const Json& body, const Json& parameters) {
-  const auto option = [&](std::string_view key) { return body[key].Or(parameters[key]); };
-  options_.truncate = option("truncate").Flag().value_or(true);
-  options_.prompt_name = option("prompt_name").OptionalString();
-  bytes_ += std::ssize(options_.prompt_name.value_or(""));
-  if (const auto side = option("truncation_direction").Choice(kSides)) {
-    options_.side = static_cast<TruncationSide>(*side);
-  }
+void TextCodec::WriteUsage(JsonWriter& json) const {
+  json.Key("usage").Object(
+      [&] { json.Member("prompt_tokens", token_count_).Member("total_tokens", token_count_); });
 }
 
 absl::StatusOr<Codec::Envelope> TextCodec::Open() {
-  return Envelope{.model = model_, .bytes = bytes_, .has_text = true};
-}
-
-absl::StatusOr<double> TextCodec::AddItems(const Model& model, const Preprocessor& preprocessor,
-                                           Items& items) {
-  if (ids_.empty()) {
-    ABSL_RETURN_IF_ERROR(preprocessor.Add(texts_, options_, items));
-  } else if (options_.prompt_name) {
-    return Invalid("prompt_name is for text; send that in place of token ids, or leave it out");
-  }
-  for (size_t i = 0; i < ids_.size(); ++i) {
-    ABSL_RETURN_IF_ERROR(About(absl::StrCat("ids ", i), preprocessor.AddIds(ids_[i], items)));
-  }
-  const Stack stack = Stack::OfList(items, /*has_batch_axis=*/true);
-  double bytes = 0;
-  for (const size_t output : AllOutputs(model.signature())) bytes += stack.ExpectedBytes(output);
-  return kJsonOverBinary * bytes;
+  return Envelope{
+      .model = model_.name, .version = model_.version, .bytes = bytes_, .has_text = true};
 }
 
 absl::StatusOr<Codec::Decoded> TextCodec::Decode(const Model& model) {
-  ABSL_RETURN_IF_ERROR(CheckTask(model, tasks_));
+  ABSL_RETURN_IF_ERROR(model.preprocessor().status());
   const TimePoint began = std::chrono::steady_clock::now();
   Decoded decoded{.request = {.items = Items(model.signature()),
                               .outputs = AllOutputs(model.signature()),
-                              .dimensions = dimensions_}};
+                              .dimensions = question_.parameters.dimensions}};
   Items& items = decoded.request.items;
-  ABSL_ASSIGN_OR_RETURN(decoded.reply_bytes, AddItems(model, **model.preprocessor(), items));
+  ABSL_ASSIGN_OR_RETURN(decoded.reply_bytes, AddItems(model.pipeline(), items));
   token_count_ = 0;
   for (const Row& row : items.rows()) token_count_ += row.lengths.front();
   tokenizing_ = std::chrono::steady_clock::now() - began;
@@ -106,17 +107,18 @@ absl::StatusOr<Codec::Decoded> TextCodec::Decode(const Model& model) {
 absl::StatusOr<int64_t> TextCodec::Encode(const Listing& listing, InferenceReply reply) {
   JsonWriter json(response().body);
   ABSL_RETURN_IF_ERROR(Write(listing, reply, json));
-  if (!json.all_finite()) return NotFinite();
-  AddHeaders(reply, listing.served->model().facts().device == "cpu");
+  AddHeaders(listing, reply);
   return std::ssize(response().body);
 }
 
-void TextCodec::AddHeaders(const InferenceReply& reply, bool on_cpu) {
+void TextCodec::AddHeaders(const Listing& listing, const InferenceReply& reply) {
+  const bool on_cpu = listing.served->model().facts().device == "cpu";
   Headers& headers = response().headers;
   const auto add_time = [&](const char* name, Duration time) {
     headers.emplace_back(name, absl::StrCat(time / std::chrono::milliseconds(1)));
   };
   const Duration total = std::chrono::steady_clock::now() - arrived_;
+  headers.emplace_back("x-model-version", listing.version);
   headers.emplace_back("x-compute-type", on_cpu ? "cpu" : "gpu");
   headers.emplace_back("x-compute-characters", absl::StrCat(characters_));
   headers.emplace_back("x-compute-tokens", absl::StrCat(token_count_));
@@ -128,27 +130,30 @@ void TextCodec::AddHeaders(const InferenceReply& reply, bool on_cpu) {
   if (reply.truncated) headers.emplace_back("x-truncated", "true");
 }
 
-absl::StatusOr<std::vector<std::string>> LabelsOf(const Model& model, bool per_token) {
-  const Leaf& output = model.signature().outputs.front();
-  const std::vector<LeafAxis>& axes = output.item_axes;
-  if (!per_token && axes.empty()) return std::vector<std::string>{"LABEL_0"};
-  if (axes.size() != (per_token ? 2 : 1) || axes.back().kind != Axis::Kind::kFixed) {
-    return Refusal(Fault::kWrongTask,
-                   absl::StrCat(output.entry.subject, " does not hold a score for each label"));
-  }
-  std::vector<std::string> labels = model.description().outputs.at(output.spec.wire_name).labels;
-  while (std::ssize(labels) < axes.back().size)
-    labels.push_back(absl::StrCat("LABEL_", labels.size()));
-  return labels;
+QuestionCodec::QuestionCodec(const Json& body, std::initializer_list<std::string_view> own,
+                             std::initializer_list<Task> tasks)
+    : TextCodec(body, own, tasks) {
+  question_.task = *tasks.begin();
 }
 
-Activation ActivationOf(const Model& model) {
-  const Description& description = model.description();
-  const Leaf& output = model.signature().outputs.front();
-  const bool is_one = output.item_axes.empty() || output.item_axes.back().size == 1;
-  const Activation usual = is_one ? Activation::kSigmoid : Activation::kSoftmax;
-  const Activation own = description.outputs.at(output.spec.wire_name).activation.value_or(usual);
-  return own == Activation::kNone && description.source.task == "reranking" ? usual : own;
+absl::StatusOr<double> QuestionCodec::AddItems(const TaskPipeline& pipeline, Items& items) {
+  return pipeline.Prepare(question_, items);
+}
+
+absl::Status QuestionCodec::Write(const Listing& listing, const InferenceReply& reply,
+                                  JsonWriter& json) {
+  ABSL_ASSIGN_OR_RETURN(const TaskAnswers answers,
+                        listing.served->model().pipeline().Finish(question_, reply.outputs));
+  WriteAnswers(listing, answers, json);
+  return absl::OkStatus();
+}
+
+void QuestionCodec::WriteAnswers(const Listing& /*listing*/, const TaskAnswers& answers,
+                                 JsonWriter& json) {
+  const auto write_each = [&] {
+    for (const TaskAnswer& answer : answers) WriteAnswer(answer, json);
+  };
+  in_list_ ? void(json.List(write_each)) : write_each();
 }
 
 }  // namespace lengthwise::http

@@ -1,27 +1,25 @@
-// What the routes for text share: their items, their options, their model and their headers.
+// What the routes for text share: their texts, their parameters, their model and their headers.
 #ifndef LENGTHWISE_SERVER_HTTP_TEXT_CODEC_H_
 #define LENGTHWISE_SERVER_HTTP_TEXT_CODEC_H_
 
 #include <chrono>
 #include <cstdint>
 #include <forward_list>
+#include <initializer_list>
 #include <memory>
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status_macros.h"
 
+#include "core/json/json_writer.h"
 #include "server/http/call.h"
 #include "server/http/choice.h"
-#include "server/http/json_writer.h"
 
 namespace lengthwise::http {
 
-using Ids = std::vector<int32_t>;
-
-// A route derives from it, reads its JSON in its constructor, and writes its reply.
+// A route derives from it, and reads its JSON into a question in its constructor.
 class TextCodec : public HttpCodec {
  public:
   // The whole of a route's handler. `Route` is made from the body and `arguments`.
@@ -38,12 +36,13 @@ class TextCodec : public HttpCodec {
   absl::StatusOr<int64_t> Encode(const Listing& listing, InferenceReply reply) final;
 
  protected:
-  explicit TextCodec(Tasks tasks) : tasks_(std::move(tasks)) {}
+  // Reads `model`, and takes each other field but the route's `own` for a parameter, whether at the
+  // top or under `parameters`. So no field is ever dropped. `tasks` is as for ChooseModel.
+  TextCodec(const Json& body, std::initializer_list<std::string_view> own, std::vector<Task> tasks);
 
   // Adds the items, and returns about how many bytes the reply will take. Nothing that is made here
   // may be kept: if the reply has to wait for memory, it is called again.
-  virtual absl::StatusOr<double> AddItems(const Model& model, const Preprocessor& preprocessor,
-                                          Items& items);
+  virtual absl::StatusOr<double> AddItems(const TaskPipeline& pipeline, Items& items) = 0;
 
   // `reply` has all the model's outputs.
   virtual absl::Status Write(const Listing& listing, const InferenceReply& reply,
@@ -55,31 +54,22 @@ class TextCodec : public HttpCodec {
   // The items of a list, which must have some.
   static std::vector<Json> ReadList(const Json& list);
 
-  // TEI's truncate, truncation_direction and prompt_name. Each may be in either object.
-  void ReadOptions(const Json& body, const Json& parameters);
-
   // A copy that lasts as long as the codec.
   std::string_view Keep(std::string_view text);
 
-  static absl::Status NotFinite() {
-    return absl::InternalError("the model's answer has NaN or infinity in it");
-  }
+  // OpenAI's, which counts the template's tokens too.
+  void WriteUsage(JsonWriter& json) const;
 
-  // With the template's.
-  int64_t token_count() const { return token_count_; }
-
-  std::vector<Text> texts_;
-  std::vector<Ids> ids_;  // In place of texts.
-  TextOptions options_;
-  std::optional<uint64_t> dimensions_;
-  std::string named_model_;  // In the body.
+  Question question_;
 
  private:
-  void AddHeaders(const InferenceReply& reply, bool on_cpu);
+  void ReadParameters(const Json& object, std::initializer_list<std::string_view> own);
+  void AddHeaders(const Listing& listing, const InferenceReply& reply);
 
-  const Tasks tasks_;
+  const std::vector<Task> tasks_;
   const TimePoint arrived_ = std::chrono::steady_clock::now();
-  std::string model_;
+  ModelName model_;
+  absl::Status parameters_status_;
   std::forward_list<std::string> kept_;
   int64_t bytes_ = 0;
   size_t characters_ = 0;
@@ -87,12 +77,23 @@ class TextCodec : public HttpCodec {
   Duration tokenizing_ = {};
 };
 
-// The labels of a model's first output, which must be one score for each of them; at each token if
-// `per_token`. They are numbered if the folder has none.
-absl::StatusOr<std::vector<std::string>> LabelsOf(const Model& model, bool per_token = false);
+// A route that asks the model's pipeline its question, and only puts the answers in its own form.
+class QuestionCodec : public TextCodec {
+ protected:
+  // It asks the first of `tasks`.
+  QuestionCodec(const Json& body, std::initializer_list<std::string_view> own,
+                std::initializer_list<Task> tasks);
 
-// What TEI applies: the library's activation, except that a reranker's score is always in 0..1.
-Activation ActivationOf(const Model& model);
+  absl::StatusOr<double> AddItems(const TaskPipeline& pipeline, Items& items) override;
+
+  // Unless it is overridden, as TEI and the pipelines do: in a list, if `in_list_`.
+  virtual void WriteAnswers(const Listing& listing, const TaskAnswers& answers, JsonWriter& json);
+
+  bool in_list_ = true;
+
+ private:
+  absl::Status Write(const Listing& listing, const InferenceReply& reply, JsonWriter& json) final;
+};
 
 }  // namespace lengthwise::http
 

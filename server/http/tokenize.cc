@@ -21,28 +21,32 @@ constexpr double kSpellingBytes = 16;
 class TokenizeCodec final : public TextCodec {
  public:
   explicit TokenizeCodec(const Json& body)
-      : TextCodec({}), add_special_tokens_(body["add_special_tokens"].Flag().value_or(true)) {
+      : TextCodec(body, {"inputs", "add_special_tokens"}, {}),
+        add_special_tokens_(body["add_special_tokens"].Flag().value_or(true)) {
     ReadTextsOrIds(body["inputs"]);
-    if (!ids_.empty()) body["inputs"].Fail(Invalid("must be a string, or a list of them"));
-    ReadOptions(body, body);
+    if (!question_.ids.empty()) body["inputs"].Fail(Invalid("must be a string, or a list of them"));
   }
 
  private:
-  absl::StatusOr<double> AddItems(const Model& /*model*/, const Preprocessor& preprocessor,
-                                  Items& /*items*/) override {
-    ABSL_ASSIGN_OR_RETURN(const std::string_view prompt, preprocessor.Prompt(options_));
+  absl::StatusOr<double> AddItems(const TaskPipeline& pipeline, Items& /*items*/) override {
+    ABSL_ASSIGN_OR_RETURN(const std::string_view prompt,
+                          pipeline.preprocessor()->Prompt(question_.parameters.text));
+    if (question_.parameters.text.max_tokens < SIZE_MAX)
+      return Invalid("/tokenize gives all of a text's tokens; leave max_length out");
     size_t bytes = 0;
-    for (const Text& text : texts_) bytes += prompt.size() + text.text.size();
-    if (bytes <= kMostInput) return kTokenBytes * static_cast<double>(bytes + texts_.size());
+    for (const Text& text : question_.texts) bytes += prompt.size() + text.text.size();
+    if (bytes <= kMostInput)
+      return kTokenBytes * static_cast<double>(bytes + question_.texts.size());
     return Invalid("/tokenize takes at most %d bytes of text, got %d; split it", kMostInput, bytes);
   }
 
   absl::Status Write(const Listing& listing, const InferenceReply& /*reply*/,
                      JsonWriter& json) override {
     ABSL_ASSIGN_OR_RETURN(const Preprocessor* preprocessor, listing.served->model().preprocessor());
-    ABSL_ASSIGN_OR_RETURN(const std::string_view prompt, preprocessor->Prompt(options_));
+    ABSL_ASSIGN_OR_RETURN(const std::string_view prompt,
+                          preprocessor->Prompt(question_.parameters.text));
     json.List([&] {
-      for (const Text& text : texts_)
+      for (const Text& text : question_.texts)
         WriteTokens(preprocessor->tokenizer(), absl::StrCat(prompt, text.text), json);
     });
     return absl::OkStatus();
@@ -76,17 +80,17 @@ class TokenizeCodec final : public TextCodec {
 class DecodeCodec final : public TextCodec {
  public:
   explicit DecodeCodec(const Json& body)
-      : TextCodec({}), skip_special_tokens_(body["skip_special_tokens"].Flag().value_or(true)) {
+      : TextCodec(body, {"ids", "skip_special_tokens"}, {}),
+        skip_special_tokens_(body["skip_special_tokens"].Flag().value_or(true)) {
     const Json ids = body["ids"];
     if (ids.kind() == Json::Kind::kList) ReadTextsOrIds(ids);
-    if (ids_.empty()) ids.Fail(Invalid("must be a list of token ids, or a list of those"));
+    if (question_.ids.empty()) ids.Fail(Invalid("must be a list of token ids, or a list of those"));
   }
 
  private:
-  absl::StatusOr<double> AddItems(const Model& /*model*/, const Preprocessor& /*preprocessor*/,
-                                  Items& /*items*/) override {
+  absl::StatusOr<double> AddItems(const TaskPipeline& /*pipeline*/, Items& /*items*/) override {
     size_t count = 0;
-    for (const Ids& ids : ids_) count += ids.size();
+    for (const Ids& ids : question_.ids) count += ids.size();
     if (count <= kMostInput) return kSpellingBytes * static_cast<double>(count);
     return Invalid("/decode takes at most %d ids, got %d; split them", kMostInput, count);
   }
@@ -96,7 +100,7 @@ class DecodeCodec final : public TextCodec {
     ABSL_ASSIGN_OR_RETURN(const Preprocessor* preprocessor, listing.served->model().preprocessor());
     const Tokenizer& tokenizer = preprocessor->tokenizer();
     std::vector<std::string> texts;
-    for (const Ids& ids : ids_) {
+    for (const Ids& ids : question_.ids) {
       std::vector<std::string> spellings;
       for (const int32_t id : ids) {
         const std::optional<std::string_view> spelling = tokenizer.Spelling(id);

@@ -62,6 +62,7 @@ class NoiseRunner final : public BatchRunner {
 absl::StatusOr<std::unique_ptr<Model>> LoadNoise(ModelSpec spec, const RuntimeOptions& options) {
   const Signature& signature = spec.annotation.signature();
   Model::Parts parts{
+      .pipeline = TaskPipeline(signature, spec.description),
       .pricing = MakePricing(spec.batching, signature, ShapeGrid::Exact(signature), nullptr),
       .learned_costs = LearnedCostModel(),
       .lanes = std::vector<Lane>(1)};
@@ -121,7 +122,7 @@ class Site {
   Dispatcher dispatcher_{repository_, kBudget, {.text = 1, .reply = 1}};
   Intake intake_{kBudget};
   Health health_;
-  const BearerToken token_{""};
+  const BearerToken token_{/*required=*/false};
   ModelManager manager_{LENGTHWISE_FUZZ_SEEDS "/models", settings_, repository_, LoadNoise,
                         [](const absl::Status&) {}};
   TaskThread manager_thread_;

@@ -20,10 +20,18 @@ constexpr std::chrono::seconds kTimeout{5};
 // A grpc.health.v1.HealthCheckResponse whose status is SERVING.
 constexpr std::string_view kServing = "\x08\x01";
 
+// Empty if it is off.
+std::string Setting(const std::string& name) {
+  for (const char* prefix : {"LENGTHWISE_", "LENGTHWISE_DEFAULT_"}) {
+    const char* value = std::getenv((prefix + name).c_str());
+    if (value != nullptr && *value != '\0') return std::string_view(value) == "off" ? "" : value;
+  }
+  return "";
+}
+
 std::string Address() {
-  for (const char* name : {"LENGTHWISE_HEALTH", "LENGTHWISE_GRPC"}) {
-    const char* value = std::getenv(name);
-    if (value != nullptr && *value != '\0' && std::string_view(value) != "off") return value;
+  for (const char* name : {"HEALTH", "GRPC"}) {
+    if (std::string address = Setting(name); !address.empty()) return address;
   }
   return "127.0.0.1:8001";
 }

@@ -13,9 +13,11 @@
 #include "core/model/loading/cpu_workers.h"
 #include "core/model/loading/gpu_workers.h"
 #include "core/model/loading/placement.h"
+#include "core/model/loading/resize.h"
+#include "core/model/loading/verification.h"
+#include "core/model/loading/withdrawn.h"
 #include "core/padding/tensors.h"
 #include "core/probing/calibration.h"
-#include "core/probing/references.h"
 #include "core/runtime/staged_runner.h"
 
 namespace lengthwise {
@@ -38,24 +40,26 @@ class Loader {
   }
 
   absl::StatusOr<Model::Parts> Load() && {
+    TaskPipeline pipeline(signature_, spec_.description, ResizeImage);
+    const absl::Status& text = pipeline.preprocessor().status();
+    if (absl::IsDataLoss(text)) return text;
+    if (!text.ok() && spec_.description.text.tokenizer)
+      facts_.warnings.emplace_back(text.message());
     ABSL_ASSIGN_OR_RETURN(const Placement placement, Place(spec_.modules, options_.device));
-    facts_.module = placement.package.file;
-    facts_.platform = placement.package.compiled ? "pytorch_aoti" : "pytorch_libtorch";
-    absl::Status loaded =
-        placement.gpus.empty() ? LoadOnCpu(placement.package) : LoadOnGpus(placement);
-    if (placement.package.FromOtherTorch()) {
-      loaded = VerifyUnderOtherTorch(placement.package, loaded);
-    } else if (loaded.ok() && !placement.package.torch_version.empty()) {
-      loaded = VerifyReferences();
-    }
-    ABSL_RETURN_IF_ERROR(About(placement.package.file.string(), loaded));
+    const Package& package = placement.package;
+    facts_.module = package.file;
+    facts_.platform = package.compiled ? "pytorch_aoti" : "pytorch_libtorch";
+    ABSL_RETURN_IF_ERROR(About(package.file.string(), CheckNotWithdrawn(package)));
+    const absl::Status loaded = placement.gpus.empty() ? LoadOnCpu(package) : LoadOnGpus(placement);
+    ABSL_RETURN_IF_ERROR(Verify(package, loaded, pipeline));
     ABSL_RETURN_IF_ERROR(Probe());
     ABSL_RETURN_IF_ERROR(ApplyVerdict());
     if (gpus_) gpus_->EmptyCache();
 
     facts_.workers = static_cast<int>(executors_.size());
     std::vector<Lane> lanes = MakeLanes();
-    return Model::Parts{.facts = std::move(facts_),
+    return Model::Parts{.pipeline = std::move(pipeline),
+                        .facts = std::move(facts_),
                         .pricing = pricing_,
                         .learned_costs = *costs_,
                         .lanes = std::move(lanes)};
@@ -122,36 +126,17 @@ class Loader {
     return lanes;
   }
 
-  // For a package that our exporter made. Its kernels are chosen as it loads, and so may be ones
-  // that the export never ran.
-  absl::Status VerifyReferences() {
-    // References that no longer fit model.yaml say nothing about the module.
-    if (!spec_.references.ok()) return absl::OkStatus();
-    StagedRunner runner(signature_, exact_, executors_.front());
-    ABSL_ASSIGN_OR_RETURN(
-        const std::optional<Difference> wrong,
-        FindGrossError(signature_, exact_, *spec_.references, runner, Tolerance()));
-    if (!wrong) return absl::OkStatus();
-    return absl::FailedPreconditionError(
-        absl::StrCat("does not give the answers in reference.jsonl: ", wrong->Describe(),
-                     "; export the model again, or if you have replaced the module on purpose, "
-                     "delete that file"));
-  }
-
-  // Compiled code may or may not work with another release of LibTorch; only trying it tells.
-  absl::Status VerifyUnderOtherTorch(const Package& package, absl::Status loaded) {
-    loaded.Update(spec_.references.status());
-    if (loaded.ok()) {
-      StagedRunner runner(signature_, exact_, executors_.front());
-      loaded = CheckReferences(signature_, *spec_.references, runner, Tolerance());
-    }
-    const std::string skew = absl::StrCat("was compiled by PyTorch ", Quote(package.torch_version),
-                                          ", and this is ", TorchVersion());
-    if (loaded.ok())
-      facts_.warnings.push_back("the module " + skew + ", but it reproduces its references");
-    if (loaded.ok()) return loaded;
-    return absl::FailedPreconditionError(absl::StrCat(
-        skew, ": ", loaded.message(), "; run lengthwise-export --recompile on the folder"));
+  absl::Status Verify(const Package& package, const absl::Status& loaded,
+                      const TaskPipeline& pipeline) {
+    std::optional<StagedRunner> runner;
+    if (loaded.ok()) runner.emplace(signature_, exact_, executors_.front());
+    const Verifier verifier{.spec = spec_,
+                            .grid = exact_,
+                            .runner = runner ? &*runner : nullptr,
+                            .tolerance = spec_.check.reference_tolerance.value_or(Tolerance()),
+                            .warnings = facts_.warnings};
+    ABSL_RETURN_IF_ERROR(About(package.file.string(), verifier.VerifyModule(package, loaded)));
+    return verifier.VerifyAnswers(pipeline);
   }
 
   double Tolerance() const {

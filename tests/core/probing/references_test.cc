@@ -11,11 +11,11 @@ const std::vector<Reference>& References() {
   return references;
 }
 
-bool IsGross(const std::function<double()>& shift, const Signature& signature = ProbedSignature()) {
+ReferenceReport Compared(const std::function<double()>& shift,
+                         const Signature& signature = ProbedSignature()) {
   FunctionRunner runner([&](const RowInBatch& row) { return Shifted(row, shift()); });
-  return Must(FindGrossError(signature, ShapeGrid::Exact(signature), References(), runner,
-                             /*tolerance=*/1e-4))
-      .has_value();
+  return Must(CompareWithReferences(signature, ShapeGrid::Exact(signature), References(), runner,
+                                    /*tolerance=*/1e-4));
 }
 
 Signature WithLength(const LengthSpec& length) {
@@ -24,27 +24,28 @@ Signature WithLength(const LengthSpec& length) {
   return Must(Signature::Create(spec));
 }
 
-TEST(ReferencesTest, OnlyAnswersThatAreFarOffAreGross) {
-  EXPECT_FALSE(IsGross([] { return 0.39; }));
-  EXPECT_TRUE(IsGross([] { return 0.41; }));
+TEST(ReferencesTest, AnswersMustBeWithinTheTolerance) {
+  EXPECT_TRUE(Compared([] { return 3e-4; }).worst.acceptable());
+  const ReferenceReport off = Compared([] { return 5e-4; });
+  EXPECT_FALSE(off.worst.acceptable());
+  EXPECT_EQ(off.worst.where, "on reference 1");
+  EXPECT_TRUE(off.repeats);
 }
 
-TEST(ReferencesTest, AnEditedAnnotationOrARandomModelIsNoError) {
-  const auto far_off = [] { return 9; };
-  EXPECT_FALSE(IsGross(far_off, WithLength({.name = "l_n", .max = 2})));
-  EXPECT_FALSE(
-      IsGross(far_off, WithLength({.name = "l_n", .max = 2, .overflow = Overflow::kKeepHead})));
-  EXPECT_FALSE(IsGross(far_off, WithLength({.name = "l_n", .max = 64, .pad_multiple = 8})));
-  EXPECT_FALSE(IsGross([runs = 0]() mutable { return ++runs; }));
+TEST(ReferencesTest, OneThatAnEditedAnnotationChangesIsNamedAndNotUsed) {
+  for (const LengthSpec& length :
+       {LengthSpec{.name = "l_n", .max = 2},
+        LengthSpec{.name = "l_n", .max = 2, .overflow = Overflow::kKeepHead},
+        LengthSpec{.name = "l_n", .max = 64, .pad_multiple = 8}}) {
+    const ReferenceReport report = Compared([] { return 9; }, WithLength(length));
+    EXPECT_EQ(report.used, 0);
+    EXPECT_THAT(report.unusable, testing::ElementsAre(testing::StartsWith("reference 1: ")));
+    EXPECT_TRUE(report.worst.acceptable());
+  }
 }
 
-TEST(ReferencesTest, UnderAnotherPyTorchTheyMustAgreeClosely) {
-  FunctionRunner runner([](const RowInBatch& row) { return Shifted(row, 0.001); });
-  EXPECT_THAT(CheckReferences(ProbedSignature(), References(), runner, 1e-3), IsOk());
-  EXPECT_THAT(CheckReferences(ProbedSignature(), References(), runner, 1e-4),
-              IsInvalid("on reference 1"));
-  EXPECT_THAT(CheckReferences(ProbedSignature(), {}, runner, 1e-3),
-              IsInvalid("no reference.jsonl"));
+TEST(ReferencesTest, ARandomModelIsToldFromAWrongOne) {
+  EXPECT_FALSE(Compared([runs = 0]() mutable { return ++runs; }).repeats);
 }
 
 }  // namespace

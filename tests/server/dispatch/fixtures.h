@@ -1,4 +1,4 @@
-// All of serving/, with models that need no LibTorch and messages that need no transport.
+// All of server/dispatch/, with models that need no LibTorch and messages that need no transport.
 #ifndef LENGTHWISE_TESTS_SERVER_DISPATCH_FIXTURES_H_
 #define LENGTHWISE_TESTS_SERVER_DISPATCH_FIXTURES_H_
 
@@ -184,6 +184,7 @@ batching: {max_rows: 4})");
   absl::StatusOr<std::unique_ptr<Model>> LoadFake(ModelSpec spec, const RuntimeOptions& options) {
     const Signature& signature = spec.annotation.signature();
     Model::Parts parts{
+        .pipeline = TaskPipeline(signature, spec.description),
         .pricing = MakePricing(spec.batching, signature, ShapeGrid::Exact(signature), nullptr),
         .learned_costs = LearnedCostModel(),
         .lanes = std::vector<Lane>(2)};

@@ -1,7 +1,9 @@
-#include "core/text/scores.h"
+#include "core/tasks/scores.h"
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
+#include <functional>
 #include <numeric>
 #include <tuple>
 
@@ -16,6 +18,13 @@ void Softmax(std::span<float> values) {
   double sum = 0;
   for (float& value : values) sum += value = std::exp(value - most);
   for (float& value : values) value = static_cast<float>(value / sum);
+}
+
+// Never 0, so that it can divide.
+double Magnitude(std::span<const float> values) {
+  double squares = 0;
+  for (const double value : values) squares += value * value;
+  return std::max(std::sqrt(squares), 1e-12);
 }
 
 template <typename Value>
@@ -48,6 +57,37 @@ std::vector<float> FloatsOf(const HostTensor& tensor) {
   return values;
 }
 
+float Compare(Similarity similarity, std::span<const float> left, std::span<const float> right) {
+  const auto sum = [&](auto term) {
+    return std::inner_product(left.begin(), left.end(), right.begin(), 0.0, std::plus(), term);
+  };
+  double value = 0;
+  if (similarity == Similarity::kManhattan) {
+    value = -sum([](double x, double y) { return std::abs(x - y); });
+  } else if (similarity == Similarity::kEuclidean) {
+    value = -std::sqrt(sum([](double x, double y) { return (x - y) * (x - y); }));
+  } else {
+    value = sum(std::multiplies<double>());
+  }
+  if (similarity == Similarity::kCosine) value /= Magnitude(left) * Magnitude(right);
+  return static_cast<float>(value);
+}
+
+bool IsFinite(const HostTensor& tensor) {
+  if (!IsFloating(tensor.dtype)) return true;
+  if (tensor.dtype != DType::kFloat32)
+    return std::ranges::all_of(FloatsOf(tensor), [](float x) { return std::isfinite(x); });
+  // With no copy and no branch, since a worker does this for every row.
+  constexpr uint32_t kExponent = 0x7F800000;
+  uint32_t greatest = 0;
+  for (size_t at = 0; at < tensor.bytes.size(); at += sizeof(float)) {
+    uint32_t bits = 0;
+    std::memcpy(&bits, &tensor.bytes[at], sizeof bits);
+    greatest = std::max(greatest, bits & kExponent);
+  }
+  return greatest != kExponent;
+}
+
 void Activate(Activation activation, std::span<float> values) {
   if (activation == Activation::kSoftmax) return Softmax(values);
   for (float& value : values) {
@@ -57,9 +97,7 @@ void Activate(Activation activation, std::span<float> values) {
 }
 
 void Normalize(std::span<float> values) {
-  double squares = 0;
-  for (const double value : values) squares += value * value;
-  const double length = std::max(std::sqrt(squares), 1e-12);
+  const double length = Magnitude(values);
   for (float& value : values) value = static_cast<float>(value / length);
 }
 

@@ -1,4 +1,4 @@
-#include "core/text/answers.h"
+#include "core/tasks/spans.h"
 
 #include <algorithm>
 #include <utility>
@@ -6,7 +6,7 @@
 #include "absl/status/status_macros.h"
 
 #include "core/base/status.h"
-#include "core/text/scores.h"
+#include "core/tasks/scores.h"
 #include "core/text/tokenizer/normalizers.h"
 
 namespace lengthwise {
@@ -16,19 +16,32 @@ constexpr size_t kUsualWindow = 384;
 constexpr size_t kUsualOverlap = 128;
 constexpr float kRuledOut = -10000;
 
-bool InContext(const Token& token) { return token.sequence == 1; }
+// Which of a window's tokens are the context's, and which one stands for there being no answer.
+struct WindowParts {
+  WindowParts(TokenRange window, bool context_first)
+      : window(window),
+        sequence(context_first ? 0 : 1),
+        none(context_first ? window.size() - 1 : 0) {}
 
-// The first token stands for there being no answer, so it keeps its share.
-void ToProbabilities(TokenRange window, std::vector<float>& logits) {
-  for (size_t i = 0; i < window.size(); ++i) {
-    if (!InContext(window[i]) && (i > 0 || !window[i].from_template())) logits[i] = kRuledOut;
+  bool InContext(size_t index) const { return window[index].sequence == sequence; }
+
+  TokenRange window;
+  int sequence;
+  size_t none;
+};
+
+void ToProbabilities(const WindowParts& parts, std::vector<float>& logits) {
+  for (size_t i = 0; i < parts.window.size(); ++i) {
+    const bool is_none = i == parts.none && parts.window[i].from_template();
+    if (!parts.InContext(i) && !is_none) logits[i] = kRuledOut;
   }
   Activate(Activation::kSoftmax, logits);
 }
 
-Span WholeWords(TokenRange window, size_t first, size_t last) {
+Span WholeWords(const WindowParts& parts, size_t first, size_t last) {
+  const TokenRange window = parts.window;
   const auto in_one_word = [&](size_t left) {
-    return InContext(window[left]) && InContext(window[left + 1]) &&
+    return parts.InContext(left) && parts.InContext(left + 1) &&
            window[left].word == window[left + 1].word;
   };
   while (first > 0 && in_one_word(first - 1)) --first;
@@ -65,20 +78,24 @@ absl::StatusOr<std::vector<Tokens>> AskInWindows(const Preprocessor& preprocesso
   }
   std::vector<Tokens> windows;
   windows.reserve(parts.size());
-  for (const TokenRange part : parts) windows.push_back(tokenizer.Join(asked, part));
+  for (const TokenRange part : parts) {
+    windows.push_back(preprocessor.spec().context_first ? tokenizer.Join(part, asked)
+                                                        : tokenizer.Join(asked, part));
+  }
   return windows;
 }
 
 void AnswerFinder::Add(TokenRange window, std::vector<float> start_logits,
                        std::vector<float> end_logits) {
-  ToProbabilities(window, start_logits);
-  ToProbabilities(window, end_logits);
-  empty_score_ = std::min<double>(empty_score_, start_logits[0] * end_logits[0]);
+  const WindowParts parts(window, context_first_);
+  ToProbabilities(parts, start_logits);
+  ToProbabilities(parts, end_logits);
+  empty_score_ = std::min<double>(empty_score_, start_logits[parts.none] * end_logits[parts.none]);
   std::vector<std::pair<size_t, size_t>> ends;
   std::vector<float> scores;
   for (size_t first = 0; first < window.size(); ++first) {
     for (size_t last = first;
-         last < window.size() && last - first < options_.max_answer_len && InContext(window[last]);
+         last < window.size() && last - first < options_.max_answer_len && parts.InContext(last);
          ++last) {
       ends.emplace_back(first, last);
       scores.push_back(start_logits[first] * end_logits[last]);
@@ -88,7 +105,7 @@ void AnswerFinder::Add(TokenRange window, std::vector<float> start_logits,
   const size_t count = options_.align_to_words ? 2 * options_.top_k + 10 : options_.top_k;
   for (const size_t best : Rank(scores, count)) {
     const auto [first, last] = ends[best];
-    Add(options_.align_to_words ? WholeWords(window, first, last)
+    Add(options_.align_to_words ? WholeWords(parts, first, last)
                                 : Span{window[first].span.begin, window[last].span.end},
         scores[best]);
   }

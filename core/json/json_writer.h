@@ -1,6 +1,6 @@
 // Writes JSON straight into a reply, several times as fast as building it as a tree.
-#ifndef LENGTHWISE_SERVER_HTTP_JSON_WRITER_H_
-#define LENGTHWISE_SERVER_HTTP_JSON_WRITER_H_
+#ifndef LENGTHWISE_CORE_JSON_JSON_WRITER_H_
+#define LENGTHWISE_CORE_JSON_JSON_WRITER_H_
 
 #include <array>
 #include <charconv>
@@ -13,7 +13,7 @@
 #include <string_view>
 #include <type_traits>
 
-namespace lengthwise::http {
+namespace lengthwise {
 
 //   json.Object([&] { json.Member("index", 0).Key("embedding").List(floats); });
 class JsonWriter {
@@ -40,6 +40,9 @@ class JsonWriter {
 
   // Bytes that are not UTF-8 become U+FFFD.
   JsonWriter& Value(std::string_view text);
+
+  // A value that is JSON already.
+  JsonWriter& Verbatim(std::string_view json) { return Append(json); }
 
   JsonWriter& Value(std::nullptr_t) { return Append("null"); }
   JsonWriter& Value(const char* text) { return Value(std::string_view(text)); }
@@ -69,9 +72,6 @@ class JsonWriter {
     }
   }
 
-  // Whether what it has written is JSON that any client can read.
-  bool all_finite() const { return all_finite_; }
-
  private:
   JsonWriter& Append(std::string_view text) {
     if (needs_comma_) out_ += ',';
@@ -81,7 +81,6 @@ class JsonWriter {
   }
 
   JsonWriter& NotFinite(double number) {
-    all_finite_ = false;
     if (std::isnan(number)) return Append("NaN");
     return Append(number > 0 ? "Infinity" : "-Infinity");
   }
@@ -97,9 +96,8 @@ class JsonWriter {
 
   std::string& out_;
   bool needs_comma_ = false;
-  bool all_finite_ = true;
 };
 
-}  // namespace lengthwise::http
+}  // namespace lengthwise
 
-#endif  // LENGTHWISE_SERVER_HTTP_JSON_WRITER_H_
+#endif  // LENGTHWISE_CORE_JSON_JSON_WRITER_H_

@@ -1,9 +1,9 @@
-#include "core/text/entities.h"
+#include "core/tasks/entities.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "core/text/scores.h"
+#include "core/tasks/scores.h"
 
 namespace lengthwise {
 namespace {

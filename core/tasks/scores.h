@@ -1,6 +1,6 @@
 // From a model's outputs to the scores that its library reports.
-#ifndef LENGTHWISE_CORE_TEXT_SCORES_H_
-#define LENGTHWISE_CORE_TEXT_SCORES_H_
+#ifndef LENGTHWISE_CORE_TASKS_SCORES_H_
+#define LENGTHWISE_CORE_TASKS_SCORES_H_
 
 #include <array>
 #include <cstddef>
@@ -19,6 +19,18 @@ enum class Activation : uint8_t { kNone, kSigmoid, kSoftmax, kTanh };
 inline constexpr auto kActivationNames =
     std::to_array<std::string_view>({"none", "sigmoid", "softmax", "tanh"});
 
+enum class Similarity : uint8_t { kCosine, kDot, kEuclidean, kManhattan };
+
+// In the order of the enum.
+inline constexpr auto kSimilarityNames =
+    std::to_array<std::string_view>({"cosine", "dot", "euclidean", "manhattan"});
+
+// Of two vectors of one size. A distance is negated, so that greater is always closer.
+float Compare(Similarity similarity, std::span<const float> left, std::span<const float> right);
+
+// Whether it has neither NaN nor infinity.
+bool IsFinite(const HostTensor& tensor);
+
 // All of its elements, whatever its type and shape.
 std::vector<float> FloatsOf(const HostTensor& tensor);
 
@@ -33,4 +45,4 @@ std::vector<size_t> Rank(std::span<const Number> values, size_t count = SIZE_MAX
 
 }  // namespace lengthwise
 
-#endif  // LENGTHWISE_CORE_TEXT_SCORES_H_
+#endif  // LENGTHWISE_CORE_TASKS_SCORES_H_

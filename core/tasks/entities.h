@@ -1,6 +1,6 @@
 // From a label for each token to entities, as transformers' token-classification pipeline has them.
-#ifndef LENGTHWISE_CORE_TEXT_ENTITIES_H_
-#define LENGTHWISE_CORE_TEXT_ENTITIES_H_
+#ifndef LENGTHWISE_CORE_TASKS_ENTITIES_H_
+#define LENGTHWISE_CORE_TASKS_ENTITIES_H_
 
 #include <array>
 #include <cstddef>
@@ -46,4 +46,4 @@ std::vector<Entity> WithoutOverlaps(std::vector<Entity> entities);
 
 }  // namespace lengthwise
 
-#endif  // LENGTHWISE_CORE_TEXT_ENTITIES_H_
+#endif  // LENGTHWISE_CORE_TASKS_ENTITIES_H_

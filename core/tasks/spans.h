@@ -1,6 +1,6 @@
 // Extractive question answering, as the pipeline of transformers 4 does it.
-#ifndef LENGTHWISE_CORE_TEXT_ANSWERS_H_
-#define LENGTHWISE_CORE_TEXT_ANSWERS_H_
+#ifndef LENGTHWISE_CORE_TASKS_SPANS_H_
+#define LENGTHWISE_CORE_TASKS_SPANS_H_
 
 #include <cstddef>
 #include <optional>
@@ -41,8 +41,8 @@ struct AnswerSpan {
 // Gathers the answers of each window. Those that read alike add their scores. Borrows `context`.
 class AnswerFinder {
  public:
-  AnswerFinder(std::string_view context, const AnswerOptions& options)
-      : context_(context), options_(options) {}
+  AnswerFinder(std::string_view context, const AnswerOptions& options, bool context_first)
+      : context_(context), options_(options), context_first_(context_first) {}
 
   // There is a logit of each kind for each token.
   void Add(TokenRange window, std::vector<float> start_logits, std::vector<float> end_logits);
@@ -55,6 +55,7 @@ class AnswerFinder {
 
   CharIndex context_;
   AnswerOptions options_;
+  bool context_first_;
   std::vector<AnswerSpan> answers_;
   absl::flat_hash_map<std::string, size_t> by_text_;  // In lower case.
   double empty_score_ = 1;
@@ -62,4 +63,4 @@ class AnswerFinder {
 
 }  // namespace lengthwise
 
-#endif  // LENGTHWISE_CORE_TEXT_ANSWERS_H_
+#endif  // LENGTHWISE_CORE_TASKS_SPANS_H_

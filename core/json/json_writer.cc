@@ -1,4 +1,4 @@
-#include "server/http/json_writer.h"
+#include "core/json/json_writer.h"
 
 #include <algorithm>
 
@@ -7,7 +7,7 @@
 
 #include "core/json/json.h"
 
-namespace lengthwise::http {
+namespace lengthwise {
 
 JsonWriter& JsonWriter::Value(std::string_view text) {
   const auto is_plain = [](char c) { return absl::ascii_isprint(c) && c != '"' && c != '\\'; };
@@ -16,4 +16,4 @@ JsonWriter& JsonWriter::Value(std::string_view text) {
   return *this;
 }
 
-}  // namespace lengthwise::http
+}  // namespace lengthwise

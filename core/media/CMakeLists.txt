@@ -1,0 +1,1 @@
+lengthwise_library(lengthwise_media SOURCES image.cc LINKS lengthwise_rows)
