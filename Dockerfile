@@ -25,6 +25,7 @@ RUN --mount=type=secret,id=certificates \
     tools/image/environment exporter "$EXPORTER_DEVICE" /opt/lengthwise
 COPY LICENSE pyproject.toml ./
 COPY python python
+COPY tools/fit_torchvision.py tools/
 COPY tools/image/exporter tools/image/
 RUN --mount=type=secret,id=certificates tools/image/exporter /opt/lengthwise
 
@@ -65,8 +66,9 @@ ENTRYPOINT ["lengthwise-export"]
 CMD ["--help"]
 
 FROM runtime AS server
-ENV LENGTHWISE_HTTP=0.0.0.0:8000 LENGTHWISE_GRPC=0.0.0.0:8001
-ENV LENGTHWISE_METRICS=0.0.0.0:8002 LENGTHWISE_HEALTH=127.0.0.1:8003
+# As defaults, so that a server.yaml beats them.
+ENV LENGTHWISE_DEFAULT_HTTP=0.0.0.0:8000 LENGTHWISE_DEFAULT_GRPC=0.0.0.0:8001
+ENV LENGTHWISE_DEFAULT_METRICS=0.0.0.0:8002 LENGTHWISE_DEFAULT_HEALTH=127.0.0.1:8003
 USER 10001:10001
 EXPOSE 8000 8001 8002
 # Unless this is set, Docker takes `kill -s HUP` for a stop, and restarts the container no more.

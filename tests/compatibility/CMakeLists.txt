@@ -1,5 +1,5 @@
-# The release's C++ programs, from the repository's history, against today's headers and libraries.
-set(release 397ba31)
+# The latest release's C++ programs, from the repository's history, against today's headers and libraries.
+set(release a83c9fc)
 foreach(path examples/protein_ligand.cc tests/package/project/embed.cc)
   cmake_path(GET path STEM name)
   execute_process(COMMAND git show ${release}:${path} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}

@@ -1,4 +1,7 @@
-"""What was written against the release, taken from the repository's history, works today."""
+"""Every release's folders and settings open today, and the latest release's programs work.
+
+The releases are taken from the repository's history.
+"""
 
 import json
 import os
@@ -16,15 +19,16 @@ from harness.eager import EagerEmbedder
 from harness.minilm import exporter_command, exporter_environment
 from harness.paths import REPOSITORY, program
 from harness.random_models import save_random_bert
-from harness.release import unpack_release
-from harness.server import Server
+from harness.release import RELEASES, unpack_release
+from harness.server import Server, ServerError
 
 IDS = [101, 7592, 102]
 
 EXPORT = """
 import sys, torch, lengthwise
 torch.manual_seed(0)
-module = torch.nn.Sequential(torch.nn.Conv1d(6, 4, 3, stride=2), torch.nn.GroupNorm(2, 4))
+module = torch.nn.Sequential(torch.nn.Conv1d(6, 4, 3, stride=2), torch.nn.GroupNorm(2, 4),
+                             torch.nn.MaxPool1d(2, ceil_mode=True))
 torch.save(module, "module.pt")
 report = lengthwise.export(module=module, folder="own", inputs={"x": "(b, 6, l_t)"},
                            example={"x": torch.randn(6, 40)}, lengths={"l_t": {"max": 99}},
@@ -48,15 +52,20 @@ def python_of(checkout, *arguments, **options) -> str:
 
 
 @pytest.fixture(scope="module")
-def release(tmp_path_factory):
+def releases(tmp_path_factory):
     try:
-        home = unpack_release(tmp_path_factory.mktemp("release"))
+        homes = {x: unpack_release(tmp_path_factory.mktemp(x), release=x) for x in RELEASES}
     except FileNotFoundError as error:
         pytest.skip(str(error))
-    assert python_of(home, "-c", "import lengthwise; print(lengthwise.__file__)").startswith(
-        str(home)
-    )
-    return home
+    for home in homes.values():
+        where = python_of(home, "-c", "import lengthwise; print(lengthwise.__file__)")
+        assert where.startswith(str(home))
+    return homes
+
+
+@pytest.fixture(scope="module")
+def release(releases):
+    return releases[RELEASES[-1]]
 
 
 @pytest.fixture(scope="module")
@@ -66,17 +75,30 @@ def source(tmp_path_factory):
     return folder
 
 
+def serve_stored(release, source) -> Server:
+    """Today's, with that release's settings file and a folder from its exporter."""
+    if not (release / "minilm").exists():
+        python_of(release, "-m", "lengthwise.exporter", source, release / "minilm")
+    return Server(release / "minilm", "--config", str(release / "config/server.yaml"))
+
+
 @pytest.fixture(scope="module")
 def server(release, source):
-    """Today's, with the released settings file and a folder from the released exporter."""
-    python_of(release, "-m", "lengthwise.exporter", source, release / "minilm")
-    with Server(release / "minilm", "--config", str(release / "config/server.yaml")) as running:
+    with serve_stored(release, source) as running:
         yield running
 
 
-def test_the_released_settings_and_folder_load_whole(server):
-    assert "warning" not in server.log()
-    assert server.metrics().sum("lengthwise_mixing", mode="padded") == 1
+@pytest.mark.parametrize("name", RELEASES)
+def test_stored_settings_and_folders_load_whole(releases, name, source):
+    with (
+        serve_stored(releases[name], source) as server,
+        lengthwise.Client(server.address) as client,
+    ):
+        assert "warning" not in server.log()
+        assert server.metrics().sum("lengthwise_mixing", mode="padded") == 1
+        np.testing.assert_allclose(
+            client.infer(IDS)["embedding"], EagerEmbedder(source)(IDS), atol=1e-5
+        )
 
 
 def test_a_python_caller_gets_the_same_from_the_released_client_and_from_todays(
@@ -108,9 +130,17 @@ def assert_serves_own_module(home) -> None:
             torch.testing.assert_close(reply["y"], module(x[None])[0], rtol=0, atol=1e-4)
 
 
-def test_a_released_export_of_a_module_is_served_and_can_be_recompiled(release, tmp_path):
+def test_a_stored_export_of_a_module_is_served_and_can_be_recompiled(release, tmp_path):
     python_of(release, "-c", EXPORT, cwd=tmp_path)
     assert_serves_own_module(tmp_path)
+    output_of(*exporter_command("--recompile", tmp_path / "own"), env=exporter_environment())
+    assert_serves_own_module(tmp_path)
+
+
+def test_the_first_releases_pooling_is_refused_until_it_is_recompiled(releases, tmp_path):
+    python_of(releases["397ba31"], "-c", EXPORT, cwd=tmp_path)
+    with pytest.raises(ServerError, match=r"ceil_mode .* lengthwise-export --recompile"):
+        assert_serves_own_module(tmp_path)
     output_of(*exporter_command("--recompile", tmp_path / "own"), env=exporter_environment())
     assert_serves_own_module(tmp_path)
 
@@ -138,7 +168,7 @@ def test_every_released_flag_remains(release):
     keys = re.findall(r"^\| `(\w+)` \|", (release / "docs/settings.md").read_text(), re.MULTILINE)
     settings = " ".join(f"--{key.replace('_', '-')}" for key in keys)
     today = {
-        "server/main.cc": helps(
+        "cli/main.cc": helps(
             "lengthwise", "serve", "check", "run", "thresholds", "settings", "--help"
         ),
         "client/main.cc": helps("lengthwise-client", "infer", "bench", "status", "--help"),

@@ -30,7 +30,9 @@ def copy_model(source: Path, target: Path) -> Path:
     shutil.copy(source / "reference.jsonl", target)
     (target / "model.pt2").symlink_to(source / "model.pt2")
     annotation = yaml.safe_load((source / "model.yaml").read_text())
-    (target / "model.yaml").write_text(yaml.safe_dump(annotation | {"batching": {"max_rows": 2}}))
+    (target / "model.yaml").write_text(
+        yaml.safe_dump(annotation | {"batching": {"max_rows": 2}, "text": {}})
+    )
     return target
 
 
@@ -73,7 +75,7 @@ def test_so_does_a_damaged_torchscript_file(tmp_path):
 @pytest.fixture(scope="module")
 def verdicts(minilm_folder, tmp_path_factory):
     root = tmp_path_factory.mktemp("models")
-    for name, factor in {"rounded": 1.02, "other_weights": -1}.items():
+    for name, factor in {"rounded": 1 + 2e-5, "a_little_off": 1.001, "other_weights": -1}.items():
         file = copy_model(minilm_folder, root / name) / "reference.jsonl"
         records = [json.loads(line) for line in file.read_text().splitlines()]
         for record in records:
@@ -94,14 +96,17 @@ def verdicts(minilm_folder, tmp_path_factory):
     return found
 
 
-def test_an_intact_package_with_other_answers_than_its_references_is_refused(verdicts):
-    assert verdicts["other_weights"].startswith("FAIL")
-    assert "does not give the answers in reference.jsonl" in verdicts["other_weights"]
+@pytest.mark.parametrize("model", ["a_little_off", "other_weights"])
+def test_an_intact_package_with_other_answers_than_its_references_is_refused(verdicts, model):
+    assert verdicts[model].startswith("FAIL")
+    assert "does not give the answers in reference.jsonl" in verdicts[model]
+    assert "--recompile" in verdicts[model]
 
 
 @pytest.mark.parametrize("model", ["rounded", "cut_short"])
 def test_rounding_and_an_edited_annotation_do_not_trip_the_references(verdicts, model):
     assert verdicts[model].startswith("ok"), verdicts[model]
+    assert ("compared with only" in verdicts[model]) == (model == "cut_short")
 
 
 def test_no_member_is_unpacked_outside_the_package(verdicts):

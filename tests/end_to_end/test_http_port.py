@@ -6,7 +6,6 @@ import json
 import resource
 import shutil
 import socket
-import time
 
 import pytest
 from http_calls import answer, as_bytes, call, connect, exchange, read_reply
@@ -74,7 +73,7 @@ def test_a_body_may_come_in_chunks_byte_by_byte_or_after_continue(server):
 
 
 def nested(depth):
-    return b'{"inputs": "a", "more": %s1%s}' % (b"[" * (depth - 1), b"]" * (depth - 1))
+    return b'{"inputs": "a", "options": %s1%s}' % (b"[" * (depth - 1), b"]" * (depth - 1))
 
 
 REFUSALS = {
@@ -219,22 +218,11 @@ def test_while_it_drains_it_is_not_ready_and_still_answers(text_folders):
         server.process.kill()
 
 
-def test_a_taken_port_is_a_warning_only_if_it_is_the_default(holding):
-    with socket.socket() as taken:
-        taken.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        # Another test's server may have it for a moment, or some other program for good.
-        for _ in range(200):
-            with contextlib.suppress(OSError):
-                taken.bind(("127.0.0.1", 8000))
-                taken.listen()
-                break
-            time.sleep(0.1)
-        # An empty value counts as none.
-        with Served(holding, "--http", "") as server:
-            assert "serving no HTTP: cannot listen for HTTP on 127.0.0.1:8000" in server.log()
-        with Served(holding, "--http", "", env={"LENGTHWISE_HTTP": "0.0.0.0:8000"}) as server:
-            assert "serving no HTTP" in server.log()
-        ports = ("--grpc", "127.0.0.1:0", "--metrics", "off", "--http", "127.0.0.1:8000")
-        finished = run_program("serve", holding, *ports)
+def test_a_taken_port_stops_the_server_even_if_it_is_the_default(holding):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        ports = ("--grpc", "127.0.0.1:0", "--metrics", "off")
+        finished = run_program("serve", holding, *ports, env={"LENGTHWISE_DEFAULT_HTTP": address})
     assert finished.returncode == 1
+    assert f"cannot listen for HTTP on {address}" in finished.stderr
     assert "choose another with --http" in finished.stderr

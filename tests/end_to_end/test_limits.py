@@ -122,7 +122,7 @@ def test_padding_is_bounded(server):
 
 def test_a_stream_that_owes_many_bytes_stops_reading(server, gate):
     message = as_message("gated", {"x": noise(3)})
-    message.parameters["ballast"].string_param = "x" * 8 * MIB
+    message.parameters["content_type"].string_param = "x" * 8 * MIB
     with gate.closed(server):
         stream = server.stub.ModelStreamInfer(iter([message] * 12), timeout=PATIENCE)
         wait_until(lambda: server.count("queue_requests", "gated") >= 8)

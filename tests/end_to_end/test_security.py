@@ -1,5 +1,8 @@
 """TLS, mutual TLS, the bearer token, and the port for probes."""
 
+import queue
+import shutil
+import socket
 import ssl
 import subprocess
 
@@ -7,7 +10,7 @@ import grpc
 import pytest
 import tritonclient.grpc as triton
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from http_calls import as_bytes, read_reply
+from http_calls import as_bytes, call, read_reply
 from http_calls import connect as connect_http
 from serving import Served, as_inputs, as_message, as_tensors, fails_with, run_program, write_model
 from toy_models import SUMS, assert_sums, noise, sums
@@ -88,7 +91,7 @@ def test_tls_turns_plain_text_away(with_token):
 def test_every_call_but_health_needs_the_token(with_token, secrets, header):
     headers = header and {"authorization": header}
     with connect(with_token, secrets) as client:
-        for call in (
+        for attempt in (
             lambda: client.infer("sums", as_inputs({"x": noise(3)}), headers=headers),
             lambda: client.get_server_metadata(headers=headers),
             lambda: client.get_model_metadata("sums", headers=headers),
@@ -98,7 +101,7 @@ def test_every_call_but_health_needs_the_token(with_token, secrets, header):
             lambda: client.get_model_repository_index(headers=headers),
         ):
             with fails_with("UNAUTHENTICATED"):
-                call()
+                attempt()
         assert client.is_server_live(headers=headers)
         assert client.is_server_ready(headers=headers)
 
@@ -133,7 +136,7 @@ def test_the_health_port_answers_probes_in_plain_text_and_nothing_else(mutual):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ("--tls-cert server.pem --tls-key client.key", "TLS key does not fit"),
+        ("--tls-cert server.pem --tls-key client.key", "client.key does not fit"),
         ("--tls-cert server.key --tls-key server.pem", "has no CERTIFICATE"),
         ("--token-file absent", "missing, empty or unreadable"),
         ("--token-file server.pem", "one word"),
@@ -172,3 +175,81 @@ def test_http_has_the_same_mutual_tls(mutual, secrets):
     for identity in (None, "stranger"):
         with pytest.raises((ssl.SSLError, ConnectionError)):
             over_https(mutual, secrets, "/health", identity=identity)
+
+
+def test_a_new_token_replaces_the_old_and_none_lets_nobody_in(folder, tmp_path):
+    file = tmp_path / "token"
+    file.write_text("old")
+    with Served(folder, "--token-file", file) as server:
+
+        def statuses() -> list[int]:
+            headers = [{"Authorization": f"Bearer {word}"} for word in ("old", "new", "")]
+            return [call(server, "/v2", headers=each).status for each in headers]
+
+        assert statuses() == [200, 401, 401]
+        outgoing, message = queue.SimpleQueue(), as_message("sums", {"x": noise(3)})
+        old = [("authorization", "Bearer old")]
+        stream = server.stub.ModelStreamInfer(iter(outgoing.get, None), metadata=old)
+        outgoing.put(message)
+        assert next(stream).error_message == ""
+        (tmp_path / "next").write_text("new")
+        (tmp_path / "next").replace(file)
+        server.wait_for_log("read the token again")
+        assert statuses() == [401, 200, 401]
+        with fails_with("UNAUTHENTICATED"):
+            server.infer("sums", {"x": noise(3)}, headers={"authorization": "Bearer old"})
+        outgoing.put(message)
+        outgoing.put(None)
+        assert [x.error_message for x in stream] == ["UNAUTHENTICATED: the bearer token is wrong"]
+        file.unlink()
+        server.wait_for_log("refusing every call that needs the token")
+        assert statuses() == [401, 401, 401]
+
+
+def test_both_ports_take_a_renewed_certificate_once_its_key_has_come(folder, secrets, tmp_path):
+    def put(name: str, suffix: str) -> None:
+        shutil.copy(secrets / f"{name}.{suffix}", tmp_path / "next")
+        (tmp_path / "next").replace(tmp_path / f"tls.{suffix}")
+
+    def are_serving(name: str) -> bool:
+        wanted = ssl.PEM_cert_to_DER_cert((secrets / f"{name}.pem").read_text())
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        context.set_alpn_protocols(["h2", "http/1.1"])
+        shown = []
+        for host, port in (x.split(":") for x in (server.address, server.http_address)):
+            with context.wrap_socket(socket.create_connection((host, port))) as connection:
+                shown.append(connection.getpeercert(binary_form=True))
+        return shown == [wanted] * 2
+
+    put("server", "pem")
+    put("server", "key")
+    with Served(
+        folder, "--tls-cert", tmp_path / "tls.pem", "--tls-key", tmp_path / "tls.key"
+    ) as server:
+        put("stranger", "pem")
+        server.wait_for_log("keeping the old certificate: tls_key: .* does not fit")
+        assert are_serving("server")
+        put("stranger", "key")
+        server.wait_for_log("read the TLS files again")
+        assert are_serving("stranger")
+
+
+def test_only_allowed_pages_may_call(folder):
+    app = "https://app.example.com"
+    body = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1], "data": [1]}]}
+    route, allow = "/v2/models/sums/infer", "Access-Control-Allow-Origin"
+    with Served(folder, "--allowed-origins", f"http://localhost:3000, {app}/") as server:
+        assert allow not in call(server, route, body).headers
+        for origin in "https://other.example.com", "null":
+            refused = call(server, route, body, {"Origin": origin})
+            assert (refused.status, refused.headers[allow]) == (403, None)
+            assert "--allowed-origins" in refused.json()["error"]
+        for sent, status in (body, 200), ({}, 400):
+            reply = call(server, route, sent, {"Origin": app})
+            assert (reply.status, reply.headers[allow]) == (status, app)
+        asking = {"Origin": app, "Access-Control-Request-Method": "POST"}
+        leave = call(server, route, headers=asking, method="OPTIONS")
+        assert (leave.status, leave.headers[allow]) == (200, app)
+        assert "Authorization" in leave.headers["Access-Control-Allow-Headers"]
+        assert server.count("requests_total", "sums", code="OK") == 2

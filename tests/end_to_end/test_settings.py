@@ -71,3 +71,12 @@ def test_a_bad_setting_names_its_source(folder, tmp_path, flags, variables, text
 @pytest.mark.parametrize("arguments", [[], ["serve"], ["serve", ".", "--port", "1"]])
 def test_arguments_that_cannot_be_parsed_exit_2(arguments):
     assert run_program(*arguments).returncode == 2
+
+
+def test_the_file_beats_an_images_defaults(folder, tmp_path):
+    (tmp_path / "server.yaml").write_text("http: off\n")
+    image = {"LENGTHWISE_DEFAULT_HTTP": "127.0.0.1:0", "LENGTHWISE_DEFAULT_HEALTH": "127.0.0.1:0"}
+    # An empty value counts as none.
+    with Served(folder, "--http", "", "--config", tmp_path / "server.yaml", env=image) as server:
+        assert "serving health on" in server.log()
+        assert "HTTP" not in server.log()

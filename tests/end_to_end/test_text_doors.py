@@ -147,31 +147,6 @@ def test_run_writes_npy_with_nan_for_a_line_that_fails(text_folders, embed, tmp_
     assert_close(np.delete(found, 2, 0), np.delete(expected, 2, 0))
 
 
-@pytest.mark.parametrize("name", ["out.npy", "out.jsonl"])
-def test_run_resumes_after_the_last_whole_result(text_folders, embed, tmp_path, name):
-    out = tmp_path / name
-
-    def run(texts, *flags):
-        text = "".join(json.dumps(text) + "\n" for text in texts)
-        return run_program(
-            "run", text_folders / "embedding", "-", "-o", out, "--resume", *flags, input=text
-        )
-
-    # Other texts stand in the first run's places, to show that they are not run again.
-    assert run(["a", "b", "c"]).returncode == 0
-    out.write_bytes(out.read_bytes()[:-5])
-    assert "resuming after 2 results" in run(TEXTS).stderr
-    if name == "out.npy":
-        assert f"rows of float32 [{WIDTH - 1}]" in run(TEXTS, "--dimensions", WIDTH - 1).stderr
-    assert "found 5 results, but standard input has only 1 items" in run(["a"]).stderr
-    rows = (
-        np.load(out)
-        if name == "out.npy"
-        else [json.loads(line)["embedding"] for line in out.read_text().splitlines()]
-    )
-    assert_close(np.array(rows), embed(["a", "b", *TEXTS[2:]]))
-
-
 @pytest.mark.parametrize(
     ("task", "flags", "message"),
     [
@@ -205,11 +180,11 @@ def edited(text_folders, tmp_path_factory):
     keys = yaml.safe_load((old / "model.yaml").read_text())
     del keys["text"], keys["source"]
     (old / "model.yaml").write_text(yaml.safe_dump(keys))
-    (copy("cut") / "tokenizer.json").write_text('{"model": ')
-    (copy("lost") / "tokenizer.json").unlink()
     other = copy("other") / "tokenizer.json"
     other.write_text(other.read_text().replace('"##"', '"@@"'))
     copy("prompted", prompts={"mine": "so: "}, default_prompt="mine", max_tokens=9)
+    for name in "old", "prompted":
+        assert run_program("record", root / name).returncode == 0
     with Served(root) as server:
         yield server
 
@@ -218,8 +193,6 @@ def edited(text_folders, tmp_path_factory):
     ("model", "message"),
     [
         ("old", "its folder has no tokenizer; export it again"),
-        ("cut", "tokenizer.json: not valid JSON"),
-        ("lost", "tokenizer.json: cannot be read"),
         ("other", "input_ids differ from the library's at token"),
     ],
 )

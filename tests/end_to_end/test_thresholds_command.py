@@ -37,11 +37,9 @@ def test_prints_a_histogram_and_the_saving():
     assert "falls from 40 to 19" in report
 
 
-def test_reads_a_column_as_a_spreadsheet_saves_it():
-    text = '\ufeffCorpus 2\r\nlength,\r\n2.0,\r\n\r\n "2" \r\n3 # short\r\n1e1'
-    finished = thresholds(text, "-k", 1, "--json")
+def test_reads_a_column_as_windows_and_pandas_save_it():
+    finished = thresholds("\ufeff2.0\r\n\r\n 2 \r\n3\r\n10", "-k", 1, "--json")
     assert json.loads(finished.stdout) == {"thresholds": [3], "cost": 19}
-    assert "skipped above the lengths: 2" in finished.stderr
 
 
 @pytest.mark.parametrize(
@@ -51,16 +49,9 @@ def test_reads_a_column_as_a_spreadsheet_saves_it():
         ("0\n4\n", "input:1: expected a whole number from 1"),
         ("3\n1,024\n", "one length on each line"),
         ("3\n1.000\n", "1.000"),
-        ("length\nN/A\n3\n4\n", "input:2"),
-        ("length\n\uff11\uff12\n3\n4\n", "input:2"),
-        ("length\n3\n#N/A\n4\n", "input:3"),
-        ("3\n#DIV/0!\n4\n", "input:2"),
-        ("#VALUE!\n3\n4\n", "input:1"),
-        ("length\nabout 12\n3\n4\n", "input:2: 'about 12' could be a length or a heading"),
-        ("~12\n3\n4\n", "input:1"),
-        ("length\n\u00a012\n3\n4\n", "input:2"),
-        ("3\ntotal\n", "input:2"),
-        ("length\n", "has no lengths"),
+        ("length\n3\n4\n", "input:1: expected a whole number from 1 to 2147483648, got 'length'"),
+        ("3\n#N/A\n4\n", "input:2"),
+        ("\n", "has no lengths"),
         ("3\n3\n", "ask for fewer"),
     ],
 )

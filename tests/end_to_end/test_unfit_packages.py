@@ -29,7 +29,11 @@ def verdicts(minilm_folder, minilm_reference, tmp_path_factory):
 
     def add(name: str, package: Path | None = None, longest: int = 4, **changes) -> Path:
         annotation = yaml.safe_load((minilm_folder / "model.yaml").read_text())
-        annotation |= {"lengths": {"l_tok": {"max": longest}}, "batching": {"max_rows": 4}}
+        annotation |= {
+            "lengths": {"l_tok": {"max": longest}},
+            "batching": {"max_rows": 4},
+            "text": {},
+        }
         (root / name).mkdir()
         (root / name / "model.yaml").write_text(yaml.safe_dump(annotation | changes))
         if package:
@@ -99,4 +103,4 @@ def test_a_gpu_that_is_not_there_is_an_error_and_not_a_fallback(minilm_folder):
         "check", minilm_folder, "--device", "cuda", env={"CUDA_VISIBLE_DEVICES": ""}
     )
     assert finished.returncode == 1
-    assert "use --device cpu" in finished.stdout
+    assert "--device cpu" in finished.stdout

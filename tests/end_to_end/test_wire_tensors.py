@@ -212,5 +212,7 @@ def test_a_malformed_message_is_refused(server, spoil, reason):
         server.stub.ModelInfer(message)
 
 
-def test_unknown_parameters_are_ignored(server):
-    assert_sums(server.infer("sums", {"x": noise(3)}, parameters={"trace": "abc"}), noise(3))
+def test_an_unknown_parameter_is_refused_by_name(server):
+    assert_sums(server.infer("sums", {"x": noise(3)}, sequence_id=7), noise(3))
+    with fails_with("INVALID_ARGUMENT", "the parameter 'trace' is not offered"):
+        server.infer("sums", {"x": noise(3)}, parameters={"trace": "abc"})

@@ -4,6 +4,7 @@ The exporter describes each and saves its tokenizer. Only the compiling is left 
 traced to TorchScript instead.
 """
 
+import json
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,8 @@ from sentence_transformers.sentence_transformer import modules
 from sentence_transformers.sparse_encoder import modules as sparse_modules
 
 from lengthwise.exporter.annotation import Output
+from lengthwise.exporter.checking import questions
+from lengthwise.exporter.packaging.reference import write_answers
 from lengthwise.exporter.sources.huggingface.files import ModelFiles
 from lengthwise.exporter.sources.huggingface.loading import load
 from lengthwise.exporter.sources.huggingface.source import Source
@@ -57,15 +60,17 @@ def assert_records(actual, expected):
     assert actual == [{**x, "score": pytest.approx(x["score"], abs=1e-4)} for x in expected]
 
 
-def save_source(folder: Path, task: str) -> Path:
-    """The model as its own library saves it."""
+def make_tokenizer(**settings):
     trained = tokenizers.BertWordPieceTokenizer(lowercase=False)
     trained.train_from_iterator(PROSE, vocab_size=400, show_progress=False)
     # Training numbers the pieces differently each time.
     vocabulary = {piece: index for index, piece in enumerate(sorted(trained.get_vocab()))}
-    tokenizer = transformers.BertTokenizer(
-        vocab=vocabulary, do_lower_case=False, model_max_length=MAX_TOKENS
-    )
+    settings = {"do_lower_case": False, "model_max_length": MAX_TOKENS, **settings}
+    return transformers.BertTokenizer(vocab=vocabulary, **settings)
+
+
+def save_network(folder: Path, task: str, tokenizer, **more) -> str:
+    """As transformers saves it. `more` is for its config."""
     kind, settings = _HEADS[task]
     config = transformers.BertConfig(
         vocab_size=len(tokenizer),
@@ -75,15 +80,28 @@ def save_source(folder: Path, task: str) -> Path:
         intermediate_size=WIDTH,
         max_position_embeddings=2 * MAX_TOKENS,
         initializer_range=0.5,
-        **settings,
+        **settings | more,
     )
     torch.manual_seed(0)
     getattr(transformers, kind).from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+def lower_the_case(folder: Path) -> None:
+    """As sentence-transformers saved that setting before version 6."""
+    file = folder / "sentence_bert_config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"do_lower_case": True}))
+
+
+def save_source(folder: Path, task: str) -> Path:
+    """The model as its own library saves it."""
+    save_network(folder, task, make_tokenizer())
     if task == "embedding":
-        stages = [modules.Transformer(str(folder), do_lower_case=True), modules.Pooling(WIDTH)]
+        stages = [modules.Transformer(str(folder)), modules.Pooling(WIDTH)]
         model = sentence_transformers.SentenceTransformer(modules=stages, prompts=PROMPTS)
         model.save(str(folder), create_model_card=False)
+        lower_the_case(folder)
     if task == "sparse-embedding":
         encoder = modules.Transformer(str(folder), transformer_task="fill-mask")
         model = sentence_transformers.SparseEncoder(
@@ -103,10 +121,11 @@ class _Positional(torch.nn.Module):
         return tuple(results[name] for name in self.outputs)
 
 
-def write_folder(folder: Path, source: Path, task: str) -> Path:
-    described = load(Source(ModelFiles(str(source)), task))
+def write_folder(folder: Path, source: Path, task: str, **choices) -> Path:
+    described = load(Source(ModelFiles(str(source)), task, **choices))
     names = [tensor.name for tensor in described.annotation.inputs]
-    outputs = described.outputs or {"embedding": {}}
+    usual = ("embeddings", "kept") if task == "token-embedding" else ("embedding",)
+    outputs = described.outputs or {name: {} for name in usual}
     module = _Positional(described.module.eval(), names, list(outputs))
     padded = torch.ones(2, 7, dtype=torch.int64).tril(5)
     example = (padded,) * len(names)
@@ -116,10 +135,14 @@ def write_folder(folder: Path, source: Path, task: str) -> Path:
         folder.mkdir(parents=True)
         traced.save(str(folder / "model.pt"))
     entries = [
-        Output(name, "float32", tuple(shape), **keys)
+        Output(name, "bool" if name == "kept" else "float32", tuple(shape), **keys)
         for (name, keys), shape in zip(outputs.items(), shapes, strict=True)
     ]
     annotation = replace(described.annotation, outputs=tuple(entries))
+    if answers := questions.ask(
+        lambda row: traced(*row), annotation, described.questions, "cpu", 1e-4
+    ):
+        write_answers(folder / "answers.jsonl", annotation, answers)
     for name, text in {**described.files, "model.yaml": annotation.to_yaml("model.pt")}.items():
         (folder / name).write_text(text)
     return folder

@@ -1,4 +1,4 @@
-"""The files of the release, from the repository's history."""
+"""The files of a release, from the repository's history."""
 
 import io
 import subprocess
@@ -7,13 +7,13 @@ from pathlib import Path
 
 from harness.paths import REPOSITORY
 
-# tests/compatibility/CMakeLists.txt names it too.
-RELEASE = "397ba31"
+# Oldest first. tests/compatibility/CMakeLists.txt names the latest too.
+RELEASES = ("397ba31", "a83c9fc")
 
 
-def unpack_release(destination: Path, *paths: str) -> Path:
+def unpack_release(destination: Path, *paths: str, release: str = RELEASES[-1]) -> Path:
     """Writes its `paths`, or all of it, into `destination`, and returns that."""
-    done = subprocess.run(["git", "archive", RELEASE, *paths], cwd=REPOSITORY, capture_output=True)
+    done = subprocess.run(["git", "archive", release, *paths], cwd=REPOSITORY, capture_output=True)
     if done.returncode != 0:
         cause = done.stderr.decode(errors="replace").strip()
         raise FileNotFoundError(f"{cause}; this needs the history, so run git fetch --unshallow")

@@ -94,7 +94,7 @@ def test_a_package_runs_on_debian_13(minilm_folder, minilm_reference):
 def test_a_released_folder_serves_and_on_debian_13_is_told_to_recompile(
     tmp_path, minilm_reference, dtype, least_cosine
 ):
-    unpack_release(tmp_path, "python")
+    unpack_release(tmp_path, "python", release="397ba31")
     folder = tmp_path / "minilm"
     arguments = ("-m", "lengthwise.exporter", HUB_NAME, folder, "--dtype", dtype)
     run_python(sys.executable, tmp_path / "python", *arguments)

@@ -231,7 +231,7 @@ def test_what_the_library_does_to_text_is_stored(model):
         "probes": "probes.jsonl",
         "max_tokens": 20,
         "lower_case": True,
-        "prompts": prompts,
+        "prompts": {"document": "", **prompts},
         "default_prompt": "query",
         # This tokenizer gives the model none.
         "type_ids": False,

@@ -8,7 +8,7 @@ import pytest
 import torch
 from small_modules import Function, described, planned, worst_error
 from tiny_models import assert_near, in_one_batch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional as F  # noqa: N812
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
@@ -287,3 +287,51 @@ def test_a_trace_that_does_not_end_is_stopped_at_its_line(monkeypatch):
     monkeypatch.setenv("LENGTHWISE_TRACE_SECONDS", "1")
     with pytest.raises(ExportError, match=r"not finished after 1 s.\n  at .*test_graph_decides"):
         planning.plan(described(Function(forward)), Target())
+
+
+@pytest.mark.parametrize(
+    "replaced", [Tensor.masked_fill, lambda x, far, by: torch.where(far, by, x)]
+)
+@pytest.mark.parametrize(("value", "layout"), [(0.0, "padded"), (-math.inf, "packed")])
+def test_only_a_value_that_hides_a_score_counts_as_a_mask(replaced, value, layout):
+    def forward(x):
+        at = torch.arange(x.shape[1])
+        return replaced(x @ x.mT, (at[:, None] - at).abs() > 3, value).softmax(-1) @ x
+
+    plan = plan_for(Function(forward), example={"x": torch.randn(30, 4) / 1000})
+    loud = torch.randn(30, 4)
+    (answer,), _ = in_one_batch(plan, [{"x": loud}, {"x": loud[:9]}])
+    assert_near(answer, forward(loud[None])[0])
+    assert plan.annotation.layout == layout
+
+
+class _MasksItsPadId(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(21, 16, padding_idx=0)
+        layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+        self.encoder = nn.TransformerEncoder(layer, 1, nn.LayerNorm(16))
+
+    def forward(self, ids):
+        return self.encoder(self.table(ids), src_key_padding_mask=ids == 0)
+
+
+def test_an_encoder_with_its_own_padding_mask_batches_freely_and_zeroes_as_it_does_alone():
+    module = _MasksItsPadId().eval()
+    plan = plan_for(module, example={"ids": torch.arange(1, 21)}, ids="(b, l_t)")
+    rows = [torch.tensor(ids) for ids in ([5, 9, 3, 0, 0], [5, 0, 3, 0], [1, 2, 3, 4, 5, 6, 7])]
+    assert plan.mixing == "padded"
+    for ids, (answer,) in zip(rows, in_one_batch(plan, [{"ids": x} for x in rows]), strict=True):
+        with torch.no_grad():
+            assert_near(answer, module(ids[None])[0])
+
+
+def test_a_row_that_differs_alone_is_not_blamed_on_batching():
+    example = torch.randn(40, 4, generator=torch.Generator().manual_seed(0))
+    rare = example[:, 0].quantile(0.9).item()
+
+    def forward(x):
+        return x if torch.compiler.is_exporting() else x + (x[:, :1, :1] > rare)
+
+    with pytest.raises(ExportError, match=r"even for one row.* alone, is off by"):
+        plan_for(Function(forward), example={"x": example})

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
+import yaml
 from tiny_models import described, save_tiny_model
 from torch import nn
 
@@ -14,6 +15,7 @@ from lengthwise import ExportError
 from lengthwise.exporter import planning
 from lengthwise.exporter.annotation import Annotation, Output
 from lengthwise.exporter.packaging import recompile
+from lengthwise.exporter.passes.lowering import lowered
 from lengthwise.exporter.passes.quantization import search
 from lengthwise.exporter.passes.quantization.independence import independent_of_batches
 from lengthwise.exporter.passes.quantization.loss import worst_loss
@@ -177,6 +179,8 @@ def test_a_served_answer_is_the_same_to_the_bit_in_any_batch_and_after_recompili
     assert (report.masked, report.mixing, report.error) == (True, "padded", 0)
     assert (report.quantization.layers, report.quantization.kept) == (5, ())
     assert 1e-6 < report.quantization.loss.value < 0.002
+    limits = yaml.safe_load((folder / "model.yaml").read_text())["check"]
+    assert limits == {"tolerance": 1e-4, "reference_tolerance": 0.05}
 
     assert recompile.recompile(folder, None, native=False)[1] == 0
     with (folder / "model.yaml").open("a") as settings:
@@ -191,3 +195,9 @@ def test_a_served_answer_is_the_same_to_the_bit_in_any_batch_and_after_recompili
         with torch.no_grad():
             exact = module(torch.from_numpy(item["x"])[None])["vectors"][0].numpy()
         np.testing.assert_allclose(lone["vectors"], exact, atol=0.05 * np.abs(exact).max())
+
+
+def test_a_recipe_for_a_layer_that_is_gone_is_refused():
+    plan = planning.plan(describe(Encoder(), INPUTS, items()[3], LENGTHS), Target(dtype="int8"))
+    with pytest.raises(ExportError, match="has no layer 'renamed'"):
+        lowered(plan.program, Target(dtype="int8"), {"renamed": None})

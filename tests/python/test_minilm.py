@@ -38,7 +38,7 @@ def run(package, sequences, offsets):
 
 def test_annotation(minilm_export, minilm_folder):
     files = {"model.pt2", "model.yaml", "program.pt2", "reference.jsonl", "examples.jsonl"}
-    files |= {"tokenizer.json", "probes.jsonl"} if minilm_export.trained else set()
+    files |= {"tokenizer.json", "probes.jsonl", "answers.jsonl"} if minilm_export.trained else set()
     assert {file.name for file in minilm_folder.iterdir()} == files
     tokens = {"dtype": "int64", "shape": ["b", "l_tok"]}
     written = yaml.safe_load((minilm_folder / "model.yaml").read_text())

@@ -132,7 +132,7 @@ def test_whispers_encoder_takes_samples(tmp_path):
 def test_an_image_of_any_size_is_prepared_as_the_processor_does(kind, file, settings, tmp_path):
     save_processor(tmp_path, kind, file, **settings)
     model = saved(tmp_path, "ResNetForImageClassification", **IMAGE)
-    plan = planned(tmp_path, longest=70)
+    plan = planned(tmp_path, longest=70, resizes=False)
     images = [
         (RANDOM.random((*s, 3)) * [255, 90, 20]).astype(np.uint8) for s in [(32, 70), (51, 33)]
     ]
@@ -151,7 +151,7 @@ def test_a_processor_that_does_more_than_scale_is_refused(tmp_path):
     save_processor(tmp_path, "Swin2SRImageProcessor", do_pad=True)
     saved(tmp_path, "ResNetForImageClassification", **IMAGE)
     with pytest.raises(ExportError, match="prepares inputs in a way that the export cannot match"):
-        planned(tmp_path, longest=70)
+        planned(tmp_path, longest=70, resizes=False)
 
 
 def test_vision_transformer_takes_its_one_size(tmp_path):
@@ -163,7 +163,7 @@ def test_vision_transformer_takes_its_one_size(tmp_path):
 
 
 def test_each_of_clips_towers_embeds(tmp_path):
-    save_processor(tmp_path, "CLIPImageProcessor")
+    save_processor(tmp_path, "CLIPImageProcessor", crop_size={"height": 8, "width": 8})
     text = {**SIZES, "bos_token_id": 48, "eos_token_id": 49}
     model = saved(tmp_path, "CLIPModel", text_config=text, vision_config=PATCHES, projection_dim=6)
     with pytest.raises(ExportError, match=r"--task embedding .* --task image-embedding"):

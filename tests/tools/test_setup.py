@@ -16,7 +16,7 @@ INSTALLER = """#!/bin/bash
 echo "${0##*/} $1" >>"$CALLS"
 while [[ $1 != --prefix ]]; do shift; done
 mkdir -p "$2/bin"
-printf '#!/bin/bash\\necho pip >>"$CALLS"\\n' >"$2/bin/python"
+printf '#!/bin/bash\\n[[ $1 != -m ]] || echo pip >>"$CALLS"\\n' >"$2/bin/python"
 chmod +x "$2/bin/python"
 [[ ! -e $HOME/interrupt ]]
 """

@@ -58,6 +58,8 @@ def _verdict(passed: bool) -> str:
 def _accuracy_row(model: Model) -> list[str]:
     found = measure_accuracy(model)
     errors = [f"{found.error:.1e}", "" if found.plain_error is None else f"{found.plain_error:.1e}"]
+    if found.library_error is not None:
+        errors[0] += f" from float64 (the library: {found.library_error:.1e})"
     if found.changed_transcripts is not None:
         pairs = zip(errors, found.changed_transcripts, strict=True)
         errors = [f"{error}; {count} transcripts change" for error, count in pairs]

@@ -52,7 +52,8 @@ def unmasked_package(model: Model, described: Description) -> Path:
 
 def measure_cost(model: Model) -> Cost:
     """The two take turns, so that a change in the machine's load falls on both."""
-    described, target = load(Source(ModelFiles(model.source), model.task)), Target()
+    source = Source(ModelFiles(model.source), model.task, resizes=model.task == "speech")
+    described, target = load(source), Target()
     annotation, example = described.annotation, described.example
     sizes = BATCHES[model.task]
     batch = samples.collate(annotation, samples.random_rows(annotation, sizes, "cpu", example))

@@ -31,6 +31,8 @@ class Model:
     def export(self, *, reuse: bool) -> None:
         if not (reuse and (self.folder / "model.yaml").is_file()):
             flags = ["--task", self.task, *(["--pooling", self.pooling] if self.pooling else [])]
+            # At their own sizes, images have padding to be checked.
+            flags += ["--no-resize"] if self.task.startswith("image") else []
             command = exporter_command(self.source, self.folder, *flags)
             subprocess.run(
                 command, env=exporter_environment(), stdout=subprocess.DEVNULL, check=True

@@ -1,6 +1,7 @@
 """Each model as its own library runs it, on one input. Shares no code with the exporter."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,11 +20,13 @@ _LOADERS = {
 }
 
 
-def load_original(model: Model) -> Callable[[Item], Item]:
-    makers = {
+def load_original(
+    model: Model, speech_dtype: torch.dtype = torch.float32
+) -> Callable[[Item], Item]:
+    makers: dict[str, Callable[[Model], Callable[[Item], Any]]] = {
         "embedding": _embedder,
         "next-token": _next_token,
-        "speech": _speech_model,
+        "speech": partial(_speech_model, dtype=speech_dtype),
         "speech-encoding": _speech_encoder,
         "image-classification": _image_model,
     }
@@ -63,11 +66,11 @@ def _next_token(model: Model) -> Callable[[Item], Any]:
     return lambda item: {"logits": network(**_batch_of_one(item), logits_to_keep=1).logits[:, -1]}
 
 
-def _speech_model(model: Model) -> Callable[[Item], Any]:
+def _speech_model(model: Model, dtype: torch.dtype) -> Callable[[Item], Any]:
     extractor = transformers.AutoFeatureExtractor.from_pretrained(model.source)
-    network = transformers.AutoModelForCTC.from_pretrained(model.source)
+    network = transformers.AutoModelForCTC.from_pretrained(model.source, dtype=dtype)
     options = {"sampling_rate": SAMPLE_RATE, "return_tensors": "pt"}
-    return lambda item: network(**extractor(item["waveform"], **options))
+    return lambda item: network(**extractor(item["waveform"], **options).to(dtype))
 
 
 def _speech_encoder(model: Model) -> Callable[[Item], Any]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import yaml
 
 import lengthwise
@@ -35,6 +36,8 @@ class Accuracy:
     plain_error: float | None
     # For speech: how many transcripts changed when served, and when plainly padded.
     changed_transcripts: tuple[int, int] | None
+    # If `error` is against float64: that of the library's own float32.
+    library_error: float | None = None
 
     @property
     def passed(self) -> bool:
@@ -62,8 +65,11 @@ def measure_accuracy(model: Model) -> Accuracy:
     padding = metrics.sum("lengthwise_elements_total", kind="padding")
     is_masked = any(entry.get("derive") == "lengths" for entry in settings["inputs"])
     plain = list(_plainly_padded(original, items, expected)) if is_masked else []
-    changed = None
+    changed, library_error, exact = None, None, expected
     if model.task == "speech":
+        # Its own float32 rounds by nearly the whole tolerance, so both are held to float64.
+        exact = list(map(load_original(model, torch.float64), items))
+        library_error = worst_error(expected, exact)
         text = transcriber(model)
         texts = [text(outputs) for outputs in expected]
         served_changes, plain_changes = (
@@ -72,11 +78,12 @@ def measure_accuracy(model: Model) -> Accuracy:
         )
         changed = served_changes, plain_changes
     return Accuracy(
-        error=worst_error(served, expected),
+        error=worst_error(served, exact),
         rows_per_batch=len(items) / metrics.sum("lengthwise_batches_total"),
         padding_share=None if settings.get("layout") == "packed" else padding / cells,
         plain_error=worst_error(plain, expected) if plain else None,
         changed_transcripts=changed,
+        library_error=library_error,
     )
 
 
@@ -114,8 +121,9 @@ def _variant(model: Model, settings: Mapping[str, Any]) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=model.folder.parent) as home:
         folder = Path(home) / model.name
         folder.mkdir()
-        for name in ("model.pt2", "examples.jsonl"):
-            (folder / name).hardlink_to(model.folder / name)
+        for file in model.folder.iterdir():
+            if file.name != "model.yaml":
+                (folder / file.name).hardlink_to(file)
         (folder / "model.yaml").write_text(yaml.safe_dump(dict(settings), sort_keys=False))
         yield folder
 

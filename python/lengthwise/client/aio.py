@@ -10,6 +10,7 @@ from collections.abc import (
     Callable,
     Coroutine,
     Iterable,
+    Mapping,
     Sequence,
 )
 from typing import Any, Literal, Self, Unpack, overload
@@ -59,10 +60,21 @@ class AsyncClient(session.Session):
         prompt_name: str | None = None,
         truncate: bool = True,
         dimensions: int | None = None,
+        answer: bool = False,
+        parameters: Mapping[str, Any] | None = None,
     ) -> Reply:
         """See `Client.infer`."""
         options = Options(
-            model, version, outputs, timeout, priority, prompt_name, truncate, dimensions
+            model,
+            version,
+            outputs,
+            timeout,
+            priority,
+            prompt_name,
+            truncate,
+            dimensions,
+            answer,
+            parameters,
         )
         deadline = self._deadline(timeout)
         named = await self._resolve(model, version, deadline)
@@ -193,7 +205,7 @@ class AsyncClient(session.Session):
         try:
             while not exchange.is_done:
                 request, attempts = exchange.next_request(), self._attempts(exchange.deadline)
-                exchange.responses.append(await self._call("ModelInfer", request, attempts))
+                exchange.add(await self._call("ModelInfer", request, attempts))
         except InferenceError as error:
             raise exchange.blamed(error) from None
         return exchange.reply()

@@ -4,7 +4,7 @@ import contextlib
 import heapq
 import queue
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self, Unpack, overload
 
 import grpc
@@ -50,6 +50,8 @@ class Client(session.Session):
         prompt_name: str | None = None,
         truncate: bool = True,
         dimensions: int | None = None,
+        answer: bool = False,
+        parameters: Mapping[str, Any] | None = None,
     ) -> Reply:
         """Runs the model on one item. The reply has a batch axis only if the item has.
 
@@ -66,9 +68,22 @@ class Client(session.Session):
             prompt_name: One of the model's prompts, to go before a text. "" leaves out its default.
             truncate: Whether a text that is too long is cut, as its library would, or refused.
             dimensions: Cuts an embedding to its first so many, and does not normalize it again.
+            answer: Asks for the task's answer in place of the outputs: an embedding, labels, a
+                relevance, entities or a span, as the model's library gives it.
+            parameters: Any others, such as `input_type`, `top_k` or `sample_rate`. The server
+                refuses one that it does not know.
         """
         options = Options(
-            model, version, outputs, timeout, priority, prompt_name, truncate, dimensions
+            model,
+            version,
+            outputs,
+            timeout,
+            priority,
+            prompt_name,
+            truncate,
+            dimensions,
+            answer,
+            parameters,
         )
         deadline = self._deadline(timeout)
         named = self._resolve(model, version, deadline)
@@ -77,7 +92,7 @@ class Client(session.Session):
         try:
             while not exchange.is_done:
                 request, attempts = exchange.next_request(), self._attempts(deadline)
-                exchange.responses.append(self._call("ModelInfer", request, attempts))
+                exchange.add(self._call("ModelInfer", request, attempts))
         except InferenceError as error:
             raise exchange.blamed(error) from None
         return exchange.reply()
@@ -276,19 +291,17 @@ class _Flight:
     def _receive(self, index: int) -> None:
         future, (exchange, attempts) = self._futures.pop(index), self._calls[index]
         result: Reply | InferenceError
-        if future.code() == grpc.StatusCode.OK:
-            exchange.responses.append(future.result())
+        try:
+            if future.code() != grpc.StatusCode.OK:
+                wait = self._client._wait_after(attempts, future)
+                heapq.heappush(self._refused, (time.monotonic() + wait, index))
+                return
+            exchange.add(future.result())
             if not exchange.is_done:
                 self.add(index, exchange)
                 return
             result = exchange.reply()
-        else:
-            try:
-                wait = self._client._wait_after(attempts, future)
-            except InferenceError as error:
-                result = exchange.blamed(error)
-            else:
-                heapq.heappush(self._refused, (time.monotonic() + wait, index))
-                return
+        except InferenceError as error:
+            result = exchange.blamed(error)
         del self._calls[index]
         self._results.add(index, result)

@@ -1,6 +1,6 @@
 """What calls return and raise."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,15 +25,27 @@ class InferenceError(Exception):
 class Reply(Mapping[str, Any]):
     """Outputs by name: NumPy arrays, or PyTorch tensors if any input was one.
 
+    If the task's answer was asked for, its one key is "answer". Embeddings are arrays, and labels,
+    scores, entities and spans are lists and dicts.
+
     Attributes:
         version: The version of the model that answered.
         truncated: Whether the server cut an input to the model's longest length.
+        shapes: Each row's own shape, for each output in which some rows are padded with zeros.
     """
 
-    def __init__(self, outputs: Mapping[str, Any], *, version: str, truncated: bool) -> None:
+    def __init__(
+        self,
+        outputs: Mapping[str, Any],
+        *,
+        version: str,
+        truncated: bool,
+        shapes: Mapping[str, Sequence[tuple[int, ...]]] | None = None,
+    ) -> None:
         self._outputs = outputs
         self.version = version
         self.truncated = truncated
+        self.shapes = shapes or {}
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._outputs:

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, TypedDict
 
@@ -11,6 +11,8 @@ from lengthwise.client import connection, split, wire
 from lengthwise.client.connection import Attempts, File, Servers
 from lengthwise.client.messages import CLASSES
 from lengthwise.client.results import InferenceError, ModelInfo, Reply
+
+_MOST_MODEL_CHANGES = 3
 
 
 class CallOptions(TypedDict, total=False):
@@ -24,6 +26,8 @@ class CallOptions(TypedDict, total=False):
     prompt_name: str | None
     truncate: bool
     dimensions: int | None
+    answer: bool
+    parameters: Mapping[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class Options:
     prompt_name: str | None = None
     truncate: bool = True
     dimensions: int | None = None
+    answer: bool = False
+    parameters: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         require_seconds("timeout", self.timeout)
@@ -64,16 +70,46 @@ class Exchange:
     as_tensors: bool
     deadline: float | None
     responses: list[Any] = field(default_factory=list)
+    model_changes: int = 0
+
+    def __post_init__(self) -> None:
+        if len(self.requests) > 1:
+            self._ask_all("fingerprint", True)
 
     @property
     def is_done(self) -> bool:
         return len(self.responses) == len(self.requests)
 
     def next_request(self) -> Any:
-        request = self.requests[len(self.responses)]
-        if self.responses:
-            request.model_version = self.responses[0].model_version
-        return request
+        return self.requests[len(self.responses)]
+
+    def add(self, response: Any) -> None:
+        """Starts again from the first part if this one could not be joined with the others."""
+        first = self.requests[0]
+        if self.responses and wire.model_of(response) != wire.model_of(self.responses[0]):
+            self.model_changes += 1
+            if self.model_changes > _MOST_MODEL_CHANGES:
+                raise InferenceError(
+                    "UNAVAILABLE",
+                    "the parts keep reaching different models; name a version, or retry later",
+                )
+            self.responses.clear()
+            return
+        if (
+            len(self.requests) > 1
+            and wire.is_truncated(response)
+            and "keep_padding" not in first.parameters
+        ):
+            # Once a row has been cut, no row of that request gets its padding back.
+            self._ask_all("keep_padding", False)
+            if self.responses and first.raw_input_contents:
+                self.responses.clear()
+                return
+        self.responses.append(response)
+
+    def _ask_all(self, name: str, value: bool) -> None:
+        for request in self.requests:
+            wire.write_parameter(request, name, value)
 
     def blamed(self, error: InferenceError) -> InferenceError:
         """The server's message counts rows from the first of the part."""
@@ -83,6 +119,9 @@ class Exchange:
         return InferenceError(error.code, f"{part}: {error.message}")
 
     def reply(self) -> Reply:
+        asked = self.requests[0].parameters.get("answer")
+        if asked is not None and asked.bool_param and self.responses[0].outputs[0].name != "answer":
+            raise InferenceError("UNIMPLEMENTED", "the server gives no task's answer; upgrade it")
         return wire.read_reply(self.responses, self.as_tensors)
 
 
@@ -205,6 +244,10 @@ class Session:
             [options.outputs] if isinstance(options.outputs, str) else options.outputs or ()
         ):
             request.outputs.add(name=name)
+        for name, value in (options.parameters or {}).items():
+            wire.write_parameter(request, name, value)
+        if options.answer:
+            wire.write_parameter(request, "answer", True)
         if options.priority is not None:
             request.parameters["priority"].uint64_param = options.priority
         if options.prompt_name is not None:

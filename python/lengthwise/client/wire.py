@@ -1,5 +1,6 @@
 """Arrays to messages and back. PyTorch is used only if the caller has already imported it."""
 
+import json
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -67,16 +68,63 @@ def write_inputs(request: Any, item: Any, model: ModelInfo) -> bool:
 
 def read_reply(responses: Sequence[Any], as_tensors: bool) -> Reply:
     """From the responses to each part of a request."""
-    outputs = {}
+    outputs, shapes = {}, {}
     for index, entry in enumerate(responses[0].outputs):
+        if entry.datatype == "BYTES":
+            each = [
+                json.loads(x)
+                for part in responses
+                for x in _elements(part.raw_output_contents[index])
+            ]
+            outputs[entry.name] = each if entry.shape else each[0]
+            continue
         array: Any = joined([_read_output(response, index) for response in responses])
+        if len(responses) > 1 or "shapes" in entry.parameters:
+            own = [shape for part in responses for shape in _shapes(part.outputs[index])]
+            if any(shape != array.shape[array.ndim - len(shape) :] for shape in own):
+                shapes[entry.name] = own
         if as_tensors:
             torch = sys.modules["torch"]
             array = torch.from_numpy(array).to(getattr(torch, _DTYPES[entry.datatype]))
         outputs[entry.name] = array
-    flags = (response.parameters.get("truncated") for response in responses)
-    truncated = any(flag is not None and flag.bool_param for flag in flags)
-    return Reply(outputs, version=responses[0].model_version, truncated=truncated)
+    truncated = any(map(is_truncated, responses))
+    return Reply(outputs, version=responses[0].model_version, truncated=truncated, shapes=shapes)
+
+
+def is_truncated(response: Any) -> bool:
+    return "truncated" in response.parameters and response.parameters["truncated"].bool_param
+
+
+def model_of(response: Any) -> tuple[str, ...]:
+    """It differs between responses from different weights, if the requests asked for that."""
+    fingerprint = response.parameters.get("fingerprint")
+    return response.model_name, response.model_version, getattr(fingerprint, "string_param", "")
+
+
+def write_parameter(request: Any, name: str, value: Any) -> None:
+    parameter = request.parameters[name]
+    if isinstance(value, bool | np.bool_):
+        parameter.bool_param = bool(value)
+    elif isinstance(value, int | np.integer):
+        parameter.int64_param = int(value)
+    else:
+        parameter.string_param = value if isinstance(value, str) else json.dumps(value)
+
+
+def _elements(raw: bytes) -> Iterator[bytes]:
+    """Each follows its size."""
+    end = 0
+    while end < len(raw):
+        start = end + 4
+        end = start + int.from_bytes(raw[end:start], "little")
+        yield raw[start:end]
+
+
+def _shapes(entry: Any) -> list[tuple[int, ...]]:
+    """Of each row."""
+    if "shapes" in entry.parameters:
+        return [tuple(shape) for shape in json.loads(entry.parameters["shapes"].string_param)]
+    return [tuple(entry.shape[1:])] * int(entry.shape[0])
 
 
 def _read_output(response: Any, index: int) -> NDArray[Any]:
@@ -92,7 +140,12 @@ def _read_output(response: Any, index: int) -> NDArray[Any]:
 
 def _texts(item: Any) -> Mapping[str, Any] | None:
     """The BYTES inputs that `item` stands for, if it is text."""
-    if isinstance(item, tuple) and len(item) == 2 and all(isinstance(part, str) for part in item):
+    if isinstance(item, tuple) and item and all(isinstance(part, str) for part in item):
+        if len(item) != 2:
+            # Otherwise the last of itertools.batched's tuples could pass for a pair.
+            raise ValueError(
+                f"a tuple of texts is a pair, and this has {len(item)}. Pass a batch as a list."
+            )
         return {"text": item[0], "text_pair": item[1]}
     if isinstance(item, list) and item and isinstance(item[0], tuple) and _texts(item[0]):
         return dict(zip(("text", "text_pair"), map(list, zip(*item, strict=True)), strict=True))

@@ -1,5 +1,6 @@
 """What a module takes and returns, and its text form, model.yaml."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -47,6 +48,8 @@ class Output:
     # What the model's library applies to get scores, and the names along the last axis.
     activation: str | None = None
     labels: Sequence[str] | None = None
+    # How many entries of a sparse embedding the library keeps.
+    max_active: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,11 +102,15 @@ class Annotation:
     layout: Layout = "padded"
     batching: Batching = Batching()
     output_lengths: Mapping[str, OutputLength] = field(default_factory=dict)
-    # For the server's check, which otherwise goes by the outputs' dtypes.
+    # For the server's checks, which otherwise go by the outputs' dtypes: of a batch against its
+    # rows alone, and of the package against the references.
     tolerance: float | None = None
+    reference_tolerance: float | None = None
     # model.yaml's sections of these names, for a published model.
     source: Mapping[str, str] = field(default_factory=dict)
     text: Mapping[str, Any] = field(default_factory=dict)
+    image: Mapping[str, Any] = field(default_factory=dict)
+    audio: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Self:
@@ -117,8 +124,8 @@ class Annotation:
             batching=Batching(**saved["batching"]),
             output_lengths={k: OutputLength(**v) for k, v in saved["output_lengths"].items()},
             tolerance=saved["tolerance"],
-            source=saved.get("source", {}),
-            text=saved.get("text", {}),
+            reference_tolerance=saved.get("reference_tolerance"),
+            **{key: saved.get(key, {}) for key in ("source", "text", "image", "audio")},
         )
 
     @property
@@ -126,6 +133,11 @@ class Annotation:
         return [tensor.shape for tensor in self.inputs]
 
     def to_yaml(self, module_file: str) -> str:
+        return format_yaml(self.keys(module_file), self.remarks)
+
+    def keys(self, module_file: str) -> dict[str, Any]:
+        """Those of model.yaml."""
+        check = {"tolerance": self.tolerance, "reference_tolerance": self.reference_tolerance}
         lengths: dict[str, Length | OutputLength] = {**self.lengths, **self.output_lengths}
         keys = {
             "format": 1,
@@ -136,12 +148,17 @@ class Annotation:
             "lengths": {label: _given(length) for label, length in lengths.items()},
             "layout": self.layout if self.layout != "padded" else None,
             "batching": _given(self.batching),
-            "check": self.tolerance and _OneLine(tolerance=self.tolerance),
-            "text": dict(self.text),
+            "check": _OneLine({key: value for key, value in check.items() if value}),
+            "text": copy.deepcopy(dict(self.text)),
+            "image": _OneLine(self.image),
+            "audio": _OneLine(self.audio),
         }
-        head = "".join(f"# {line}\n" for remark in self.remarks for line in remark.splitlines())
-        given = {key: value for key, value in keys.items() if value}
-        return head + yaml.dump(given, None, _Dumper, sort_keys=False, width=math.inf)
+        return {key: value for key, value in keys.items() if value}
+
+
+def format_yaml(keys: Mapping[str, Any], remarks: Sequence[str] = ()) -> str:
+    head = "".join(f"# {line}\n" for remark in remarks for line in remark.splitlines())
+    return head + yaml.dump(keys, None, _Dumper, sort_keys=False, width=math.inf)
 
 
 class _OneLine(dict[str, Any]):

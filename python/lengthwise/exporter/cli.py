@@ -77,13 +77,20 @@ def _parser() -> argparse.ArgumentParser:
     add("source", nargs="?", metavar="SOURCE", help="a Hugging Face name or a local folder")
     add("dir", nargs="?", metavar="DIR", type=Path, help="the folder to write, named as the model")
     add("--task", choices=TASKS, metavar="TASK", help=f"{', '.join(TASKS)} (default: the model's)")
-    add("--max-length", type=int, metavar="N", help="the most tokens, samples or pixels a side")
+    add(
+        "--max-length",
+        type=int,
+        metavar="N",
+        help="the most tokens, samples or pixels a side; a longer text is cut there",
+    )
     add("--multiple-of", type=int, metavar="N", help="take only lengths that are multiples of N")
     add(
         "--overflow",
         choices=("reject", "keep_head", "keep_tail", "windows"),
-        help="what becomes of a longer input (default: reject)",
+        help="what becomes of a longer input (default: text is cut where its library cuts it, and "
+        "anything else is rejected)",
     )
+    add("--no-resize", action="store_true", help="run images at the size that callers send")
     add(
         "--pooling",
         choices=POOLINGS,
@@ -91,7 +98,14 @@ def _parser() -> argparse.ArgumentParser:
         help=f"embed with a plain encoder: {', '.join(POOLINGS)}",
     )
     add("--revision", metavar="REV", help="a branch, tag or commit on the hub (default: main)")
-    add("--trust-remote-code", action="store_true", help="run the code that comes with the model")
+    code = parser.add_mutually_exclusive_group().add_argument
+    code("--trust-remote-code", action="store_true", help="run the code that comes with the model")
+    code("--ignore-remote-code", action="store_true", help="use transformers' own classes instead")
+    add(
+        "--tokenizer",
+        choices=("file", "library"),
+        help="whom to follow if tokenizer.json and transformers make different tokens",
+    )
     add("--device", metavar="cpu|cuda[:N]", help="where it will run (default: cpu)")
     add("--dtype", choices=TOLERANCES, help="what to compute in (default: float32)")
     add(
@@ -156,6 +170,9 @@ def _export(arguments: argparse.Namespace) -> str:
             overflow=arguments.overflow,
             pooling=arguments.pooling,
             trust_remote_code=arguments.trust_remote_code,
+            ignore_remote_code=arguments.ignore_remote_code,
+            tokenizer=arguments.tokenizer,
+            resizes=not arguments.no_resize,
         )
         samples = Samples(source, arguments.samples) if target.dtype == "int8" else None
         description = load(source)

@@ -9,7 +9,8 @@ from torch import nn
 from torch.export import ExportedProgram
 
 from lengthwise.exporter.annotation import Annotation
-from lengthwise.exporter.checking import check
+from lengthwise.exporter.checking import check, questions
+from lengthwise.exporter.checking.answers import Question
 from lengthwise.exporter.checking.original import Original
 from lengthwise.exporter.checking.polarity import require_right_masks
 from lengthwise.exporter.device import as_served
@@ -39,6 +40,7 @@ class Plan:
     unpacked: Finding | None = None
     # More text files for the folder, by name.
     files: Mapping[str, str] = field(default_factory=dict)
+    questions: Sequence[Question] = ()
 
     @property
     def mixing(self) -> Mixing:
@@ -81,6 +83,9 @@ def _plan(description: Description, target: Target, layout: Layout | None) -> Pl
         trial = layouts.Trial(found.annotation, description.example, cases, target, tolerance)
         if description.library is not None:
             _require_library_answers(adapter, trial)
+        questions.ask(
+            adapter.run, found.annotation, description.questions, target.device, tolerance
+        )
         choice = layouts.choose(found.graph, trial, layout)
     notes = (*found.notes, *filter(None, [choice.note]))
     for text in notes:
@@ -103,6 +108,7 @@ def _plan(description: Description, target: Target, layout: Layout | None) -> Pl
         notes,
         choice.unpacked,
         description.files,
+        [question for question in description.questions if question.line is not None],
     )
 
 

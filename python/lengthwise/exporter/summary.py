@@ -40,7 +40,7 @@ def summary(report: ExportReport, target: Target, source: str, task: str) -> str
             "\nOr from Python:\n",
             "  import lengthwise",
             *(f"  {line}" for line in _item(annotation, source, task)),
-            f"  print(lengthwise.Client(model={model!r}).infer(item))",
+            f"  print(lengthwise.Client(model={model!r}).infer(item{_options(annotation, task)}))",
         ]
     )
 
@@ -49,10 +49,18 @@ def _item(annotation: str, source: str, task: str) -> list[str]:
     """Lines of Python that make one item to send."""
     if "\n  tokenizer: " in annotation:
         return [f"item = {example_text(task)}"]
-    setup, item = TASKS[task]
     # DistilBERT's tokenizer makes token types that its model does not take.
     options = "" if "name: token_type_ids" in annotation else ", return_token_type_ids=False"
-    return [setup, item.format(source=source, options=options)]
+    return [line.format(source=source, options=options) for line in TASKS[task]]
+
+
+def _options(annotation: str, task: str) -> str:
+    if task.startswith("speech"):
+        return ', parameters={"sample_rate": rate}'
+    has_answer = task.startswith("image") or (
+        "\n  tokenizer: " in annotation and task != "next-token"
+    )
+    return ", answer=True" if has_answer else ""
 
 
 def _shortened(line: str) -> str:

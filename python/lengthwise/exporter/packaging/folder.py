@@ -8,10 +8,12 @@ from pathlib import Path
 from lengthwise.exporter.errors import ExportError
 
 ANNOTATION_FILE = "model.yaml"
+PREVIOUS_ANNOTATION_FILE = "model.yaml.previous"
 MODULE_FILE = "model.pt2"
 PROGRAM_FILE = "program.pt2"
 REFERENCE_FILE = "reference.jsonl"
 EXAMPLES_FILE = "examples.jsonl"
+ANSWERS_FILE = "answers.jsonl"
 
 _STAGING_PREFIX = ".exporting-"
 

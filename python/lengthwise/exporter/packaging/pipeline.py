@@ -1,18 +1,19 @@
 """From a plan to a checked model folder."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch.export import ExportedProgram
 
-from lengthwise.exporter.checking import check
+from lengthwise.exporter.checking import check, questions
 from lengthwise.exporter.checking.original import allowed
 from lengthwise.exporter.device import as_served
 from lengthwise.exporter.errors import ExportError, explained
-from lengthwise.exporter.packaging import compiler, folder, reference, saved_program
+from lengthwise.exporter.packaging import compiler, edits, folder, reference, saved_program
 from lengthwise.exporter.passes.cuda.choices import Choose, plain
 from lengthwise.exporter.passes.cuda.tuning import Tuner
 from lengthwise.exporter.passes.quantization import recipe as recipes
@@ -25,6 +26,12 @@ from lengthwise.exporter.target import Target
 from lengthwise.exporter.tracing.trace import uncompiled
 
 Checked = TypeVar("Checked")
+Lines = Sequence[Mapping[str, Any]]
+
+# One that an earlier export left would be taken for this model's.
+_OPTIONAL_FILES = (folder.PROGRAM_FILE, folder.ANSWERS_FILE)
+# The server tries other rows than the export has, which may differ by this many times as much.
+_ROOM_FOR_OTHER_ROWS = 4
 
 VERSIONS_FIX = f"This is PyTorch {torch.__version__}; Lengthwise supports 2.11 and 2.14."
 _COMPILING_FIX = (
@@ -41,29 +48,37 @@ def write(
     keep_program: bool = True,
 ) -> ExportReport:
     """`request` is for int8. On failure `destination` is unchanged."""
-    if target.dtype != "float32":
-        plan = replace(plan, annotation=replace(plan.annotation, tolerance=target.tolerance))
     choice = request and search.choose(plan, request)
     recipe = choice.recipe if choice else {}
 
-    def verify(run: check.Run) -> tuple[Plan, Quantization | None, float]:
+    def verify(run: check.Run) -> tuple[Plan, Quantization | None, float, Lines]:
         more = plan.original.cases_after_compiling(plan.program, plan.annotation, plan.cases)
         final = replace(plan, cases=[*plan.cases, *allowed(more, plan.mixing)])
         quantization = None
         if choice:
             quantization, final = choice.confirmed(run), independent_of_batches(final, run)
         error = check.verify(run, final.annotation, final.cases, target.check_limit)
-        return final, quantization, error
+        answers = questions.ask(
+            run,
+            final.annotation,
+            final.questions,
+            target.device,
+            target.tolerance,
+            is_lossy=bool(choice),
+        )
+        return _with_tolerances(final, run, target), quantization, error, answers
 
     with folder.staged(destination) as staging, as_served(target):
         package = staging / folder.MODULE_FILE
-        (plan, quantization, error), notes = build(plan.program, package, target, recipe, verify)
+        (plan, quantization, error, answers), notes = build(
+            plan.program, package, target, recipe, verify
+        )
         if keep_program:
             _save_program(plan, staging, target, recipe)
-        _write_beside_package(plan, staging)
-    if not keep_program:
-        # One from an earlier export would be compiled again in place of this model.
-        (destination / folder.PROGRAM_FILE).unlink(missing_ok=True)
+        _write_beside_package(plan, answers, staging, destination)
+        stale = [name for name in _OPTIONAL_FILES if not (staging / name).exists()]
+    for name in stale:
+        (destination / name).unlink(missing_ok=True)
     return ExportReport(
         folder=destination,
         error=error,
@@ -76,6 +91,24 @@ def write(
     )
 
 
+def _with_tolerances(plan: Plan, run: check.Run, target: Target) -> Plan:
+    """A batch is much closer to its own lone rows than to float32, so a leak must not hide in that.
+
+    A GPU chooses kernels by a batch's shape, so there the two are alike.
+    """
+    if target.dtype == "float32":
+        return plan
+    tolerance = target.check_limit
+    if target.device == "cpu" and target.dtype != "int8":
+        short = [case for case in plan.cases if len(case.rows) > 2] or plan.cases[:1]
+        cases = check.against_itself(run, plan.annotation, short)
+        error = check.compare(run, plan.annotation, cases, math.inf).error
+        step_size = torch.finfo(getattr(torch, target.dtype)).eps
+        tolerance = min(tolerance, float(f"{max(_ROOM_FOR_OTHER_ROWS * error, 2 * step_size):.1e}"))
+    annotation = replace(plan.annotation, tolerance=tolerance, reference_tolerance=target.tolerance)
+    return replace(plan, annotation=annotation)
+
+
 def _save_program(plan: Plan, home: Path, target: Target, recipe: recipes.Recipe) -> None:
     record = {
         "annotation": asdict(plan.annotation),
@@ -86,12 +119,14 @@ def _save_program(plan: Plan, home: Path, target: Target, recipe: recipes.Recipe
     saved_program.save(plan.program, record, home / folder.PROGRAM_FILE)
 
 
-def _write_beside_package(plan: Plan, home: Path) -> None:
+def _write_beside_package(plan: Plan, answers: Lines, home: Path, destination: Path) -> None:
     annotation, small = plan.annotation, reference.smallest_rows(plan.cases)
     reference.write_references(home / folder.REFERENCE_FILE, annotation, small)
     rows = [case.rows[0] for case in reversed(small)]
     reference.write_examples(home / folder.EXAMPLES_FILE, annotation, rows)
-    files = {**plan.files, folder.ANNOTATION_FILE: annotation.to_yaml(folder.MODULE_FILE)}
+    if answers:
+        reference.write_answers(home / folder.ANSWERS_FILE, annotation, answers)
+    files = {**plan.files, folder.ANNOTATION_FILE: edits.with_edits(annotation, destination, home)}
     for name, text in files.items():
         (home / name).write_text(text, encoding="utf-8")
 

@@ -1,16 +1,19 @@
 """The small inputs that a folder keeps, with the original module's outputs for them.
 
 reference.jsonl lets a server trust a package from another PyTorch version. examples.jsonl gives the
-server's own check realistic rows, and the user a request to paste.
+server's own check realistic rows, and the user a request to paste. answers.jsonl has the final
+answers of a published model's library, which the server asks for again at each load.
 """
 
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
+import yaml
 from torch import Tensor
 
 from lengthwise.exporter.annotation import BATCH, Annotation, Input, Output, wire_name
@@ -18,6 +21,7 @@ from lengthwise.exporter.checking.check import Case
 from lengthwise.exporter.checking.samples import Batch, row_inputs, row_of, sizes_of
 
 _ROWS = 3
+_SECTIONS_THAT_ANSWER = ("source", "text", "image", "audio", "inputs", "outputs", "lengths")
 
 
 def smallest_rows(cases: Sequence[Case]) -> list[Case]:
@@ -43,6 +47,26 @@ def write_references(path: Path, annotation: Annotation, rows: Sequence[Case]) -
 
 def write_examples(path: Path, annotation: Annotation, rows: Sequence[Batch]) -> None:
     _write_lines(path, (_inputs(annotation, row) for row in rows))
+
+
+def write_answers(path: Path, annotation: Annotation, lines: Sequence[Mapping[str, Any]]) -> None:
+    """The settings come first, as the server spells them, so that it can name one that changes."""
+    keys = yaml.load(annotation.to_yaml(""), yaml.BaseLoader)
+    settings: dict[str, str] = defaultdict(str)
+
+    def add(value: Any, name: str) -> None:
+        if isinstance(value, str):
+            settings[name] += f"{value}\n"
+            return
+        for step, part in value.items() if isinstance(value, dict) else enumerate(value):
+            add(
+                part,
+                name if isinstance(value, list) and isinstance(part, str) else f"{name}.{step}",
+            )
+
+    for section in _SECTIONS_THAT_ANSWER:
+        add(keys.get(section, {}), section)
+    _write_lines(path, [{"settings": settings}, *lines])
 
 
 def read_references(path: Path, annotation: Annotation, device: str) -> list[Case]:

@@ -17,21 +17,21 @@ from lengthwise.exporter.errors import explained
 EXPORT_AGAIN = "Export the model again from its source."
 
 # Inside the archive, where no edit to model.yaml can change it.
-_RECORD = "lengthwise.json"
+RECORD = "lengthwise.json"
 
 
 def save(program: ExportedProgram, record: Mapping[str, Any], path: Path) -> None:
     problem, fix = "the traced program cannot be saved", "Only a recompile needs it: pass "
     with explained(problem, f"{fix}keep_program=False.", f"{fix}--no-program."), _with_rounding():
-        torch.export.save(program, path, extra_files={_RECORD: json.dumps(record)})
+        torch.export.save(program, path, extra_files={RECORD: json.dumps(record)})
 
 
 def load(path: Path) -> tuple[ExportedProgram, dict[str, Any]]:
-    extra = {_RECORD: ""}
+    extra = {RECORD: ""}
     problem = f"PyTorch {torch.__version__} cannot load {path}"
     with explained(problem, EXPORT_AGAIN), _with_rounding():
         program = torch.export.load(path, extra_files=extra)
-        return program, json.loads(extra[_RECORD])
+        return program, json.loads(extra[RECORD])
 
 
 def _with_rounding() -> AbstractContextManager[object]:

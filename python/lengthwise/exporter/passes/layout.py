@@ -65,7 +65,7 @@ def choose(graph: fx.GraphModule, trial: Trial, layout: Layout | None) -> Choice
     for arrange in (_packed, _padded, _at_equal_lengths, _alone)[layout == "padded" :]:
         try:
             arranged = arrange(graph, trial)
-            _confirm(arranged, trial)
+            _confirm(arranged, graph, trial)
         except ObstacleError as error:
             if layout == "packed":
                 raise ExportError(
@@ -82,8 +82,12 @@ def choose(graph: fx.GraphModule, trial: Trial, layout: Layout | None) -> Choice
             "is slower but right. To batch freely, write that step another way."
         )
         return Choice(arrange, arranged, findings.get(_packed), note)
-    raise ExportError(
-        f"even for one row, the traced graph differs from the module: {findings[_alone]}. ",
+    raise _differs_alone(findings[_alone])
+
+
+def _differs_alone(finding: object) -> ExportError:
+    return ExportError(
+        f"even for one row, the traced graph differs from the module: {finding}. ",
         "Check any formula that you gave, and that forward() does the same each time.",
         "Try a lower --max-length.",
     )
@@ -116,7 +120,7 @@ def _alone(graph: fx.GraphModule, trial: Trial) -> Arranged:
     return Arranged(graph, _limited(trial, "alone"), _lone_rows(trial.cases))
 
 
-def _confirm(arranged: Arranged, trial: Trial) -> None:
+def _confirm(arranged: Arranged, graph: fx.GraphModule, trial: Trial) -> None:
     module, annotation = arranged.module, arranged.annotation
 
     def run(batch: Sequence[torch.Tensor]) -> Any:
@@ -126,12 +130,17 @@ def _confirm(arranged: Arranged, trial: Trial) -> None:
     worst = check.compare(run, annotation, cases, trial.tolerance)
     if worst.error <= trial.tolerance:
         return
+    # The next arrangement is tried on fewer rows, and might miss what batching did not cause.
+    every_row = [row for case in trial.cases for row in case.alone()]
+    alone = check.compare(lambda batch: graph(*batch), trial.annotation, every_row, trial.tolerance)
+    if alone.error > trial.tolerance:
+        raise _differs_alone(alone)
     finding = None
     if isinstance(module, MaskedModule):
         rows = worst.case.rows
-        alone = collate(trial.annotation, [rows[worst.row]])
+        row = collate(trial.annotation, [rows[worst.row]])
         batch = collate(annotation, rows)
-        finding = first_difference(module, batch, worst.row, alone, trial.tolerance)
+        finding = first_difference(module, batch, worst.row, row, trial.tolerance)
     raise ObstacleError(finding or Finding("", str(worst), ""))
 
 

@@ -19,6 +19,7 @@ from lengthwise.exporter.annotation import (
     Shape,
     is_length,
 )
+from lengthwise.exporter.checking.answers import Question
 from lengthwise.exporter.errors import ExportError, explained
 from lengthwise.exporter.tracing import formulas
 
@@ -51,6 +52,7 @@ class Description:
     library: Callable[[tuple[Tensor, ...]], Sequence[Tensor]] | None = None
     # More text files for the folder, by name.
     files: Mapping[str, str] = field(default_factory=dict)
+    questions: Sequence[Question] = ()
 
     def with_outputs(self, **outputs: Mapping[str, Any]) -> Self:
         return replace(self, outputs=outputs)
@@ -60,8 +62,8 @@ class Description:
         source = {key: value for key, value in keys.items() if value} | {**self.annotation.source}
         return replace(self, annotation=replace(self.annotation, source=source))
 
-    def with_remark(self, remark: str) -> Self:
-        return replace(self, annotation=replace(self.annotation, remarks=(remark,)))
+    def with_sections(self, **sections: Any) -> Self:
+        return replace(self, annotation=replace(self.annotation, **sections))
 
 
 def describe(

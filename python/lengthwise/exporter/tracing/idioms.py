@@ -60,6 +60,9 @@ def rewritten(module: nn.Module, with_builtins: bool) -> Iterator[None]:
                     stack.enter_context(mock.patch.object(file, name, stand_in, create=True))
         for layer in (nn.LSTM, nn.GRU, nn.RNN):
             stack.enter_context(mock.patch.object(layer, "forward", _on_whole_rows(layer.forward)))
+        if torch.backends.mha.get_fastpath_enabled():
+            forward = _as_on_the_fast_path(nn.TransformerEncoder.forward)
+            stack.enter_context(mock.patch.object(nn.TransformerEncoder, "forward", forward))
         # The fused kernels of nn.MultiheadAttention would hide the attention from the passes.
         stack.callback(
             torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()
@@ -140,6 +143,35 @@ def _on_whole_rows(forward: Callable[..., Any]) -> Callable[..., Any]:
         swapped = (0, int(self.batch_first))
         steps, state = forward(self, input.steps.transpose(*swapped), hx)
         return _WholeRows(steps.transpose(*swapped), input.lengths), state
+
+    return run
+
+
+def _as_on_the_fast_path(forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """In evaluation, nn.TransformerEncoder zeroes a row's padding if all of that is at its end."""
+
+    def run(
+        self: nn.TransformerEncoder,
+        src: Tensor,
+        mask: Tensor | None = None,
+        src_key_padding_mask: Tensor | None = None,
+        is_causal: bool | None = None,
+    ) -> Tensor:
+        given = src, mask, src_key_padding_mask, is_causal
+        is_fast = getattr(self, "use_nested_tensor", False) and src.dim() == 3 and mask is None
+        if not is_fast or src_key_padding_mask is None:
+            return forward(self, *given)
+        norm, self.norm = self.norm, None
+        try:
+            output = forward(self, *given)
+        finally:
+            self.norm = norm
+        is_padding = src_key_padding_mask.bool()
+        count = (~is_padding).sum(1, keepdim=True)
+        is_past = torch.arange(src.shape[1], device=src.device) >= count
+        is_at_end = (is_past != is_padding).sum(1, keepdim=True) == 0
+        output = output.masked_fill((is_padding & is_at_end)[..., None], 0.0)
+        return output if norm is None else norm(output)
 
     return run
 

@@ -38,6 +38,8 @@ class Scores:
     scale: float
     # The input of the softmax, once that has been applied.
     normalized: fx.Node | None = None
+    # Whether some have been replaced, and not only added to.
+    is_overwritten: bool = False
 
 
 @rule("scaled_dot_product_attention")
@@ -77,7 +79,7 @@ def on_scores(step: Step) -> Any:
     if scores.normalized and name in ("matmul", "bmm") and is_first:
         value = step[axes.FACTORS[name][1]]
         if _has_length_at(value, -2):
-            window = _window(static, scores.normalized, scores.factors)
+            window = _window(static, scores.normalized, scores.factors, scores.is_overwritten)
             return _attend(step, scores.query, scores.key, value, scores.scale, window)
     if name in _COPIES and _keeps_heads(step, source):
         return scores
@@ -85,13 +87,13 @@ def on_scores(step: Step) -> Any:
     if is_static and not others and not scores.normalized and _keeps_heads(step, source):
         if name in ("add", "where") or (name == "sub" and is_first):
             if is_first or step.values.get("alpha", 1) == 1:
-                return scores
+                return replace(scores, is_overwritten=scores.is_overwritten or name == "where")
         elif name in ("mul", "div") and is_first and isinstance(step["other"], int | float):
             if not step.values.get("rounding_mode"):
                 factor = step["other"] if name == "mul" else 1 / step["other"]
                 return replace(scores, scale=scores.scale * factor)
         elif name == "masked_fill" and is_first:
-            return scores
+            return replace(scores, is_overwritten=True)
         elif name in ("softmax", "_softmax") and step["dim"] in (-1, step.example.dim() - 1):
             return replace(scores, normalized=source)
     raise NoRuleError("changes attention's scores in a way that its packed form cannot")
@@ -123,10 +125,16 @@ def _attend(
     return step.from_leading(mixed)
 
 
-def _window(static: Static, mask: fx.Node, zeros: Collection[fx.Node] = ()) -> Window:
+def _window(
+    static: Static, mask: fx.Node, factors: Collection[fx.Node] = (), is_overwritten: bool = False
+) -> Window:
     """What a mask, or scores of zero after their masks, amount to at every length."""
     if "window" not in mask.meta:
-        longest, *shorter = (_visible(static.value(mask, n, zeros), n) for n in static.lengths)
+        longest, *shorter = (_visible(static.value(mask, n, factors), n) for n in static.lengths)
+        for visible in (longest, *shorter) if is_overwritten else ():
+            # A score that is NaN stays so, unless a constant has taken its place.
+            if not static.value(mask, len(visible), factors, math.nan).isnan()[..., visible].all():
+                raise NoRuleError("puts a value in place of some scores that does not hide them")
         reach = int(longest[-1].sum()) - 1, int(longest[0].sum()) - 1
         for visible in (longest, *shorter):
             band = torch.ones_like(visible).triu(-reach[0]).tril(reach[1])

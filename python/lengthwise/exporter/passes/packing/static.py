@@ -37,8 +37,10 @@ class Static:
             if node.op != "placeholder" and self.nodes.issuperset(_read_by(node)):
                 self.nodes.add(node)
 
-    def value(self, wanted: fx.Node, length: int, zeros: Collection[fx.Node] = ()) -> Tensor:
-        """For one row of `length`. The nodes in `zeros` count as static, and as holding those.
+    def value(
+        self, wanted: fx.Node, length: int, blanks: Collection[fx.Node] = (), fill: float = 0
+    ) -> Tensor:
+        """For one row of `length`. The nodes in `blanks` count as static, and as holding `fill`.
 
         It is computed on the CPU, since the mask of a very long row may not fit on a GPU.
         """
@@ -51,12 +53,12 @@ class Static:
         def blank(node: fx.Node) -> Tensor:
             traced = node.meta["val"]
             shape = [evaluate(size, values) for size in shape_of(traced)]
-            return torch.zeros((), dtype=traced.dtype).expand(shape)
+            return torch.full((), fill if node in blanks else 0, dtype=traced.dtype).expand(shape)
 
         def compute(node: fx.Node) -> Any:
             if is_number(node.meta.get("val")):
                 return evaluate(expression(node.meta["val"]), values)
-            if node in zeros or (node not in self.nodes and node not in needed):
+            if node in blanks or (node not in self.nodes and node not in needed):
                 return blank(node)
             if isinstance(node.target, str):
                 return _on_cpu(operator.attrgetter(node.target)(self._graph))
@@ -68,7 +70,7 @@ class Static:
 
         needed = {wanted}
         for node in reversed(self._graph.graph.nodes):
-            if node in needed and node not in zeros:
+            if node in needed and node not in blanks:
                 needed.update(_read_by(node))
         for node in sorted(needed):
             known[node] = read(node)

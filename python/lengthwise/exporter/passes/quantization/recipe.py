@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from lengthwise.exporter.errors import ExportError
 from lengthwise.exporter.passes.kernels import weights
 from lengthwise.exporter.passes.kernels.rewrite import KernelGraph
 from lengthwise.exporter.passes.kernels.weights import Smoothing
@@ -14,6 +15,11 @@ Recipe = Mapping[str, Smoothing]
 
 
 def apply(recipe: Recipe, graph: KernelGraph) -> None:
+    if unused := sorted(recipe.keys() - {matrix.name for matrix in graph.matrices}):
+        raise ExportError(
+            f"the program has no layer '{unused[0]}', which was in int8 when its loss was "
+            "measured. Export the model again from its source."
+        )
     for matrix in graph.matrices:
         if matrix.name in recipe:
             graph.lay_out(matrix, weights.quantized(matrix, recipe[matrix.name]))

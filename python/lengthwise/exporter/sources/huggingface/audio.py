@@ -8,6 +8,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+from lengthwise.exporter.checking.answers import Question
 from lengthwise.exporter.errors import ExportError, explained
 from lengthwise.exporter.sources.description import Description, describe
 from lengthwise.exporter.sources.huggingface.source import Source
@@ -103,7 +104,12 @@ def speech(source: Source) -> Description:
         module, {"waveform": f"(b, {SAMPLES})"}, {"waveform": example}, {SAMPLES: length}
     )
     remark = f"Send one channel at {rate} Hz. The model prepares it as its library would."
-    return replace(described, library=library).with_remark(remark)
+    described = described.with_sections(remarks=(remark,), audio={"sample_rate": rate})
+    silence = torch.zeros(source.example_size(rate // 4, length))
+    line = {"inputs": {"waveform": silence.int().tolist()}, "parameters": {"sample_rate": rate}}
+    return replace(
+        described, library=library, questions=[Question("a clip", line, [{"waveform": silence}])]
+    )
 
 
 def _features(extractor: Any, name: str) -> Any:

@@ -11,8 +11,15 @@ POOLINGS = ("mean", "cls", "max", "lasttoken", "weightedmean", "mean_sqrt_len_to
 
 _SENTENCE = '"The ferry waits for the last bus."'
 _PAIR = f'"What does the ferry wait for?", {_SENTENCE}'
-_CLIP = "import soundfile", 'item, rate = soundfile.read("speech.wav")'
-_PICTURE = "from PIL import Image", 'item = Image.open("a.jpg").convert("RGB")'
+_CLIP = (
+    "import soundfile",
+    'channels, rate = soundfile.read("speech.wav", always_2d=True)',
+    "item = channels.mean(axis=1)",
+)
+_PICTURE = (
+    "from PIL import Image, ImageOps",
+    'item = ImageOps.exif_transpose(Image.open("photo.jpg")).convert("RGB")',
+)
 
 
 def _tokenized(text: str, after: str = "") -> tuple[str, str]:
@@ -20,8 +27,8 @@ def _tokenized(text: str, after: str = "") -> tuple[str, str]:
     return "from transformers import AutoTokenizer", f"item = {call}{after}"
 
 
-# For each task: an import, and a line that makes one item to send.
-TASKS = {
+# For each task, lines of Python that make one item to send.
+TASKS: dict[str, tuple[str, ...]] = {
     "embedding": _tokenized(_SENTENCE),
     "sparse-embedding": _tokenized(_SENTENCE),
     "token-embedding": _tokenized(_SENTENCE),
@@ -75,15 +82,22 @@ def detect_task(files: "ModelFiles", is_pooled: bool = False) -> str:
         raise ExportError(
             f"{files.source} has no config.json. Name a model that transformers saved."
         )
+    if "pretrained_cfg" in config:  # timm saved it.
+        return "image-classification" if config.get("num_classes") else "image-embedding"
     saved = saved_class(files) or "model of no stated class"
     task = next((task for end, task in _ARCHITECTURES.items() if saved.endswith(end)), None)
     if task is None:
         raise ExportError(
             f"{files.source} is a {saved}, which does not say what it is for. {_choices(files)}"
         )
-    return (
-        "reranking" if task == "classification" and len(config.get("id2label", ())) == 1 else task
-    )
+    # sentence-transformers marks the cross-encoders that it has trained, whatever their loss.
+    is_cross_encoder = config.keys() & {
+        "sentence_transformers",
+        "sbert_ce_default_activation_function",
+    }
+    ranks = is_cross_encoder or config.get("problem_type") != "regression"
+    has_one_label = len(config.get("id2label", ())) == 1
+    return "reranking" if task == "classification" and has_one_label and ranks else task
 
 
 def has_towers(files: "ModelFiles") -> bool:

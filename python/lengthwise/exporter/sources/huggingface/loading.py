@@ -42,6 +42,8 @@ def _loader(source: Source) -> Callable[[Source], Description]:
             f"{files.source} has no modules.json to say how tokens become an embedding. Pass "
             "--pooling with the way that it was trained for, such as mean, cls or lasttoken."
         )
+    if not source.resizes and not task.startswith("image"):
+        raise ExportError(f"--no-resize is for images, and {files.source} is for {task}. Drop it.")
     if task.startswith("speech"):
         return audio.speech
     if task.startswith("image"):

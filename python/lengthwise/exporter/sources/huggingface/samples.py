@@ -9,10 +9,11 @@ from lengthwise.exporter.annotation import Annotation
 from lengthwise.exporter.errors import ExportError
 from lengthwise.exporter.passes.quantization.samples import parse_items, read_lines, require_count
 from lengthwise.exporter.sources.huggingface.catalog import PAIR_TASKS, TEXT_TASKS
+from lengthwise.exporter.sources.huggingface.questions import SENTENCES
 from lengthwise.exporter.sources.huggingface.source import Source
 from lengthwise.exporter.sources.huggingface.tokens import TOKENS, load_tokenizer
+from lengthwise.exporter.sources.huggingface.weights import require_choice_of_code
 
-_SENTENCES = Path(__file__).with_name("sentences.txt")
 _PASSAGES = 32
 _ITEMS_FIX = "Pass --samples FILE.jsonl, with one real item on each line, as callers would send it."
 
@@ -59,7 +60,7 @@ def _read_texts(path: Path, is_pair: bool) -> list[Text]:
 
 def _own_texts(is_pair: bool) -> list[Text]:
     """Sentences and passages. Half of the queries are words from their own passage."""
-    sentences, chooser = read_lines(_SENTENCES), random.Random(0)
+    sentences, chooser = read_lines(SENTENCES), random.Random(0)
     passages = [" ".join(chooser.sample(sentences, 2 + n % 8)) for n in range(_PASSAGES)]
     texts = chooser.sample([*sentences, *passages], len(sentences) + _PASSAGES)
 
@@ -72,6 +73,7 @@ def _own_texts(is_pair: bool) -> list[Text]:
 
 
 def _tokenizer(source: Source) -> Any:
+    require_choice_of_code(source)
     if (tokenizer := load_tokenizer(source)) is None:
         raise ExportError(
             f"int8 is measured on text, but {source.files.source} has no tokenizer with a "

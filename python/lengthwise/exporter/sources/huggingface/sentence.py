@@ -3,7 +3,8 @@
 The library's own modules are traced, so any pooling, head or output that it offers is matched.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import sentence_transformers
@@ -11,12 +12,15 @@ import torch
 from sentence_transformers.sentence_transformer import modules
 from torch import Tensor, nn
 
+from lengthwise.exporter.checking import answers
 from lengthwise.exporter.checking.diagnosis import relative_error
 from lengthwise.exporter.errors import ExportError, explained
 from lengthwise.exporter.sources.description import Description
 from lengthwise.exporter.sources.huggingface import tokens
+from lengthwise.exporter.sources.huggingface.library import Asked, Library
+from lengthwise.exporter.sources.huggingface.pipelines import labelled
 from lengthwise.exporter.sources.huggingface.source import Source
-from lengthwise.exporter.sources.huggingface.tokenizer import Library, with_text
+from lengthwise.exporter.sources.huggingface.tokenizer import with_text
 from lengthwise.exporter.sources.huggingface.weights import loading
 
 _CLASSES = {
@@ -62,7 +66,10 @@ def with_pipeline(source: Source) -> Description:
             f"{source.files.source} has no transformer, so its rows are not token ids of one "
             "length. Export it from Python with lengthwise.export."
         )
-    inputs = tokens.token_inputs(encoder)
+    tokenizer = model.tokenizer if tokens.has_words(model.tokenizer) else None
+    inputs = tokens.token_inputs(encoder, tokenizer)
+    if most := tokens.reach(source, encoder, model.max_seq_length):
+        _cut_at(model, most)
     tokens.last_token_is_pooled(encoder)
     problem = f"sentence-transformers cannot run {source.files.source}"
     with torch.no_grad(), explained(problem, "Check --task, or save the model again."):
@@ -72,20 +79,47 @@ def with_pipeline(source: Source) -> Description:
             inputs[_EXPANSION] = {"shape": tokens.SHAPE, "range": (0, 1), "default": 0}
         pipeline = Pipeline(model, source.task, options)
         _require_answers_to_texts(pipeline, list(inputs), source)
-    described = tokens.describe_tokens(source, pipeline, encoder, inputs)
-    described = with_text(described, _library(model, source.task))
+    meaning = _meaning(model, source)
+    described = tokens.describe_tokens(source, pipeline, encoder, inputs, most)
+    described = with_text(described, source, _library(model, tokenizer, source.task, most, meaning))
+    if source.task == "embedding" and not _by_cosine(model):
+        described = described.with_source(similarity=model.similarity_fn_name)
     for stage in model:
         if isinstance(stage, modules.Pooling) and isinstance(stage.pooling_mode, str):
             described = described.with_source(pooling=stage.pooling_mode)
-    if source.task != "reranking":
+    if not meaning:
         return described
+    return described.with_outputs(
+        **{"logits" if source.task == "reranking" else "embedding": meaning}
+    )
+
+
+def _cut_at(model: Any, most: int) -> None:
+    model.max_seq_length = most
+    for name in ("query_length", "document_length"):
+        if (getattr(model[0], name, None) or 0) > most:
+            setattr(model[0], name, most)
+
+
+def _by_cosine(model: Any) -> bool:
+    return bool(model.similarity_fn_name == "cosine")
+
+
+def _meaning(model: Any, source: Source) -> dict[str, Any]:
+    """model.yaml's keys for the first output."""
+    if source.task == "sparse-embedding" and model.max_active_dims:
+        return {"max_active": model.max_active_dims}
+    if source.task != "reranking":
+        return {}
     activation = _ACTIVATIONS.get(type(model.activation_fn))
     if activation is None:
         raise ExportError(
             f"{source.files.source} makes scores with {type(model.activation_fn).__name__}. Save "
             "it again with one of Sigmoid, Tanh, Softmax or Identity as its activation_fn."
         )
-    return described.with_outputs(logits={"activation": activation})
+    labels = labelled(model.transformers_model.config)["labels"]
+    is_named = len(labels) == model.num_labels and labels != ["LABEL_0"]
+    return {"activation": activation, **({"labels": labels} if is_named else {})}
 
 
 def _load(source: Source) -> Any:
@@ -117,37 +151,62 @@ def _load(source: Source) -> Any:
     return model.eval()
 
 
-def _library(model: Any, task: str) -> Library:
-    prompts = {name: text or "" for name, text in model.prompts.items() if _is_used(model, name)}
-
-    def preprocess(texts: Sequence[str], name: str | None) -> dict[str, list[int]]:
-        # As encode_query and encode_document do. Token vectors are always made as one of the two.
-        role = name if name in ("query", "document") else None
-        role = role or ("query" if task == "token-embedding" else None)
-        options = {"prompt": prompts.get(name or ""), **({"task": role} if role else {})}
-        features = model.preprocess([tuple(texts) if len(texts) > 1 else texts[0]], **options)
+def _library(
+    model: Any, tokenizer: Any, task: str, most: int | None, meaning: Mapping[str, Any]
+) -> Library:
+    def preprocess(asked: Asked) -> dict[str, list[int]]:
+        # As encode_query and encode_document do.
+        role = {"task": asked.role} if asked.role else {}
+        text = asked.texts if len(asked.texts) > 1 else asked.texts[0]
+        features = model.preprocess([text], prompt=library.prompt(asked) or None, **role)
         return {
             k: features[k][0].tolist() for k in ("input_ids", "token_type_ids") if k in features
         }
 
-    tokenizer = model.tokenizer
-    return Library(
-        tokenizer if tokens.has_words(tokenizer) else None,
-        preprocess,
-        max_tokens=tokens.most_tokens(model.max_seq_length),
-        takes_pairs=task == "reranking",
-        prompts=prompts,
+    def closeness(*texts: str) -> answers.Answer:
+        left, right = (
+            model.encode(x, convert_to_tensor=True, show_progress_bar=False) for x in texts
+        )
+        return answers.Closeness(model.similarity(left, right).reshape(()), model.similarity)
+
+    roles = ("query", "document") if task != "reranking" else ()
+    library = Library(
+        tokenizer=tokenizer,
+        preprocess=preprocess,
+        answer=partial(_final_answer, model, task, meaning),
+        closeness=closeness if task == "embedding" else None,
+        max_tokens=most,
+        roles={role: getattr(model[0], f"{role}_length", None) for role in roles},
+        prompts={name: text or "" for name, text in model.prompts.items()},
         default_prompt=model.default_prompt_name,
         lower_case=getattr(model[0], "do_lower_case", False),
     )
+    return library
+
+
+def _final_answer(
+    model: Any, task: str, meaning: Mapping[str, Any], asked: Asked
+) -> answers.Answer:
+    """By the calls that a user of the library makes."""
+    quiet = {"prompt_name": asked.prompt_name, "show_progress_bar": False}
+    if task == "reranking":
+        scores = torch.as_tensor(model.predict([asked.texts], **quiet)[0]).flatten()
+        if len(scores) == 1:
+            return answers.Relevance(scores, meaning["activation"])
+        labels = meaning.get("labels") or [f"LABEL_{n}" for n in range(len(scores))]
+        return answers.Labels(scores, labels, meaning["activation"])
+    encode = getattr(model, f"encode_{asked.role}" if asked.role else "encode")
+    normalizes = {"normalize_embeddings": True} if task == "embedding" and _by_cosine(model) else {}
+    vector = torch.as_tensor(encode(list(asked.texts), **quiet, **normalizes)[0]).to_dense()
+    if task == "token-embedding":
+        return answers.TokenEmbeddings(vector, is_query=asked.role == "query")
+    if task == "sparse-embedding":
+        return answers.SparseEmbedding(vector, meaning.get("max_active"))
+    return answers.Embedding(vector, bool(normalizes))
 
 
 def _probe(task: str) -> Any:
     return (_QUERY, _PASSAGE) if task == "reranking" else _PASSAGE
-
-
-def _is_used(model: Any, prompt: str) -> bool:
-    return bool(model.prompts[prompt]) or prompt == model.default_prompt_name
 
 
 def _hides_tokens(model: Any) -> bool:
@@ -169,7 +228,10 @@ def _require_answers_to_texts(pipeline: Pipeline, names: list[str], source: Sour
                 given["attention_mask"] = torch.ones_like(given["attention_mask"])
             ours, *kept = (output[0] for output in pipeline(**given).values())
             ours = ours[kept[0]] if kept and role != "query" else ours
-            if relative_error(ours.flatten(), _answer(model, text, options).flatten()) > _TOLERANCE:
+            theirs = _answer(model, text, options)
+            if source.task == "sparse-embedding":
+                ours = answers.SparseEmbedding(theirs, model.max_active_dims).made_of([[ours]], 0.0)
+            if relative_error(ours.flatten(), theirs.flatten()) > _TOLERANCE:
                 cause = f"answers a {role or 'text'} by more than its tokens"
                 if not all(getattr(stage, "include_prompt", True) for stage in model):
                     cause = "leaves its prompt out of the pooling (include_prompt is false)"

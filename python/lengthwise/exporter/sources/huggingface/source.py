@@ -15,7 +15,12 @@ class Source:
     multiple_of: int | None = None
     overflow: str | None = None
     pooling: str | None = None
+    # For a model that comes with code of its own, one of these two must be set.
     trust_remote_code: bool = False
+    ignore_remote_code: bool = False
+    # Whom to follow where tokenizer.json and transformers disagree: "file" or "library".
+    tokenizer: str | None = None
+    resizes: bool = True
 
     def length(self, default: int, shortest: int | None = None) -> dict[str, Any]:
         """The keys of a length whose `max` is by default `default`."""

@@ -1,22 +1,29 @@
 """Text models that transformers alone defines: a head on an encoder or on a decoder."""
 
 import inspect
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import transformers
 from torch import Tensor, nn
 
+from lengthwise.exporter.checking import answers
 from lengthwise.exporter.sources.description import Description
-from lengthwise.exporter.sources.huggingface import tokens
-from lengthwise.exporter.sources.huggingface.catalog import PAIR_TASKS, saved_class
+from lengthwise.exporter.sources.huggingface import pipelines, tokens
+from lengthwise.exporter.sources.huggingface.catalog import saved_class
+from lengthwise.exporter.sources.huggingface.library import Asked, Library
 from lengthwise.exporter.sources.huggingface.source import Source
-from lengthwise.exporter.sources.huggingface.tokenizer import Library, with_text
+from lengthwise.exporter.sources.huggingface.tokenizer import with_text
 from lengthwise.exporter.sources.huggingface.weights import load_pretrained
 
-_LOADERS = {
-    "classification": "AutoModelForSequenceClassification",
-    "tagging": "AutoModelForTokenClassification",
-    "question-answering": "AutoModelForQuestionAnswering",
+# (the model, its tokenizer, a text) -> what its library answers.
+_Answerer = Callable[[Any, Any, Asked], answers.Answer]
+
+_HEADS: dict[str, tuple[str, _Answerer]] = {
+    "classification": ("AutoModelForSequenceClassification", pipelines.classified),
+    "tagging": ("AutoModelForTokenClassification", pipelines.tagged),
+    "question-answering": ("AutoModelForQuestionAnswering", pipelines.spanned),
 }
 
 
@@ -48,25 +55,23 @@ class TextTower(nn.Module):
 
 
 def with_head(source: Source) -> Description:
-    model = load_pretrained(getattr(transformers, _LOADERS[source.task]), source)
-    inputs = tokens.token_inputs(model)
+    loader, answerer = _HEADS[source.task]
+    model = load_pretrained(getattr(transformers, loader), source)
     tokens.last_token_is_pooled(model)
-    described = _described(source, model, model, inputs)
+    described = _described(source, model, model, answerer)
     if source.task == "question-answering":
         return described.with_outputs(start_logits={}, end_logits={})
-    return described.with_outputs(logits=labelled(model.config, source.task == "tagging"))
+    return described.with_outputs(logits=pipelines.labelled(model.config, source.task == "tagging"))
 
 
 def next_token(source: Source) -> Description:
     model = load_pretrained(transformers.AutoModelForCausalLM, source)
-    return _described(source, NextToken(model), model, tokens.token_inputs(model, takes_mask=False))
+    return _described(source, NextToken(model), model, None)
 
 
 def text_tower(source: Source) -> Description:
     model = load_pretrained(tower_class(source, "TextModelWithProjection"), source)
-    inputs = tokens.token_inputs(model)
-    inputs.pop("token_type_ids", None)
-    return _described(source, TextTower(model), model, inputs)
+    return _described(source, TextTower(model), model, _embedded)
 
 
 def tower_class(source: Source, ending: str) -> Any:
@@ -75,32 +80,38 @@ def tower_class(source: Source, ending: str) -> Any:
     return getattr(transformers, saved if saved.endswith(ending) else "AutoModel")
 
 
-def labelled(config: Any, is_exclusive: bool = False) -> dict[str, Any]:
-    """The labels of a classifier's output, and the activation that transformers' pipeline uses."""
-    kind = getattr(config, "problem_type", None)
-    is_independent = kind == "multi_label_classification" or config.num_labels == 1
-    activation = "none" if kind == "regression" else "sigmoid" if is_independent else "softmax"
-    return {
-        "activation": "softmax" if is_exclusive else activation,
-        "labels": [str(config.id2label.get(index, index)) for index in range(config.num_labels)],
-    }
+def _embedded(model: Any, tokenizer: Any, asked: Asked) -> answers.Answer:
+    given = tokenizer(*asked.texts, truncation=True, return_tensors="pt")
+    [vector] = TextTower(model)(given["input_ids"], given["attention_mask"])["embedding"]
+    return answers.Embedding(vector / vector.norm())
 
 
-def _described(source: Source, module: nn.Module, model: Any, inputs: Any) -> Description:
+def _described(
+    source: Source, module: nn.Module, model: Any, answerer: _Answerer | None
+) -> Description:
     tokenizer: Any = tokens.load_tokenizer(source)
+    inputs = tokens.token_inputs(model, tokenizer, takes_mask=not isinstance(module, NextToken))
+    if isinstance(module, TextTower):
+        inputs.pop("token_type_ids", None)
     stated = source.files.read_settings("tokenizer_config.json").get("model_max_length")
-    most = tokens.most_tokens(getattr(tokenizer, "model_max_length", stated))
+    most = tokens.reach(source, model, getattr(tokenizer, "model_max_length", stated))
+    if tokenizer is not None and most:
+        tokenizer.model_max_length = most
     library = Library(
-        tokenizer,
-        lambda texts, _: tokenizer(*texts, truncation=most is not None),
+        tokenizer=tokenizer,
+        preprocess=partial(pipelines.encoded, source.task, tokenizer),
+        answer=partial(answerer, model, tokenizer) if answerer else None,
+        parameters=pipelines.PARAMETERS.get(source.task, {}),
         max_tokens=most,
-        takes_pairs=source.task in PAIR_TASKS,
+        context_first=source.task == "question-answering"
+        and pipelines.context_comes_first(tokenizer),
     )
     # SigLIP's is one: with no mask, the model was trained on texts that are padded to one length.
     names = getattr(tokenizer, "model_input_names", ["attention_mask"])
     is_padded = isinstance(module, TextTower) and "attention_mask" not in names
     return with_text(
-        tokens.describe_tokens(source, module, model, inputs),
+        tokens.describe_tokens(source, module, model, inputs, most),
+        source,
         library,
         unavailable="its library pads every text to one length" if is_padded else "",
     )

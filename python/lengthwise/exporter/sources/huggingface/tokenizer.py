@@ -1,16 +1,29 @@
 """Puts a model's tokenizer in its folder, with probes that hold the server's to the library's."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import tokenizers
 
 from lengthwise.exporter.sources.description import Description
+from lengthwise.exporter.sources.huggingface.catalog import PAIR_TASKS
+from lengthwise.exporter.sources.huggingface.library import (
+    Asked,
+    Library,
+    UnavailableError,
+    same_ids,
+)
+from lengthwise.exporter.sources.huggingface.questions import TextQuestions
+from lengthwise.exporter.sources.huggingface.source import Source
+from lengthwise.exporter.sources.huggingface.tokenizer_choice import TOKENIZER_FILE
+from lengthwise.exporter.sources.huggingface.tokens import TOKENS
 
-TOKENIZER_FILE = "tokenizer.json"
 PROBES_FILE = "probes.jsonl"
+
+# Stands for no limit, since no text that the server takes has more tokens.
+_ALL_TOKENS = 2**21
 
 _SENTENCE = "The ferry waits, as ever, for the last bus."
 _TEXTS = (
@@ -27,62 +40,47 @@ _TEXTS = (
 )
 
 
-@dataclass(frozen=True)
-class Library:
-    """How a model's own library makes tokens of a text."""
-
-    # From transformers. None if the model has none.
-    tokenizer: Any
-    # (a text and perhaps its pair, a prompt's name or None) -> lists of ids, by the input's name.
-    preprocess: Callable[[Sequence[str], str | None], Mapping[str, Sequence[int]]]
-    max_tokens: int | None
-    takes_pairs: bool = False
-    prompts: Mapping[str, str] = field(default_factory=dict)
-    default_prompt: str | None = None
-    lower_case: bool = False
-
-
-def with_text(described: Description, library: Library, unavailable: str = "") -> Description:
-    """Adds model.yaml's `text`, and the files that it names. `unavailable` is a reason not to."""
+def with_text(
+    described: Description, source: Source, library: Library, unavailable: str = ""
+) -> Description:
+    """Adds model.yaml's `text`, its files and its questions. `unavailable` is a reason not to."""
+    # The server takes the names "query" and "document" of any model.
+    has_prompts = any(library.prompts.values()) or library.prompts.keys() - {"query", "document"}
     settings: dict[str, Any] = {
-        "max_tokens": library.max_tokens,
-        "truncation_side": _side(library) == "left" and "left",
+        "max_tokens": library.max_tokens or _ALL_TOKENS,
+        **{f"max_{role}_tokens": most for role, most in library.roles.items()},
+        "truncation_side": library.side == "left" and "left",
         "lower_case": library.lower_case,
-        "prompts": dict(library.prompts),
-        "default_prompt": library.default_prompt,
+        "context_first": library.context_first,
+        "prompts": has_prompts and dict(library.prompts),
+        "default_prompt": has_prompts and library.default_prompt,
     }
     settings = {key: value for key, value in settings.items() if value}
-    names = [tensor.name for tensor in described.annotation.inputs]
-    files: dict[str, str] = {}
+    takes_types = "token_type_ids" in [tensor.name for tensor in described.annotation.inputs]
+    longest = described.annotation.lengths[TOKENS].max
     try:
         if unavailable:
-            raise _UnavailableError(unavailable)
+            raise UnavailableError(unavailable)
         saved = _saved(library.tokenizer)
-        probes = list(_probes(library, saved, "token_type_ids" in names))
-        lines = "".join(json.dumps(probe, separators=(",", ":")) + "\n" for probe in probes)
-        files = {TOKENIZER_FILE: saved, PROBES_FILE: lines}
-        settings = {"tokenizer": TOKENIZER_FILE, "probes": PROBES_FILE, **settings}
-        if "token_type_ids" in names and "token_type_ids" not in probes[0]:
-            settings["type_ids"] = False
-    except _UnavailableError as why:
-        settings = {"unavailable": str(why), **settings}
-    return replace(described, annotation=replace(described.annotation, text=settings), files=files)
-
-
-class _UnavailableError(Exception):
-    pass
-
-
-def _side(library: Library) -> str:
-    return str(getattr(library.tokenizer, "truncation_side", "right"))
+        plain = tokenizers.Tokenizer.from_str(saved)
+        probes = list(_probes(library, plain, _items(library, source, longest), takes_types))
+        questions = TextQuestions(source, library, plain, takes_types, longest).all()
+    except UnavailableError as why:
+        return described.with_sections(text={"unavailable": str(why), **settings})
+    settings = {"tokenizer": TOKENIZER_FILE, "probes": PROBES_FILE, **settings}
+    if takes_types and "token_type_ids" not in probes[0]:
+        settings["type_ids"] = False
+    lines = "".join(json.dumps(probe, separators=(",", ":")) + "\n" for probe in probes)
+    files = {TOKENIZER_FILE: saved, PROBES_FILE: lines}
+    return replace(described.with_sections(text=settings), files=files, questions=questions)
 
 
 def _saved(tokenizer: Any) -> str:
-    """As transformers has set it up, which is not always as the model's own file says."""
+    """As transformers has set it up, with what tokenizer_config.json adds to the file."""
     if tokenizer is None:
-        raise _UnavailableError("it was saved with no tokenizer")
+        raise UnavailableError("it was saved with no tokenizer")
     if not hasattr(tokenizer, "backend_tokenizer"):
-        raise _UnavailableError(
+        raise UnavailableError(
             f"its {type(tokenizer).__name__} is Python code, with no tokenizer.json"
         )
     copy = tokenizers.Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
@@ -91,43 +89,24 @@ def _saved(tokenizer: Any) -> str:
     return str(copy.to_str())
 
 
-def _items(library: Library) -> Iterator[tuple[tuple[str, ...], str | None]]:
-    long = f"{_SENTENCE} " * (library.max_tokens or 0)
-    # Enough to be cut, and little more.
-    long = long[: 8 * (library.max_tokens or 0)]
-    special = " a".join(library.tokenizer.all_special_tokens[:8])
-    texts = [*_TEXTS, special, long]
-    if library.takes_pairs:
-        pairs = [(_SENTENCE, text) for text in texts if text] + [
-            (long, _SENTENCE),
-            (long, long[9:]),
-        ]
-        yield from ((pair, library.default_prompt) for pair in pairs if all(pair))
-    else:
-        yield from (((text,), library.default_prompt) for text in texts)
-    for name in library.prompts:
-        for text in filter(None, (_SENTENCE, long)):
-            yield (text, _SENTENCE)[: 1 + library.takes_pairs], name
+def _items(library: Library, source: Source, longest: int) -> list[tuple[str, ...]]:
+    # Enough to be cut, and little more. Nothing is cut past what the module takes.
+    most = library.max_tokens if library.max_tokens and library.max_tokens <= longest else 0
+    long = (f"{_SENTENCE} " * most)[: 8 * most]
+    texts = [*_TEXTS, " a".join(library.tokenizer.all_special_tokens[:8]), long]
+    if source.task not in PAIR_TASKS:
+        return [(text,) for text in texts]
+    pairs = [*((_SENTENCE, text) for text in texts), (long, _SENTENCE), (long, long[9:])]
+    return [pair for pair in pairs if all(pair)]
 
 
-def _probes(library: Library, saved: str, takes_types: bool) -> Iterator[dict[str, Any]]:
-    plain = tokenizers.Tokenizer.from_str(saved)
-    limit: dict[str, Any] = {}
-    if library.max_tokens:
-        plain.enable_truncation(library.max_tokens, direction=_side(library))
-        limit = {"max_tokens": library.max_tokens, "side": _side(library)}
-    for (first, *second), prompt in _items(library):
-        text = library.prompts.get(prompt or "", "") + first
-        ours = plain.encode(text, second[0] if second else None)
-        if not ours.ids:
-            continue
-        theirs = library.preprocess([first, *second], prompt)
-        found = {"input_ids": ours.ids}
-        if takes_types and "token_type_ids" in theirs:
-            found["token_type_ids"] = ours.type_ids
-        if any(list(theirs[name]) != ids for name, ids in found.items()):
-            raise _UnavailableError(
-                f"its library does more to a {prompt or 'text'} than tokenize it, such as applying "
-                "a chat template or adding markers"
-            )
-        yield {"text": text, **({"text_pair": second[0]} if second else {}), **limit, **found}
+def _probes(
+    library: Library, plain: tokenizers.Tokenizer, items: list[tuple[str, ...]], takes_types: bool
+) -> Iterator[dict[str, Any]]:
+    limit = {"max_tokens": library.max_tokens, "side": library.side} if library.max_tokens else {}
+    for asked in map(Asked, items):
+        if (ours := library.as_served(asked, plain)).ids:
+            texts = [library.prompt(asked) + asked.texts[0], *asked.texts[1:]]
+            in_order = reversed(texts) if library.context_first else texts
+            named = dict(zip(("text", "text_pair"), in_order, strict=False))
+            yield named | limit | dict(same_ids(library, asked, ours, takes_types))

@@ -15,6 +15,7 @@ import transformers
 
 from lengthwise.exporter.errors import ExportError, explained
 from lengthwise.exporter.sources.huggingface.source import Source
+from lengthwise.exporter.sources.huggingface.tokenizer_choice import tokenizers_as_chosen
 
 # Weights that a model may lack: a bare encoder's pooler, and one that only training reads.
 _UNREAD = re.compile(r"^pooler\.|(^|\.)masked_spec_embed$")
@@ -33,8 +34,8 @@ def load_pretrained(loader: Any, source: Source) -> Any:
 @contextmanager
 def loading(source: Source) -> Iterator[None]:
     """Checks the weights of every transformers model that is loaded inside the block."""
+    require_choice_of_code(source)
     source.files.fetch_weights()
-    _require_trust(source)
     load = transformers.PreTrainedModel.from_pretrained.__func__  # type: ignore[attr-defined]
 
     def checked(kind: type, *given: Any, **named: Any) -> Any:
@@ -47,22 +48,27 @@ def loading(source: Source) -> Iterator[None]:
     with (
         explained(problem, "Check --task, or save or download the model again."),
         mock.patch.object(transformers.PreTrainedModel, "from_pretrained", classmethod(checked)),
+        tokenizers_as_chosen(source),
     ):
         yield
 
 
-def _require_trust(source: Source) -> None:
-    """transformers would otherwise stop to ask, or advise an argument that the command lacks."""
+def require_choice_of_code(source: Source) -> None:
+    """Where transformers knows the model's type, it would run its own class without a word."""
     files = source.files
     has_code = any(
-        "auto_map" in files.read_settings(at, "config.json") for at in files.subfolders()
+        files.read_settings(at, name).get("auto_map")
+        for at in files.subfolders()
+        for name in ("config.json", "tokenizer_config.json", "preprocessor_config.json")
     )
-    kind = files.read_settings("config.json").get("model_type")
-    if has_code and not source.trust_remote_code and kind not in transformers.CONFIG_MAPPING:
-        raise ExportError(
-            f"{files.source} comes with code of its own, which the export would have to run. If "
-            "you trust it, pass --trust-remote-code, best with --revision."
-        )
+    is_known = files.read_settings("config.json").get("model_type") in transformers.CONFIG_MAPPING
+    if not has_code or source.trust_remote_code or (source.ignore_remote_code and is_known):
+        return
+    other = " For transformers' own classes, which may differ, pass --ignore-remote-code."
+    raise ExportError(
+        f"{files.source} comes with code of its own, which the export would have to run. If "
+        f"you trust it, pass --trust-remote-code, best with --revision.{other if is_known else ''}"
+    )
 
 
 def _require_whole(model: Any, report: Any, name: str) -> None:
