@@ -21,7 +21,8 @@ models:
   subPath: ""
 
 # Exports a model before the server starts, unless the volume already has that name and version.
-# A pod whose GPU none of those packages fits compiles one more.
+# The server then serves that version alone. A pod whose GPU none of its packages fits compiles one
+# more.
 export:
   # A Hugging Face name. Empty turns the exporter off.
   model: ""
@@ -68,6 +69,8 @@ listenAddress: 0.0.0.0
 
 service:
   type: ClusterIP
+  # Any other type needs a token or client certificates, unless this is set.
+  allowAnyone: false
   # For gRPC, and for HTTP, which is left out if it is 0 or the same.
   port: 8001
   httpPort: 8000

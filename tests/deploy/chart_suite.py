@@ -20,7 +20,7 @@ from traffic import assert_answers, our_client, through_client, through_http, wr
 
 import lengthwise
 from harness.paths import program
-from harness.release import unpack_release
+from harness.release import RELEASES, unpack_release
 
 COMMIT = "0123456789abcdef" * 2 + "01234567"
 UNPINNED = {"image": "server", "export": {"image": "exporter", "model": "maker/tiny"}}
@@ -129,8 +129,31 @@ def test_upgrades_that_turn_autoscaling_on_and_off_lose_no_replica(cluster, serv
     cluster.helm("uninstall", release)
 
 
-def test_the_released_chart_upgrades_to_this_one(cluster, tmp_path):
-    released = unpack_release(tmp_path, "deploy/chart") / "deploy/chart"
+@pytest.mark.parametrize(
+    ("values", "place", "inside"),
+    [
+        (FROM_A_VOLUME, "/models", ""),
+        (
+            FROM_A_NAME | {"service": {"type": "NodePort", "allowAnyone": True}},
+            "/models/tiny/1",
+            "tiny/1",
+        ),
+        (
+            EVERYTHING | {"models": FROM_A_VOLUME["models"] | {"subPath": "team"}},
+            "/models/tiny/20260101",
+            "team/tiny/20260101",
+        ),
+    ],
+)
+def test_a_release_that_exports_serves_only_its_own_version(values, place, inside):
+    [server] = pod_of(render(values))["containers"]
+    [mount] = [each for each in server["volumeMounts"] if each["name"] == "models"]
+    assert (mount["mountPath"], mount["subPath"]) == (place, inside)
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_released_chart_upgrades_to_this_one(cluster, release, tmp_path):
+    released = unpack_release(tmp_path, "deploy/chart", release=release) / "deploy/chart"
     values = json.dumps(FROM_A_VOLUME | {"replicas": 3})
     cluster.helm("install", "embed", released, "--values=-", input=values)
     cluster.helm("upgrade", "embed", CHART, "--reuse-values")
@@ -138,7 +161,7 @@ def test_the_released_chart_upgrades_to_this_one(cluster, tmp_path):
     assert deployment["spec"]["replicas"] == 3
     [server] = deployment["spec"]["template"]["spec"]["containers"]
     assert variables_of(server)["LENGTHWISE_HTTP"] == "0.0.0.0:8000"
-    cluster.helm("uninstall", "embed")
+    cluster.helm("uninstall", "embed", "--wait")
 
 
 def test_on_ipv6_every_port_answers(tmp_path):
@@ -170,6 +193,8 @@ def test_on_ipv6_every_port_answers(tmp_path):
         (UNPINNED | {"models": {"volume": {"hostPath": {"path": "/m"}}}}, "set export.revision"),
         (UNPINNED | {"export": UNPINNED["export"] | {"revision": "main"}}, "revision"),
         (FROM_A_NAME | {"tls": {"clientCaSecret": "ca"}}, "needs tls.secret"),
+        (FROM_A_NAME | {"service": {"type": "LoadBalancer"}}, "set tokenSecret"),
+        (FROM_A_NAME | {"service": {"type": "NodePort"}}, "service.allowAnyone"),
         (FROM_A_NAME | {"settings": {"drain_delay": "1h"}}, "see shutdown.drainSeconds"),
         (FROM_A_NAME | {"autoscaling": {"minReplicas": 9}}, "above autoscaling.maxReplicas"),
         (FROM_A_NAME | {"autoscaling": {"targetBusyPercent": 100}}, "targetBusyPercent"),

@@ -57,3 +57,13 @@ def test_a_failed_export_leaves_nothing_to_serve_and_is_tried_again(start, tmp_p
     assert list((tmp_path / "models").glob("[!.]*")) == []
     assert start().wait(PATIENCE) == 0
     assert served(tmp_path) == ["tiny/1"]
+
+
+def test_a_version_is_never_reused_for_another_model_or_other_flags(start, tmp_path):
+    assert start("--dtype", "int8").wait(PATIENCE) == 0
+    other = {"MODEL": "other/tiny"}
+    assert [start().wait(PATIENCE), start("--dtype", "int8", **other).wait(PATIENCE)] == [1, 1]
+    # As an earlier release left it.
+    (tmp_path / "models/tiny/1/exported-from.txt").unlink()
+    (tmp_path / "models/tiny/1/model.yaml").write_text("source: {name: maker/tiny, task: tagging}")
+    assert [start().wait(PATIENCE), start(**other).wait(PATIENCE)] == [0, 1]

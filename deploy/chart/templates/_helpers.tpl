@@ -95,6 +95,9 @@ token_file: /secrets/token/token
 {{- if and .Values.export.model (not (or $shared $pinned)) -}}
 {{- fail "each pod would export the hub's latest commit, so two could serve different weights: set export.revision to a commit, or models.volume to a claim that the pods share" -}}
 {{- end -}}
+{{- if and (ne .Values.service.type "ClusterIP") (not (or .Values.tokenSecret .Values.tls.clientCaSecret .Values.service.allowAnyone)) -}}
+{{- fail (printf "a service of type %s lets in callers from outside the cluster: set tokenSecret or tls.clientCaSecret, or service.allowAnyone if the network keeps strangers out" .Values.service.type) -}}
+{{- end -}}
 {{- if and .Values.tls.clientCaSecret (not .Values.tls.secret) -}}
 {{- fail "tls.clientCaSecret needs tls.secret, the server's own certificate" -}}
 {{- end -}}

@@ -114,7 +114,15 @@ spec:
           securityContext: {{ toJson .Values.securityContext }}
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
-            - {name: models, mountPath: /models, subPath: {{ quote .Values.models.subPath }}, readOnly: true}
+            {{- /* Only the release's own version, or a rollback would go on serving a later one. */}}
+            {{- $served := "" }}
+            {{- with .Values.export.model }}
+            {{- $served = printf "/%s/%d" ($.Values.export.name | default (base .)) (int64 $.Values.export.version) }}
+            {{- end }}
+            - name: models
+              mountPath: {{ printf "/models%s" $served | quote }}
+              subPath: {{ printf "%s%s" .Values.models.subPath $served | trimPrefix "/" | quote }}
+              readOnly: true
             # LibTorch unpacks a compiled model there, and loads it.
             - {name: tmp, mountPath: /tmp}
             {{- range $folder, $_ := $secrets }}
