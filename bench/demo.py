@@ -60,6 +60,7 @@ def write_model_folders(exports: dict[str, Export], repository: Path) -> None:
         annotation = yaml.safe_load((exported / "model.yaml").read_text())
         annotation["module"] = os.path.relpath(exported / annotation["module"], folder)
         annotation["batching"] |= policy.batching
+        annotation.pop("text", None)  # Its files stay behind, and the demo sends ids.
         folder.mkdir(parents=True)
         (folder / "model.yaml").write_text(yaml.safe_dump(annotation, sort_keys=False))
 

@@ -16,10 +16,8 @@ from lengthwise.exporter.sources.huggingface.source import Source
 
 SENTENCES = Path(__file__).with_name("sentences.txt")
 
-_QUERY, _PASSAGE = (
-    "What does the ferry wait for?",
-    "The Ferry waits in Oslo, as ever, for the last bus.",
-)
+_QUERY = "What does the ferry wait for?"
+_PASSAGE = "The Ferry waits in Oslo, as ever, for the last bus."
 _WORDS_IN_A_PAGE = 250
 # The server reads these in windows, of which a question has only one.
 _SPAN_TASKS = ("tagging", "question-answering")
@@ -45,10 +43,8 @@ class TextQuestions:
         library = self.library
         words = SENTENCES.read_text(encoding="utf-8").split()
         before = (_QUERY,) if self.source.task in PAIR_TASKS else ()
-        short, page = (
-            Asked((*before, _PASSAGE)),
-            Asked((*before, " ".join(words[:_WORDS_IN_A_PAGE]))),
-        )
+        short = Asked((*before, _PASSAGE))
+        page = Asked((*before, " ".join(words[:_WORDS_IN_A_PAGE])))
         for role in (None, *library.roles):
             yield self._answered(replace(short, role=role), "a sentence")
             yield self._answered(replace(page, role=role), "a page of text", is_long=True)
@@ -57,14 +53,16 @@ class TextQuestions:
             yield self._answered(replace(short, prompt_name=name), "a sentence", runs=False)
         if self.source.task == "classification":
             yield self._answered(Asked((_QUERY, _PASSAGE)), "a pair of sentences")
-        if (
-            library.closeness
-            and (rows := [self._ids(Asked((x,))) for x in (_QUERY, _PASSAGE)])
-            and all(rows)
-        ):
-            line = {"texts": [[_QUERY], [_PASSAGE]], "compare": True}
-            items = [_tensors(row) for row in rows if row]
-            yield Question("a comparison", line, items, library.closeness(_QUERY, _PASSAGE))
+        yield self._compared(_QUERY, _PASSAGE)
+
+    def _compared(self, *texts: str) -> Question | None:
+        if self.library.closeness is None:
+            return None
+        items = [_tensors(ids) for text in texts if (ids := self._ids(Asked((text,))))]
+        if len(items) < len(texts):
+            return None
+        line = {"texts": [[text] for text in texts], "compare": True}
+        return Question("a comparison", line, items, self.library.closeness(*texts))
 
     def _ids(self, asked: Asked) -> Ids | None:
         """None if the server would not run just these."""
@@ -73,9 +71,8 @@ class TextQuestions:
         is_cut = bool(ours.overflowing) or len(ours.ids) == self.library.limit(asked)
         is_span = self.source.task in _SPAN_TASKS
         most = min(self.longest, _USUAL_WINDOW) if is_span else self.longest
-        return (
-            None if len(ours.ids) > most or (is_cut and (is_span or self.source.overflow)) else ids
-        )
+        is_handled_otherwise = is_cut and (is_span or self.source.overflow)
+        return None if len(ours.ids) > most or is_handled_otherwise else ids
 
     def _answered(
         self, asked: Asked, what: str, *, is_long: bool = False, runs: bool = True
@@ -100,15 +97,15 @@ class TextQuestions:
         if self.source.task == "question-answering" or self.source.overflow not in (None, "reject"):
             return None
         if self.source.task == "tagging":
-            return None if self.source.overflow else self._in_windows(asked, count - 1)
+            # The server's windows always start at the left.
+            is_alike = not self.source.overflow and self.library.side == "right"
+            return self._in_windows(asked, count - 1) if is_alike else None
         if self.source.overflow or not limit or limit > self.longest:
             return Question("a long text", self._line(asked) | {"refused": True})
-        ids = same_ids(
-            self.library, asked, self.library.as_served(asked, self.plain), self.takes_types
-        )
-        return Question(
-            "a long text", self._line(asked) | {"input_ids": [ids["input_ids"]]}, [_tensors(ids)]
-        )
+        ours = self.library.as_served(asked, self.plain)
+        ids = same_ids(self.library, asked, ours, self.takes_types)
+        line = self._line(asked) | {"input_ids": [ours.ids]}
+        return Question("a long text", line, [_tensors(ids)])
 
     def _in_windows(self, asked: Asked, size: int) -> Question:
         """As the pipeline cuts them, given a stride."""
@@ -125,9 +122,7 @@ class TextQuestions:
 
     def _line(self, asked: Asked) -> dict[str, Any]:
         given = {"prompt_name": asked.prompt_name, "input_type": asked.role}
-        parameters = {key: value for key, value in given.items() if value} | {
-            **self.library.parameters
-        }
+        parameters = {**self.library.parameters, **{k: v for k, v in given.items() if v}}
         return {"texts": [asked.texts], **({"parameters": parameters} if parameters else {})}
 
 
