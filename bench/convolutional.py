@@ -88,9 +88,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="lengthwise-bench-") as scratch:
         folders = {m.name: (arguments.models or Path(scratch)) / Path(m.name).name for m in MODELS}
         try:
-            for name, folder in folders.items():
+            for model, folder in zip(MODELS, folders.values(), strict=True):
                 if not folder.exists():
-                    command, env = exporter_command(name, folder), exporter_environment()
+                    flags = ["--no-resize"] if model.task == "image" else []
+                    command = exporter_command(model.name, folder, *flags)
+                    env = exporter_environment()
                     subprocess.run(command, env=env, stdout=subprocess.DEVNULL, check=True)
             torch.set_num_threads(1)
             with machine.one_core():
