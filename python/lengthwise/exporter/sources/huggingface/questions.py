@@ -50,7 +50,10 @@ class TextQuestions:
             yield self._answered(replace(page, role=role), "a page of text", is_long=True)
             yield self._too_long(Asked(before, role=role), words)
         for name in library.prompts:
-            yield self._answered(replace(short, prompt_name=name), "a sentence", runs=False)
+            # To the server, the name of a token embedder's prompt also tells the role.
+            is_role = self.source.task == "token-embedding" and name in library.roles
+            named = replace(short, prompt_name=name, role=name if is_role else None)
+            yield self._answered(named, "a sentence", runs=False)
         if self.source.task == "classification":
             yield self._answered(Asked((_QUERY, _PASSAGE)), "a pair of sentences")
         yield self._compared(_QUERY, _PASSAGE)
