@@ -138,7 +138,9 @@ def test_a_stored_export_of_a_module_is_served_and_can_be_recompiled(release, tm
 
 
 def test_the_first_releases_pooling_is_refused_until_it_is_recompiled(releases, tmp_path):
-    python_of(releases["397ba31"], "-c", EXPORT, cwd=tmp_path)
+    # That release's check tries a few sizes. This stands for a model where it missed the wrong ones.
+    unchecked = "from lengthwise.exporter import check; check.verify = lambda *_: 0.0"
+    python_of(releases["397ba31"], "-c", unchecked + EXPORT, cwd=tmp_path)
     with pytest.raises(ServerError, match=r"ceil_mode .* lengthwise-export --recompile"):
         assert_serves_own_module(tmp_path)
     output_of(*exporter_command("--recompile", tmp_path / "own"), env=exporter_environment())

@@ -156,6 +156,8 @@ def _tagger(chooser, folder, tokenizer) -> Drawn:
     pipeline = transformers.pipeline(
         "token-classification", save_network(folder, "tagging", tokenizer)
     )
+    # The pipeline pads its last window, and padding at the left would move that window's positions.
+    pipeline.tokenizer.padding_side = "right"
     parameters = {"aggregation_strategy": chooser.choice(["simple", "first", "max", "average"])}
     # With no stride, windows share a quarter of the tokens that they have room for.
     stride = chooser.choice([None, 6])

@@ -111,9 +111,9 @@ def test_labels(text_server, text_sources, hub):
 )
 def test_entities(text_sources, hub, options):
     tag = pipeline(text_sources, "tagging", "token-classification")
-    assert len(tag(LONG, **options)) > 3
     # With no stride the pipeline would lose the end of a long text, and the server reads windows.
     stride = {"stride": (MAX_TOKENS - 2) // 4} | options
+    assert len(hub("tagging").token_classification(LONG, **options)) > 3
     for text in TEXTS:
         found = hub("tagging").token_classification(text, **options)
         if options["aggregation_strategy"] == "none":

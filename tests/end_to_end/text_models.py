@@ -62,8 +62,11 @@ def assert_records(actual, expected):
 
 def make_tokenizer(**settings):
     trained = tokenizers.BertWordPieceTokenizer(lowercase=False)
-    trained.train_from_iterator(PROSE, vocab_size=400, show_progress=False)
-    # Training numbers the pieces differently each time.
+    # Training breaks ties by the pieces' numbers, and numbers these at random unless they are given.
+    words = trained.pre_tokenizer.pre_tokenize_str(trained.normalize(" ".join(PROSE)))
+    inner = sorted({f"##{letter}" for word, _ in words for letter in word[1:]})
+    given = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *inner]
+    trained.train_from_iterator(PROSE, vocab_size=400, special_tokens=given, show_progress=False)
     vocabulary = {piece: index for index, piece in enumerate(sorted(trained.get_vocab()))}
     settings = {"do_lower_case": False, "model_max_length": MAX_TOKENS, **settings}
     return transformers.BertTokenizer(vocab=vocabulary, **settings)
