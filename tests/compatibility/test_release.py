@@ -138,7 +138,7 @@ def test_a_stored_export_of_a_module_is_served_and_can_be_recompiled(release, tm
 
 
 def test_the_first_releases_pooling_is_refused_until_it_is_recompiled(releases, tmp_path):
-    # That release's check tries a few sizes. This stands for a model where it missed the wrong ones.
+    # That release's check tries a few sizes. This stands for a model whose wrong ones it missed.
     unchecked = "from lengthwise.exporter import check; check.verify = lambda *_: 0.0"
     python_of(releases["397ba31"], "-c", unchecked + EXPORT, cwd=tmp_path)
     with pytest.raises(ServerError, match=r"ceil_mode .* lengthwise-export --recompile"):

@@ -62,7 +62,7 @@ def assert_records(actual, expected):
 
 def make_tokenizer(**settings):
     trained = tokenizers.BertWordPieceTokenizer(lowercase=False)
-    # Training breaks ties by the pieces' numbers, and numbers these at random unless they are given.
+    # Training breaks ties by the pieces' numbers, and numbers these at random unless given them.
     words = trained.pre_tokenizer.pre_tokenize_str(trained.normalize(" ".join(PROSE)))
     inner = sorted({f"##{letter}" for word, _ in words for letter in word[1:]})
     given = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *inner]
