@@ -34,9 +34,8 @@ class Recipe:
         sides, edge = photo.shape[:2], self.shortest_edge
         size = [edge * side // min(sides) for side in sides] if edge else list(self.size)
         batch = photo.permute(2, 0, 1)[None]
-        resized: Tensor = interpolate(batch, size, mode=self.interpolation, antialias=True)[
-            0
-        ].permute(1, 2, 0)
+        [planes] = interpolate(batch, size, mode=self.interpolation, antialias=True)
+        resized: Tensor = planes.permute(1, 2, 0)
         whole = round if self.rounds_crop else int
         top, left = (whole((side - kept) / 2) for side, kept in zip(size, self.crop, strict=True))
         return resized[top : top + self.crop[0], left : left + self.crop[1]]

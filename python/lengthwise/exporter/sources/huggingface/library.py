@@ -60,14 +60,19 @@ class Library:
     def limit(self, asked: Asked) -> int | None:
         return self.roles.get(asked.role or "") or self.max_tokens
 
-    def as_served(self, asked: Asked, plain: tokenizers.Tokenizer) -> tokenizers.Encoding:
-        """What the server makes of it, with only `plain` and these settings."""
+    def texts(self, asked: Asked) -> list[str]:
+        """As the tokenizer gets them: with the prompt, and in the model's order."""
         first, *second = asked.texts
         texts = [self.prompt(asked) + first, *second]
+        return texts[::-1] if self.context_first else texts
+
+    def as_served(self, asked: Asked, plain: tokenizers.Tokenizer) -> tokenizers.Encoding:
+        """What the server makes of it, with only `plain` and these settings."""
         plain.no_truncation()
         if limit := self.limit(asked):
             plain.enable_truncation(limit, direction=self.side)
-        return plain.encode(*(reversed(texts) if self.context_first else texts))
+        text, *pair = self.texts(asked)
+        return plain.encode(text, pair[0] if pair else None)
 
 
 class UnavailableError(ExportError):

@@ -106,7 +106,5 @@ def _probes(
     limit = {"max_tokens": library.max_tokens, "side": library.side} if library.max_tokens else {}
     for asked in map(Asked, items):
         if (ours := library.as_served(asked, plain)).ids:
-            texts = [library.prompt(asked) + asked.texts[0], *asked.texts[1:]]
-            in_order = reversed(texts) if library.context_first else texts
-            named = dict(zip(("text", "text_pair"), in_order, strict=False))
+            named = dict(zip(("text", "text_pair"), library.texts(asked), strict=False))
             yield named | limit | dict(same_ids(library, asked, ours, takes_types))
