@@ -5,18 +5,24 @@
 #include "core/tasks/pipeline.h"
 
 namespace lengthwise {
+namespace {
+
+Similarity SimilarityOf(const Description& description) {
+  return description.source.similarity.value_or(Similarity::kCosine);
+}
+
+}  // namespace
 
 TaskAnswer TaskPipeline::Embed(const Parameters& parameters, const HostTensor& output) const {
   // To any other measure, a vector's length is part of its meaning.
-  const bool by_cosine =
-      description_.source.similarity.value_or(Similarity::kCosine) == Similarity::kCosine;
+  const bool by_cosine = SimilarityOf(description_) == Similarity::kCosine;
   Embedding embedding{FloatsOf(output)};
   if (parameters.normalize.value_or(by_cosine)) Normalize(embedding.values);
   return embedding;
 }
 
 TaskAnswers TaskPipeline::CompareWithFirst(const ItemOutputs& outputs) const {
-  const Similarity similarity = description_.source.similarity.value_or(Similarity::kCosine);
+  const Similarity similarity = SimilarityOf(description_);
   const std::vector<float> first = FloatsOf(outputs[0].front());
   TaskAnswers answers;
   for (const HostTensor& output : std::span(outputs[0]).subspan(1)) {

@@ -157,7 +157,7 @@ absl::Status TaskPipeline::FitTensors(const Parameters& parameters, std::span<Se
 
 absl::StatusOr<TaskAnswers> TaskPipeline::Finish(const Question& question,
                                                  const ItemOutputs& outputs) const {
-  const auto& [task, texts, ids, parameters] = question;
+  const Task task = question.task;
   if (task == Task::kTag) return Tag(question, outputs);
   if (task == Task::kAnswer) return Extract(question, outputs);
   const auto has_windows = [](const HostTensor& output) { return output.dims.front() > 1; };
@@ -166,15 +166,17 @@ absl::StatusOr<TaskAnswers> TaskPipeline::Finish(const Question& question,
     return Invalid("an item makes several windows, and so has no one answer; ask for its outputs");
   }
   if (task == Task::kCompare) return CompareWithFirst(outputs);
+  const auto answer_to = [&](size_t item) {
+    const HostTensor& output = outputs[0][item];
+    if (task == Task::kEmbed) return Embed(question.parameters, output);
+    if (task == Task::kEmbedSparse) return EmbedSparse(output);
+    if (task == Task::kClassify) return Classify(question.parameters, output);
+    if (task == Task::kRerank) return Rerank(question.parameters, output);
+    return EmbedTokens(question.parameters, outputs, item);
+  };
   TaskAnswers answers;
   answers.reserve(outputs[0].size());
-  for (const HostTensor& output : outputs[0]) {
-    answers.push_back(task == Task::kEmbed         ? Embed(parameters, output)
-                      : task == Task::kEmbedSparse ? EmbedSparse(output)
-                      : task == Task::kClassify    ? Classify(parameters, output)
-                      : task == Task::kRerank ? Rerank(parameters, output)
-                                              : EmbedTokens(parameters, outputs, answers.size()));
-  }
+  for (size_t item = 0; item < outputs[0].size(); ++item) answers.push_back(answer_to(item));
   return answers;
 }
 

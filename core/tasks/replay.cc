@@ -108,9 +108,8 @@ class Asker {
       ABSL_RETURN_IF_ERROR(question.parameters.Set(name, value));
     const std::optional<Task> task =
         line.value("compare", false) ? Task::kCompare : pipeline_.own_task();
-    if (line.contains("answers"))
-      ABSL_RETURN_IF_ERROR(pipeline_.CheckTask(task.value_or(Task::kEmbed)));
     question.task = task.value_or(Task::kEmbed);
+    if (line.contains("answers")) ABSL_RETURN_IF_ERROR(pipeline_.CheckTask(question.task));
     if (line.contains("inputs")) {
       ABSL_ASSIGN_OR_RETURN(tensors, TensorsFromJson(line["inputs"], signature_.inputs));
       std::vector<SentTensor> sent = AsSent(tensors);
