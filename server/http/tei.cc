@@ -34,22 +34,30 @@ class PredictCodec final : public QuestionCodec {
     const Json inputs = body["inputs"];
     const bool is_batch = inputs.kind() == Kind::kList &&
                           (strings == Strings::kBatch || inputs.FirstKind() != Kind::kString);
-    for (const Json& item : is_batch ? ReadList(inputs) : std::vector{inputs}) ReadItem(item);
+    if (is_batch) {
+      for (const Json& item : ReadList(inputs)) ReadItem(item);
+    } else {
+      ReadItem(inputs);
+    }
     in_list_ = is_batch || body["parameters"].present();
     question_.parameters.bounded_scores = true;
   }
 
  private:
   void ReadItem(const Json& item) {
-    std::vector<Json> parts = {item};
-    if (item.kind() == Kind::kList) parts = ReadList(item);
-    if (item.kind() == Kind::kObject) parts = {item["text"], item["text_pair"]};
+    if (item.kind() == Kind::kObject) return AddText(item["text"], item["text_pair"]);
+    if (item.kind() != Kind::kList) return AddText(item, std::nullopt);
+    const std::vector<Json> parts = ReadList(item);
     if (parts.size() > 2) {
       item.Fail(Invalid(R"(is one text or one pair; a batch is written [["a"], ["b"], ["c"]])"));
+    } else if (!parts.empty()) {
+      AddText(parts[0], parts.size() == 2 ? std::optional(parts[1]) : std::nullopt);
     }
-    if (parts.empty()) return;
-    Text& text = question_.texts.emplace_back(Keep(parts[0].String()));
-    if (parts.size() == 2 && parts[1].present()) text.pair = Keep(parts[1].String());
+  }
+
+  void AddText(const Json& first, const std::optional<Json>& pair) {
+    Text& text = question_.texts.emplace_back(Keep(first.String()));
+    if (pair && pair->present()) text.pair = Keep(pair->String());
   }
 };
 
