@@ -1,4 +1,5 @@
-// simulate TABLE.csv: the goodput of each Grouper on each workload, and what overload does.
+// simulate TABLE.csv: the goodput of each Grouper on each workload, and what overload and a bulk
+// job do.
 #include <array>
 #include <iostream>
 #include <string>
@@ -15,6 +16,7 @@ ABSL_FLAG(double, overhead_ms, 0.05, "Added to the table's time for each batch")
 ABSL_FLAG(double, lead_ms, 0.2, "How long before a batch ends the next is picked");
 ABSL_FLAG(bool, cpu, false, "The table is of one CPU core, not of a GPU");
 ABSL_FLAG(int64_t, arrivals, 20'000, "Requests in each run");
+ABSL_FLAG(int64_t, callers, 1, "The connections that they are spread over");
 ABSL_FLAG(uint64_t, seed, 0, "Fixes the lengths and the arrival times");
 // NOLINTEND(readability-identifier-naming)
 
@@ -73,6 +75,28 @@ void PrintOverload(Scenario scenario, const Rates& goodput, Duration limit, int 
   std::cout << in_time << '\n' << fairness << '\n' << urgent << '\n';
 }
 
+// Short queries take a twentieth of the device's time.
+void PrintBulk(Scenario scenario) {
+  scenario.workload = Workload::kSkewed;
+  scenario.arrivals /= 10;
+  const double rate = 0.05 / scenario.table->Seconds(Work::OfRow(Lengths{32}));
+  const std::array<std::pair<std::string_view, Bulk>, 4> jobs = {
+      {{"two requests of 2,048", {.rows = 2048, .requests = 2}},
+       {"64 calls of 32 on one connection", {.rows = 32, .requests = 64}},
+       {"eight connections with 256 each", {.rows = 256, .requests = 8, .callers = 8}},
+       {"eight calls of 256 on the queries' connection", {.rows = 256, .requests = 8, .callers = 0}}}};
+  for (auto [name, bulk] : jobs) {
+    std::cout << "| Beside " << name
+              << ": batches added to a query's p99; the job's rate; with the queries' work |";
+    for (const Workload workload : kWorkloads) {
+      bulk.workload = workload;
+      const auto [delay, kept, with_own_work] = Interfere(scenario, bulk, rate);
+      std::cout << absl::StrFormat(" %.1f; %.0f%%; %.0f%% |", delay, 100 * kept, 100 * with_own_work);
+    }
+    std::cout << '\n';
+  }
+}
+
 void Compare(const Scenario& scenario, Duration limit) {
   std::vector<BatchingSpec> fifo;
   for (const int64_t rows : {4, 8, 16, 32, 64, 256})
@@ -92,6 +116,7 @@ void Compare(const Scenario& scenario, Duration limit) {
   PrintBest("Adaptive, told the table", told, {{}}, limit);
   if (std::ranges::min(goodput) == 0) return;
   for (const int times : {2, 5}) PrintOverload(scenario, goodput, limit, times);
+  PrintBulk(scenario);
 }
 
 }  // namespace
@@ -100,9 +125,9 @@ void Compare(const Scenario& scenario, Duration limit) {
 int main(int argc, char** argv) {
   namespace simulator = lengthwise::simulator;
   const std::vector<char*> files = absl::ParseCommandLine(argc, argv);
-  if (files.size() != 2 || absl::GetFlag(FLAGS_arrivals) < 1) {
+  if (files.size() != 2 || absl::GetFlag(FLAGS_arrivals) < 10 || absl::GetFlag(FLAGS_callers) < 1) {
     std::cerr << "Usage: simulate TABLE.csv [--limit_ms 20] [--overhead_ms 0.05] [--lead_ms 0.2] "
-                 "[--cpu] [--arrivals 20000] [--seed 0]\n";
+                 "[--cpu] [--arrivals 20000] [--callers 1] [--seed 0]\n";
     return 2;
   }
   const auto table = simulator::TimeTable::Read(files[1], absl::GetFlag(FLAGS_overhead_ms) / 1e3);
@@ -116,6 +141,7 @@ int main(int argc, char** argv) {
   simulator::Compare({.table = *table,
                       .device = device,
                       .arrivals = absl::GetFlag(FLAGS_arrivals),
+                      .callers = absl::GetFlag(FLAGS_callers),
                       .seed = absl::GetFlag(FLAGS_seed)},
                      lengthwise::FromSeconds(absl::GetFlag(FLAGS_limit_ms) / 1e3));
   return 0;

@@ -32,6 +32,10 @@ struct Outcome {
   std::vector<Request> requests;
   int64_t batches = 0;
   int64_t batches_out_of_memory = 0;
+
+  // Up to the last arrival.
+  int64_t bulk_cells = 0;
+  Duration longest_batch = {};
 };
 
 }  // namespace lengthwise::simulator

@@ -10,6 +10,7 @@
 #include "core/scheduling/fair_queue.h"
 #include "core/scheduling/planner.h"
 #include "core/scheduling/policy.h"
+#include <random>
 
 namespace lengthwise::simulator {
 namespace {
@@ -32,7 +33,7 @@ PolicySpec MakePolicySpec(const Scenario& scenario) {
   return spec;
 }
 
-// Does what an Engine does, with each of its threads as a state. A request is one row.
+// Does what an Engine does, with each of its threads as a state.
 class Tenant {
  public:
   Tenant(const Scenario& scenario, double rate, FairQueue& turns)
@@ -40,7 +41,10 @@ class Tenant {
         limits_(scenario.table->Limits()),
         turns_(turns),
         policy_(MakePolicySpec(scenario), {&scenario.device, 1}),
-        workers_(scenario.device.workers) {
+        workers_(scenario.device.workers),
+        bulk_lengths_(scenario.seed + 1, client::Random::Purpose::kLengths),
+        callers_(scenario.seed),
+        open_bulk_(scenario.bulk ? scenario.bulk->requests : 0) {
     client::Random lengths(scenario.seed, client::Random::Purpose::kLengths);
     client::Random gaps(scenario.seed, client::Random::Purpose::kArrivals);
     double seconds = 0;
@@ -61,6 +65,7 @@ class Tenant {
   bool Step(TimePoint now) {
     policy_.Expire(now);
     while (NextArrival() <= now) Admit(now);
+    if (NextArrival() != kNever) RenewBulk(now);
     bool moved = false;
     for (int number = 0; number < std::ssize(workers_); ++number) {
       moved |= Step({.number = number}, now);
@@ -95,6 +100,12 @@ class Tenant {
     bool out_of_memory = false;
   };
 
+  // Its id is its place in `open_bulk_`, counted from the last of the other requests.
+  struct BulkRequest {
+    std::vector<Row> rows;
+    size_t unanswered = 0;
+  };
+
   DeviceSchedule& schedule() { return policy_.device(0); }
 
   TimePoint NextArrival() const {
@@ -108,9 +119,29 @@ class Tenant {
   void Admit(TimePoint now) {
     const Demand demand{.rows = {&rows_[next_], 1},
                         .deadline = scenario_.deadline ? now + *scenario_.deadline : kNever,
-                        .priority = outcome_.requests[next_].priority};
+                        .priority = outcome_.requests[next_].priority,
+                        .caller = callers_() % scenario_.callers};
     Refusals shed;
     policy_.Admit(next_++, demand, 1.0 / (1 + turns_.Rivals(account_)), now, shed).IgnoreError();
+  }
+
+  void RenewBulk(TimePoint now) {
+    for (size_t place = 0; place < open_bulk_.size(); ++place) {
+      auto& [rows, unanswered] = open_bulk_[place];
+      if (unanswered > 0) continue;
+      const Bulk bulk = scenario_.bulk.value_or(Bulk());
+      rows.resize(bulk.rows);
+      for (Row& row : rows) row.lengths = {client::DrawLength(bulk.workload, bulk_lengths_)};
+      const Demand demand{
+          .rows = rows, .caller = bulk.callers == 0 ? 0 : scenario_.callers + place % bulk.callers};
+      Refusals shed;
+      if (policy_.Admit(rows_.size() + place, demand, 1, now, shed).ok()) unanswered = rows.size();
+    }
+  }
+
+  const Lengths& LengthsOf(RowId row) const {
+    return row.request < rows_.size() ? rows_[row.request].lengths
+                                      : open_bulk_[row.request - rows_.size()].rows[row.index].lengths;
   }
 
   bool Step(WorkerId id, TimePoint now) {
@@ -146,7 +177,7 @@ class Tenant {
   void Start(WorkerId id, int cores, TimePoint now) {
     Worker& worker = workers_[id.number];
     Tally tally;
-    for (const RowId row : PartOf(worker)) tally.Add(rows_[row.request].lengths);
+    for (const RowId row : PartOf(worker)) tally.Add(LengthsOf(row));
     policy_.Start(id, tally, cores, now);
     schedule().Staged(id.number, now);
 
@@ -156,6 +187,7 @@ class Tenant {
                            (scenario_.slowdown ? scenario_.slowdown(now) : 1);
     free_at_ = (schedule().side_by_side() ? now : std::max(free_at_, now)) + FromSeconds(seconds);
     worker.ends = free_at_;
+    outcome_.longest_batch = std::max(outcome_.longest_batch, FromSeconds(seconds));
     worker.state = State::kRunning;
   }
 
@@ -167,7 +199,7 @@ class Tenant {
     ++outcome_.batches;
     outcome_.batches_out_of_memory += failed ? 1 : 0;
     if (!failed) {
-      for (const RowId row : PartOf(worker)) Answer(outcome_.requests[row.request], now);
+      for (const RowId row : PartOf(worker)) Answer(row, now);
     } else if (worker.part.count > 1) {
       worker.search ? worker.search->Failed(worker.part)
                     : static_cast<void>(worker.search.emplace(worker.batch.size()));
@@ -182,7 +214,13 @@ class Tenant {
     schedule().SetIdle(id.number);
   }
 
-  void Answer(Outcome::Request& request, TimePoint now) const {
+  void Answer(RowId row, TimePoint now) {
+    if (row.request >= rows_.size()) {
+      --open_bulk_[row.request - rows_.size()].unanswered;
+      if (NextArrival() != kNever) outcome_.bulk_cells += LengthsOf(row).front();
+      return;
+    }
+    Outcome::Request& request = outcome_.requests[row.request];
     const Duration latency = now - request.arrived;
     if (latency <= scenario_.deadline.value_or(latency)) request.latency = latency;
   }
@@ -197,6 +235,9 @@ class Tenant {
   FairQueue::Account account_;
   Policy policy_;
   std::vector<Worker> workers_;
+  client::Random bulk_lengths_;
+  std::minstd_rand callers_;
+  std::vector<BulkRequest> open_bulk_;
   std::vector<Row> rows_;
   size_t next_ = 0;
   TimePoint free_at_;
@@ -232,6 +273,28 @@ Outcome Simulate(const Scenario& scenario, double rate) {
 
 std::vector<Outcome> Simulate(std::span<const Scenario> scenarios, std::span<const double> rates) {
   return Run(scenarios, rates, /*hopeless=*/std::numeric_limits<int64_t>::max());
+}
+
+Interference Interfere(Scenario scenario, const Bulk& bulk, double rate) {
+  const auto cells_a_second = [](const Outcome& outcome) {
+    return static_cast<double>(outcome.bulk_cells) /
+           ToSeconds(outcome.requests.back().arrived.time_since_epoch());
+  };
+  const Outcome quiet = Simulate(scenario, rate);
+  scenario.bulk = bulk;
+  const Outcome together = Simulate(scenario, rate);
+  // Two requests, as far apart as it takes, keep the job running.
+  const double seconds = static_cast<double>(std::exchange(scenario.arrivals, 2)) / rate;
+  const Outcome alone = Simulate(scenario, 2 / seconds);
+  double own_work = 0;
+  for (const Outcome::Request& request : quiet.requests)
+    own_work += scenario.table->Seconds(Work::OfRow(Lengths{request.length}));
+  const double kept = cells_a_second(together) / cells_a_second(alone);
+  return {.batches_of_delay = ToSeconds(together.Percentile(0.99) - quiet.Percentile(0.99)) /
+                              ToSeconds(alone.longest_batch),
+          .bulk_rate = kept,
+          .bulk_rate_with_own_work =
+              kept + own_work / ToSeconds(quiet.requests.back().arrived.time_since_epoch())};
 }
 
 double Goodput(const Scenario& scenario, Duration limit) {

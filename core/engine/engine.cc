@@ -2,18 +2,14 @@
 #include "core/engine/engine.h"
 
 #include <algorithm>
-#include <functional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/status/status_macros.h"
 
 namespace lengthwise {
 namespace {
-
-// A caller's own timer fires a little before ours, and then looks like a cancellation. The gap is
-// the time in transit, plus gRPC's rounding of the timeout, which grows with its size.
-Duration DeadlineSkew(Duration budget) { return std::chrono::milliseconds(10) + budget / 20; }
 
 std::vector<DeviceSpec> DevicesOf(const std::vector<Lane>& lanes) {
   std::vector<DeviceSpec> devices;
@@ -26,6 +22,13 @@ std::vector<DeviceSpec> DevicesOf(const std::vector<Lane>& lanes) {
 
 }  // namespace
 
+absl::Status Engine::ReserveThreads(std::span<const Lane> lanes, const EngineOptions& options) {
+  size_t workers = 1;  // For the next model's batch, while this one's is handed out.
+  for (const Lane& lane : lanes) workers += lane.runners.size();
+  ABSL_RETURN_IF_ERROR(options.workers->Reserve(workers));
+  return options.watchdogs->Reserve(1);
+}
+
 Engine::Engine(PolicySpec policy, std::vector<Lane> lanes, EngineOptions options)
     : options_(options),
       clock_(*options.clock),
@@ -37,11 +40,9 @@ Engine::Engine(PolicySpec policy, std::vector<Lane> lanes, EngineOptions options
     for (int number = 0; number < std::ssize(lanes_[device].runners); ++number) {
       workers_.emplace_back(WorkerId{device, number}, *lanes_[device].runners[number],
                             tenants_[device]);
+      policy_.device(device).SetIdle(number);
     }
   }
-  for (Worker& worker : workers_)
-    worker.thread = std::jthread(&Engine::Work, this, std::ref(worker));
-  watchdog_ = std::jthread(&Engine::Watch, this);
 }
 
 Engine::~Engine() { Drain(); }
@@ -63,7 +64,11 @@ RequestId Engine::Submit(const Demand& demand, OnOutputs on_outputs) {
     SettleAll(shed, refused);
     if (request->failure.ok()) {
       open_.emplace(id, std::move(request));
-      if (demand.deadline < watch_wakes_at_) watch_changed_.NotifyAll();
+      if (!std::exchange(watched_, true)) {
+        options_.watchdogs->Run([this](Lease& lease) { Watch(lease); });
+      } else if (demand.deadline < watch_wakes_at_) {
+        watch_changed_.NotifyAll();
+      }
     } else {
       refused.push_back(std::move(request));
     }
@@ -85,13 +90,9 @@ void Engine::Cancel(RequestId request) {
     const MutexLock lock(mutex_);
     const auto found = open_.find(request);
     if (found == open_.end()) return;
-    const TimePoint deadline = found->second->demand.deadline;
-    const bool expired = deadline != kNever &&
-                         deadline - clock_.Now() <= DeadlineSkew(deadline - found->second->arrived);
-    SettleAll(
-        {policy_.Withdraw(request, expired ? absl::DeadlineExceededError("the deadline passed")
-                                           : absl::CancelledError("the caller went away"))},
-        cancelled);
+    const OpenRequest& open = *found->second;
+    const absl::Status why = WhyCancelled(open.arrived, open.demand.deadline, clock_.Now());
+    SettleAll({policy_.Withdraw(request, why)}, cancelled);
   }
   AnswerAll(std::move(cancelled));
 }
@@ -123,14 +124,14 @@ bool Engine::HasEarlierChance(const Worker& worker) const {
 // Call it after each change to the policy. It wakes only the workers that now have something to do
 // sooner, since waking one costs as much as a small batch.
 void Engine::NoteChange() {
-  const Backlog::Totals waiting = policy_.waiting();
+  const Totals waiting = policy_.waiting();
   observer_.QueueChanged(waiting.requests, waiting.rows);
   const bool drained = waiting.rows == 0 && !refusal_.ok();
   for (Worker& worker : workers_) {
     if (!worker.sleeps_until) continue;
-    if (!drained && !HasEarlierChance(worker)) continue;
+    if (drained ? worker.parked : !HasEarlierChance(worker)) continue;
     worker.sleeps_until.reset();
-    worker.woken.NotifyOne();
+    std::exchange(worker.parked, false) ? Resume(worker, std::nullopt) : worker.woken.NotifyOne();
   }
 }
 
@@ -141,20 +142,20 @@ void Engine::StopHolding() {
 }
 
 void Engine::Drain() {
-  {
-    const MutexLock lock(mutex_);
-    refusal_.Update(absl::UnavailableError("the model is stopping; retry elsewhere"));
-  }
-  StopHolding();
-  for (Worker& worker : workers_) {
-    if (worker.thread.joinable()) worker.thread.join();
-  }
-  {
-    const MutexLock lock(mutex_);
-    drained_ = true;
-  }
+  const MutexLock lock(mutex_);
+  refusal_.Update(absl::UnavailableError("the model is stopping; retry elsewhere"));
+  policy_.StopHolding();
+  NoteChange();
+  while (!std::ranges::all_of(workers_, &Worker::parked)) resting_.Wait(mutex_);
+  for (SharedDevice::Tenant& tenant : tenants_) tenant.Leave();
+  drained_ = true;
   watch_changed_.NotifyAll();
-  if (watchdog_.joinable()) watchdog_.join();
+  while (watched_) resting_.Wait(mutex_);
+}
+
+bool Engine::WantsSlices() {
+  const MutexLock lock(mutex_);
+  return policy_.WantsSlices();
 }
 
 int64_t Engine::BatchElements() {
@@ -162,14 +163,20 @@ int64_t Engine::BatchElements() {
   return policy_.BatchElements(clock_.Now());
 }
 
-void Engine::Watch() {
-  TimePoint awake_since = clock_.Now();
+// It stays for a round at the least, so that brief requests do not each have to wake it.
+void Engine::Watch(Lease& lease) {
+  const TimePoint began = clock_.Now();
+  TimePoint awake_since = began;
   for (TimePoint last_round = awake_since;;) {
     SettledRequests failed;
     {
       const MutexLock lock(mutex_);
-      if (drained_) return;
       const TimePoint now = clock_.Now();
+      if (drained_ || (open_.empty() && now - began >= kWatchInterval)) {
+        watched_ = false;
+        lease.Release();
+        return resting_.NotifyAll();
+      }
       // The batches stood still too, as under SIGSTOP or while a virtual machine moved.
       if (now - std::exchange(last_round, now) > 2 * kWatchInterval) awake_since = now;
       const absl::Status progress = broken_ ? absl::OkStatus() : CheckProgress(awake_since);

@@ -8,7 +8,6 @@
 #include <deque>
 #include <memory>
 #include <optional>
-#include <thread>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -19,19 +18,23 @@
 #include "core/engine/lane.h"
 #include "core/engine/open_request.h"
 #include "core/scheduling/policy.h"
+#include <span>
 
 namespace lengthwise {
 
-// Each runner gets a worker: a thread that picks a batch, runs it and hands out its outputs.
-// Batches form late, when their device can take one: an idle engine runs a lone request at once,
-// and a busy one batches what arrived meanwhile. One more thread, the watchdog, drops expired
-// requests and notices a stuck batch.
+// Each runner gets a worker, which picks a batch, runs it and hands out its outputs. Batches form
+// late, when their device can take one: an idle engine runs a lone request at once, and a busy one
+// batches what arrived meanwhile. A watchdog drops expired requests and notices a stuck batch. They
+// borrow their threads, so an idle engine has none.
 //
 // Thread-safe.
 class Engine {
  public:
   // A longer gap between two of the watchdog's rounds means that the process was paused.
   static constexpr Duration kWatchInterval = std::chrono::seconds(1);
+
+  // Starts the threads without which an engine of these lanes might never answer.
+  static absl::Status ReserveThreads(std::span<const Lane> lanes, const EngineOptions& options);
 
   Engine(PolicySpec policy, std::vector<Lane> lanes, EngineOptions options);
 
@@ -56,11 +59,13 @@ class Engine {
   // Refuses new requests, and returns when those admitted have been answered. One caller at a time.
   void Drain() ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // As Policy::BatchElements.
+  // As the policy's.
+  bool WantsSlices() ABSL_LOCKS_EXCLUDED(mutex_);
   int64_t BatchElements() ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:
   using Turn = SharedDevice::Turn;
+  using Lease = ThreadCache::Lease;
 
   struct Worker {
     Worker(WorkerId id, BatchRunner& runner, SharedDevice::Tenant& tenant)
@@ -70,8 +75,10 @@ class Engine {
     BatchRunner& runner;
     SharedDevice::Tenant& tenant;
     Condition woken;
-    std::optional<TimePoint> sleeps_until;  // Guarded by `mutex_`.
-    std::jthread thread;
+
+    // Guarded by `mutex_`. A worker that has nothing in view is parked, and has no thread.
+    std::optional<TimePoint> sleeps_until = kNever;
+    bool parked = true;
   };
 
   // engine.cc
@@ -81,15 +88,16 @@ class Engine {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool HasEarlierChance(const Worker& worker) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void NoteChange() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Watch() ABSL_LOCKS_EXCLUDED(mutex_);
+  void Watch(Lease& lease) ABSL_LOCKS_EXCLUDED(mutex_);
   absl::Status CheckProgress(TimePoint awake_since) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Break(const absl::Status& why, SettledRequests& settled)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // worker.cc
-  void Work(Worker& worker) ABSL_LOCKS_EXCLUDED(mutex_);
+  void Resume(Worker& worker, std::optional<Turn> turn);
+  void Work(Worker& worker, std::optional<Turn> turn, Lease& lease) ABSL_LOCKS_EXCLUDED(mutex_);
   void Sleep(Worker& worker, TimePoint until) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  bool ClaimDevice(Worker& worker) ABSL_LOCKS_EXCLUDED(mutex_);
+  bool ClaimDevice(Worker& worker, Lease& lease) ABSL_LOCKS_EXCLUDED(mutex_);
   Batch PickBatch(Worker& worker) ABSL_LOCKS_EXCLUDED(mutex_, planning_);
   Batch TakeRows(const Plan& plan, Refusals& late) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void StartBatch(Worker& worker, const Batch& batch, int cores)
@@ -113,15 +121,16 @@ class Engine {
 
   Mutex mutex_;
   Condition watch_changed_;  // Wakes the watchdog.
+  Condition resting_;        // A worker has parked, or the watchdog has gone.
   Policy policy_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<RequestId, std::unique_ptr<OpenRequest>> open_ ABSL_GUARDED_BY(mutex_);
   RequestId last_id_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Status refusal_ ABSL_GUARDED_BY(mutex_);  // Set once it is stopping or broken.
   bool drained_ ABSL_GUARDED_BY(mutex_) = false;
+  bool watched_ ABSL_GUARDED_BY(mutex_) = false;
   TimePoint watch_wakes_at_ ABSL_GUARDED_BY(mutex_) = kNever;
 
   std::deque<Worker> workers_;
-  std::jthread watchdog_;
 };
 
 }  // namespace lengthwise

@@ -11,6 +11,7 @@
 #include "core/engine/batch_runner.h"
 #include "core/engine/observer.h"
 #include "core/engine/shared_device.h"
+#include "core/engine/thread_cache.h"
 
 namespace lengthwise {
 
@@ -24,6 +25,10 @@ struct Lane {
 struct EngineOptions {
   // A batch that runs for longer breaks the engine. Unset: none does.
   std::optional<Duration> stuck_after = std::chrono::minutes(10);
+
+  // Engines that are made with copies of one set of options share their threads.
+  std::shared_ptr<ThreadCache> workers = std::make_shared<ThreadCache>("worker");
+  std::shared_ptr<ThreadCache> watchdogs = std::make_shared<ThreadCache>("watchdog");
 
   // These outlive the engine.
   Clock* clock = &Clock::Real();

@@ -2,8 +2,19 @@
 
 #include <algorithm>
 #include <utility>
+#include <chrono>
 
 namespace lengthwise {
+
+// A caller's own timer fires a little before ours. The gap is the time in transit, plus gRPC's
+// rounding of the timeout, which grows with its size.
+absl::Status WhyCancelled(TimePoint arrived, TimePoint deadline, TimePoint now) {
+  if (deadline != kNever &&
+      deadline - now <= std::chrono::milliseconds(10) + (deadline - arrived) / 20) {
+    return absl::DeadlineExceededError("the deadline passed");
+  }
+  return absl::CancelledError("the caller went away");
+}
 
 void OpenRequest::Keep(size_t row, std::span<const View> outputs) {
   for (const View& output : outputs) kept[row].push_back(ToHostTensor(output));

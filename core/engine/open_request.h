@@ -20,6 +20,9 @@ namespace lengthwise {
 // It must not throw, and holds up a worker while it runs.
 using OnOutputs = absl::AnyInvocable<void(const absl::StatusOr<RowOutputs>&, Timings) &&>;
 
+// DeadlineExceeded if a caller that goes away at `now` has most likely timed out, else Cancelled.
+absl::Status WhyCancelled(TimePoint arrived, TimePoint deadline, TimePoint now);
+
 struct OpenRequest {
   // Copies one row's outputs, to outlive their batch. Threads may keep different rows at once.
   void Keep(size_t row, std::span<const View> outputs);

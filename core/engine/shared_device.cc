@@ -1,10 +1,22 @@
 #include "core/engine/shared_device.h"
+#include <future>
 
 namespace lengthwise {
 
 Duration SharedDevice::Busy() {
   const MutexLock lock(mutex_);
   return queue_.Busy(clock_.Now());
+}
+
+void SharedDevice::GrantTurns() {
+  for (auto waiter = waiters_.begin(); waiter != waiters_.end();) {
+    if (!queue_.TryBegin(waiter->tenant->account_, clock_.Now())) {
+      ++waiter;
+      continue;
+    }
+    std::move(waiter->on_turn)(Turn(*waiter->tenant));
+    waiter = waiters_.erase(waiter);
+  }
 }
 
 SharedDevice::Tenant::Tenant(SharedDevice& device) : device_(device) {
@@ -15,21 +27,28 @@ SharedDevice::Tenant::Tenant(SharedDevice& device) : device_(device) {
 SharedDevice::Tenant::~Tenant() {
   const MutexLock lock(device_.mutex_);
   device_.queue_.Close(account_, device_.clock_.Now());
-  device_.changed_.NotifyAll();
+  device_.GrantTurns();
+}
+
+std::optional<SharedDevice::Turn> SharedDevice::Tenant::TakeTurn(OnTurn later) {
+  const MutexLock lock(device_.mutex_);
+  device_.queue_.Ask(account_);
+  if (device_.queue_.TryBegin(account_, device_.clock_.Now())) return Turn(*this);
+  device_.waiters_.push_back({.tenant = this, .on_turn = std::move(later)});
+  return std::nullopt;
 }
 
 SharedDevice::Turn SharedDevice::Tenant::AwaitTurn() {
-  const MutexLock lock(device_.mutex_);
-  device_.queue_.Ask(account_);
-  while (!device_.queue_.TryBegin(account_, device_.clock_.Now())) {
-    device_.changed_.Wait(device_.mutex_);
-  }
-  return Turn(*this);
+  std::promise<Turn> promise;
+  std::future<Turn> later = promise.get_future();
+  std::optional<Turn> now = TakeTurn(
+      [promise = std::move(promise)](Turn turn) mutable { promise.set_value(std::move(turn)); });
+  return now ? *std::move(now) : later.get();
 }
 
 void SharedDevice::Tenant::Leave() {
   const MutexLock lock(device_.mutex_);
-  if (FairQueue::Leave(account_)) device_.changed_.NotifyAll();
+  if (FairQueue::Leave(account_)) device_.GrantTurns();
 }
 
 int SharedDevice::Tenant::Rivals() const {
@@ -48,7 +67,7 @@ void SharedDevice::Turn::End(bool more) {
   SharedDevice& device = tenant->device_;
   const MutexLock lock(device.mutex_);
   device.queue_.End(tenant->account_, more, device.clock_.Now());
-  device.changed_.NotifyAll();
+  device.GrantTurns();
 }
 
 std::shared_ptr<SharedDevice> DevicePool::Get(const std::string& name) {

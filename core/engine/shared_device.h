@@ -11,6 +11,9 @@
 #include "core/base/mutex.h"
 #include "core/engine/pinned_budget.h"
 #include "core/scheduling/fair_queue.h"
+#include <list>
+#include <optional>
+#include "absl/functional/any_invocable.h"
 
 namespace lengthwise {
 
@@ -20,6 +23,9 @@ class SharedDevice {
   class Tenant;
   class Turn;
 
+  // Called under the device's lock, so it must only hand the turn on.
+  using OnTurn = absl::AnyInvocable<void(Turn) &&>;
+
   // `clock` must outlive it.
   explicit SharedDevice(Sharing sharing = Sharing::kTurns, const Clock& clock = Clock::Real())
       : clock_(clock), queue_(sharing) {}
@@ -28,9 +34,16 @@ class SharedDevice {
   Duration Busy() ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:
+  struct Waiter {
+    Tenant* tenant = nullptr;
+    OnTurn on_turn;
+  };
+
+  void GrantTurns() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
   const Clock& clock_;
   Mutex mutex_;
-  Condition changed_;
+  std::list<Waiter> waiters_ ABSL_GUARDED_BY(mutex_);
   FairQueue queue_ ABSL_GUARDED_BY(mutex_);
 };
 
@@ -43,13 +56,16 @@ class SharedDevice::Tenant {
   Tenant(const Tenant&) = delete;
   Tenant& operator=(const Tenant&) = delete;
 
+  // The turn, if it has come. Otherwise `later` gets it, on another thread.
+  std::optional<Turn> TakeTurn(OnTurn later);
   [[nodiscard]] Turn AwaitTurn();
+
   void Leave();
   int Rivals() const;
   bool Contended() const;
 
  private:
-  friend class Turn;
+  friend class SharedDevice;
 
   SharedDevice& device_;
   FairQueue::Account account_;  // Guarded by the device's mutex.
@@ -59,13 +75,17 @@ class SharedDevice::Tenant {
 class SharedDevice::Turn {
  public:
   Turn(Turn&& other) noexcept : tenant_(std::exchange(other.tenant_, nullptr)) {}
+  Turn& operator=(Turn&& other) noexcept {
+    std::swap(tenant_, other.tenant_);
+    return *this;
+  }
   ~Turn() { End(/*more=*/false); }
 
   // A tenant with `more` to run keeps its place in line, and must soon await a turn or leave.
   void End(bool more);
 
  private:
-  friend class Tenant;
+  friend class SharedDevice;
 
   explicit Turn(Tenant& tenant) : tenant_(&tenant) {}
 

@@ -1,6 +1,4 @@
 // The loop of an engine's workers: pick a batch, run it, hand out its outputs.
-#include <pthread.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -38,18 +36,27 @@ std::vector<Share> SharesOf(const Batch& batch) {
 
 }  // namespace
 
-void Engine::Work(Worker& worker) {
-  pthread_setname_np(pthread_self(), "worker");  // For top, profilers and benchmarks.
-  while (ClaimDevice(worker)) {
-    Turn turn = worker.tenant.AwaitTurn();
+void Engine::Resume(Worker& worker, std::optional<Turn> turn) {
+  options_.workers->Run([this, &worker, turn = std::move(turn)](Lease& lease) mutable {
+    Work(worker, std::move(turn), lease);
+  });
+}
+
+// Returns whenever it would wait for long: once it has parked, or while another model has the
+// device. With a `turn`, it has claimed the device already.
+void Engine::Work(Worker& worker, std::optional<Turn> turn, Lease& lease) {
+  for (; turn || ClaimDevice(worker, lease); turn.reset()) {
+    if (!turn) {
+      turn = worker.tenant.TakeTurn([this, &worker](Turn its) { Resume(worker, std::move(its)); });
+      if (!turn) return;
+    }
     const Batch batch = PickBatch(worker);
     if (batch.size() == 0) {
-      turn.End(/*more=*/true);
-    } else if (!RunAndDeliver(worker, batch, std::move(turn))) {
+      turn->End(/*more=*/true);
+    } else if (!RunAndDeliver(worker, batch, *std::move(turn))) {
       Isolate(worker, batch);
     }
   }
-  worker.tenant.Leave();
 }
 
 void Engine::Sleep(Worker& worker, TimePoint until) {
@@ -58,21 +65,27 @@ void Engine::Sleep(Worker& worker, TimePoint until) {
   worker.sleeps_until.reset();
 }
 
-// Waits for a chance to pick a batch. False once the engine has drained.
-bool Engine::ClaimDevice(Worker& worker) {
+// Waits for a chance to pick a batch. False if none is in view: it has then parked, and the engine
+// may be gone.
+bool Engine::ClaimDevice(Worker& worker, Lease& lease) {
   const MutexLock lock(mutex_);
   DeviceSchedule& schedule = policy_.device(worker.id.device);
   policy_.EndRound(worker.id, clock_.Now());
   schedule.SetIdle(worker.id.number);
-  while (refusal_.ok() || policy_.waiting().rows > 0) {
+  while (true) {
     const TimePoint chance = policy_.NextChance(worker.id, worker.tenant.Contended());
     if (const TimePoint now = clock_.Now(); chance <= now) {
       schedule.Claim(worker.id.number, now);
       return true;
     }
     if (!schedule.Defers(worker.id.number)) worker.tenant.Leave();
+    if (chance == kNever) break;
     Sleep(worker, chance);
   }
+  worker.sleeps_until = kNever;
+  worker.parked = true;
+  lease.Release();
+  resting_.NotifyAll();
   return false;
 }
 
@@ -113,7 +126,7 @@ Batch Engine::TakeRows(const Plan& plan, Refusals& late) {
     batch.rows.push_back(&request.demand.rows[id.index]);
     if (request.started) continue;
     request.started = now;
-    observer_.RequestStarted(now - request.arrived);
+    if (!request.demand.continues) observer_.RequestStarted(now - request.arrived);
   }
   return batch;
 }

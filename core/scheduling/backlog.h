@@ -1,10 +1,9 @@
-// The rows that wait for a batch, with a queue for each priority.
+// The rows that wait for a batch, with a line for each priority.
 #ifndef LENGTHWISE_CORE_SCHEDULING_BACKLOG_H_
 #define LENGTHWISE_CORE_SCHEDULING_BACKLOG_H_
 
 #include <array>
 #include <cstdint>
-#include <list>
 #include <optional>
 #include <set>
 #include <span>
@@ -14,27 +13,13 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/inlined_vector.h"
 
-#include "core/grouping/pricing.h"
-#include "core/scheduling/demand.h"
+#include "core/scheduling/line.h"
 
 namespace lengthwise {
 
-// No method takes longer than the rows that it adds, copies or removes, however many others wait.
+// A method's time goes by the rows that it adds, copies or removes, not by how many others wait.
 class Backlog {
  public:
-  struct Totals {
-    Totals& operator+=(const Totals& other);
-
-    int64_t requests = 0;
-    int64_t rows = 0;
-    int64_t bytes = 0;
-    double cells = 0;
-    double cost = 0;  // Seconds with each row at its best time, before CostModel::slowdown.
-  };
-
-  // What a row counts for in Totals.
-  static double CellsOf(const Lengths& lengths);
-
   // `costs` has one entry for each row, in the unit of Totals.
   void Add(RequestId request, const Demand& demand, std::span<const double> costs, TimePoint now);
 
@@ -51,7 +36,7 @@ class Backlog {
   // Drops the rows of a request that still wait, and returns how many there were.
   int64_t Drop(RequestId request);
 
-  // The newest request of the lowest priority. Requires one.
+  // The last in the line of the lowest priority. Requires one.
   RequestId Last() const;
 
   // The request with the earliest deadline, if that has come.
@@ -64,28 +49,22 @@ class Backlog {
   Totals UpTo(int priority) const;
   Totals All() const { return UpTo(kLowestPriority); }
 
+  const Line& LineOf(const Demand& demand) const {
+    return lines_[demand.priority - kHighestPriority];
+  }
+
  private:
-  struct Node {
-    WaitingRow row;
-    double cost = 0;
-  };
-
-  struct Queue {
-    std::list<Node> nodes;  // In order of arrival.
-    Totals totals;
-  };
-
   struct Entry {
     Demand demand;
-    absl::InlinedVector<std::optional<std::list<Node>::iterator>, 1> nodes;  // By row.
+    absl::InlinedVector<Line::Place, 1> places;  // By row,
+    absl::InlinedVector<bool, 8> waits;          // and good only while this holds.
     int64_t waiting = 0;
   };
 
-  Queue& QueueOf(const Demand& demand) { return queues_[demand.priority - kHighestPriority]; }
   void Remove(Entry& entry, size_t row);
   void Forget(RequestId request, const Demand& demand);
 
-  std::array<Queue, kLowestPriority> queues_;
+  std::array<Line, kLowestPriority> lines_;
   absl::flat_hash_map<RequestId, Entry> entries_;
   std::set<std::pair<TimePoint, RequestId>> deadlines_;
 };

@@ -17,6 +17,9 @@ namespace lengthwise {
 // Names a request to one engine. Each is greater than the last, so a late use is harmless.
 using RequestId = uint64_t;
 
+// Tells apart those who share a model. Usually it stands for a connection.
+using CallerId = uint64_t;
+
 // A smaller number is more urgent.
 inline constexpr int kHighestPriority = 1;
 inline constexpr int kDefaultPriority = 4;
@@ -29,6 +32,12 @@ struct Demand {
   TimePoint deadline = kNever;
   int priority = kDefaultPriority;
   std::optional<SpanId> span;  // If it is traced.
+  CallerId caller = 0;
+
+  // A large request comes as several demands, its slices. The first is admitted for them all, and
+  // says how many rows will follow. Each of the others names the first.
+  int64_t later_rows = 0;
+  std::optional<RequestId> continues;
 };
 
 struct RowId {
@@ -40,10 +49,10 @@ struct RowId {
 
 // A row that waits. It borrows nothing, so a copy outlives a request that is cancelled meanwhile.
 struct WaitingRow {
-  // In seconds, and doubled for each level of priority. Never 0, so that rows which have only just
-  // arrived still rank by priority and by cost.
+  // In seconds, doubled for each level of priority, and divided by `crowd`. Never 0, so that rows
+  // which have only just arrived still rank by those two and by cost.
   double WeightedWait(TimePoint now) const {
-    return (ToSeconds(now - arrived) + 1e-6) * (1 << (kLowestPriority - priority));
+    return (ToSeconds(now - arrived) + 1e-6) * (1 << (kLowestPriority - priority)) / crowd;
   }
 
   // From this time on it goes ahead of rows that are cheaper to run.
@@ -57,6 +66,9 @@ struct WaitingRow {
   TimePoint arrived;
   TimePoint deadline = kNever;
   int priority = kDefaultPriority;
+
+  // How many rows, of average cost, divide its caller's share of the device. 1 if it is alone.
+  double crowd = 1;
 };
 
 }  // namespace lengthwise

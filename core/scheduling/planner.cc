@@ -8,7 +8,7 @@
 #include "absl/log/absl_check.h"
 
 #include "core/grouping/partition.h"
-#include "core/scheduling/backlog.h"
+#include "core/scheduling/line.h"
 #include "core/scheduling/trimming.h"
 
 namespace lengthwise {
@@ -53,8 +53,9 @@ const WaitingRow* Leader(const Situation& situation) {
   });
   if (overdue == situation.front.end()) return nullptr;
   if (situation.max_wait > Duration::zero()) return &*overdue;
-  return &*std::find_if(situation.front.begin(), overdue,
-                        [&](const WaitingRow& row) { return row.priority < overdue->priority; });
+  return &*std::find_if(situation.front.begin(), overdue, [&](const WaitingRow& row) {
+    return row.priority < overdue->priority || 2 * row.crowd < overdue->crowd;
+  });
 }
 
 // Keeps the first rows of `group` that fit one batch. Returns whether one more like the longest
@@ -126,7 +127,7 @@ int CoresFor(const Situation& situation, const Candidates& rows) {
   double cells = 0;
   TimePoint deadline = kNever;
   for (const WaitingRow* row : rows) {
-    cells += Backlog::CellsOf(row->lengths);
+    cells += CellsOf(row->lengths);
     deadline = std::min(deadline, row->deadline);
   }
   double cores = std::round(free * cells / situation.waiting_cells);

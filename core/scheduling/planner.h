@@ -14,7 +14,8 @@ namespace lengthwise {
 // for the rows that it would pass, and the group of the first row in line runs.
 //
 // Deadlines cap waits, and under overload cheap batches would then always win. So once a row has
-// waited half of its deadline its group goes first, unless a more urgent row is ahead of it.
+// waited half of its deadline its group goes first, unless a row that is more urgent, or
+// much less crowded (line.h), is ahead of it.
 //
 // A group that has room is held until its oldest row has waited `max_wait`.
 Plan Decide(const Situation& situation);

@@ -43,12 +43,20 @@ absl::Status Policy::Admit(RequestId request, const Demand& demand, double devic
     }
     cost += costs.emplace_back(pricing.BestSecondsPerRow(row.lengths) / pricing.costs->slowdown());
   }
-  if (demand.deadline != kNever) ABSL_RETURN_IF_ERROR(CheckDeadline(demand, cost, devices, now));
-  ABSL_RETURN_IF_ERROR(MakeRoom(demand, shed));
+  if (!demand.continues) {
+    cost += cost * static_cast<double>(demand.later_rows) / static_cast<double>(costs.size());
+    if (demand.deadline != kNever) ABSL_RETURN_IF_ERROR(CheckDeadline(demand, cost, devices, now));
+    ABSL_RETURN_IF_ERROR(MakeRoom(demand, shed));
+  }
   backlog_.Add(request, demand, costs, now);
   held_until_ = {};
   plan_is_stale_ = true;
   return absl::OkStatus();
+}
+
+bool Policy::WantsSlices() const {
+  const Totals all = backlog_.All();
+  return 4 * all.rows < 3 * spec_.rules.batching.max_queue && all.bytes < spec_.max_queue_bytes;
 }
 
 // Each waiting row counts at its best time, so this errs on the short side.
@@ -62,16 +70,19 @@ absl::Status Policy::CheckDeadline(const Demand& demand, double cost, double dev
                                    TimePoint now) {
   if (demand.deadline <= now) return absl::DeadlineExceededError("the deadline has already passed");
   const Duration budget = demand.deadline - now;
-  const double ahead = SecondsAhead(demand.priority, devices, now);
+  const CostModel& costs = *spec_.pricing.costs;
+  const double queued = SecondsAhead(demand.priority, devices, now);
+  const Line& line = backlog_.LineOf(demand);
+  const double passed = line.totals().cost - line.CostAhead(demand, cost);
+  const double ahead = queued - passed * costs.slowdown() / devices;
   StandingQueue& standing = standing_[demand.priority - kHighestPriority];
-  standing.Note(ahead, now);
+  standing.Note(queued, now);
   devices_at_hand_ = devices;
 
   // Refusing teaches the cost model nothing, so an idle device puts its predictions to the test.
   const auto idle = [](const Device& device) { return device.schedule.running() == 0; };
   if (backlog_.empty() && std::ranges::any_of(devices_, idle)) return absl::OkStatus();
 
-  const CostModel& costs = *spec_.pricing.costs;
   double own = cost * costs.slowdown() / devices;
   for (const Row& row : demand.rows) own = std::max(own, costs.Seconds(Work::OfRow(row.lengths)));
   if (ahead + own > ToSeconds(budget)) {
@@ -97,12 +108,19 @@ void Policy::NoteShedding(int priority, Duration budget, TimePoint now) {
 }
 
 absl::Status Policy::MakeRoom(const Demand& demand, Refusals& shed) {
-  const auto fits_behind = [&](const Backlog::Totals& others) {
+  const auto fits_behind = [&](const Totals& others) {
     return others.rows == 0 ||
            (others.rows + std::ssize(demand.rows) <= spec_.rules.batching.max_queue &&
             others.bytes + demand.bytes <= spec_.max_queue_bytes);
   };
-  if (!fits_behind(backlog_.UpTo(demand.priority))) {
+  if (const Totals ahead = backlog_.UpTo(demand.priority); !fits_behind(ahead)) {
+    // A caller that has filled the queue keeps what it has, but shuts nobody out.
+    const Totals own = backlog_.LineOf(demand).TotalsOf(demand.caller);
+    const int64_t callers = ahead.callers + 1 - own.callers;
+    if (own.rows + std::ssize(demand.rows) <= spec_.rules.batching.max_queue / callers &&
+        own.bytes + demand.bytes <= spec_.max_queue_bytes / callers) {
+      return absl::OkStatus();
+    }
     return absl::UnavailableError(
         absl::StrFormat("the queue is full, with %d rows in %d bytes; retry later or elsewhere",
                         backlog_.All().rows, backlog_.All().bytes));
@@ -155,7 +173,7 @@ size_t Policy::Horizon() const {
 
 std::optional<Situation> Policy::Observe(WorkerId worker, bool contended, TimePoint now) {
   const DeviceSchedule& schedule = device(worker.device);
-  const Backlog::Totals waiting = backlog_.All();
+  const Totals waiting = backlog_.All();
   if (waiting.rows == 0) return std::nullopt;
   Situation situation{.rules = &spec_.rules,
                       .now = now,

@@ -2,7 +2,7 @@
 // carries it out in real time, and the simulator in simulated time.
 //
 // Its aims, in order: answer as many requests in time as possible; refuse early only what would
-// miss its deadline anyway; let no length or priority starve; forget a slow spell once it ends.
+// miss its deadline anyway; let no caller wait out another, and no length or priority starve; forget a slow spell once it ends.
 #ifndef LENGTHWISE_CORE_SCHEDULING_POLICY_H_
 #define LENGTHWISE_CORE_SCHEDULING_POLICY_H_
 
@@ -70,11 +70,16 @@ class Policy {
   //   ResourceExhausted  a row can never fit a batch
   //   DeadlineExceeded   it would end too late; or the queue has stood for a while, and the work
   //                      ahead of it would take over half of its time. An idle model runs anything
-  //   Unavailable        the queue is full of requests that are at least as urgent
+  //   Unavailable        the queue is full of requests that are at least as urgent, and its caller
+  //                      would have more than an equal part of that
   // Less urgent ones that have to make room are added to `shed`. `devices` is how many the model
   // has to itself, counting one that it shares as a fraction.
   absl::Status Admit(RequestId request, const Demand& demand, double devices, TimePoint now,
                      Refusals& shed);
+
+  // Whether a large request should send another slice before one has been answered. Those are never
+  // refused for a full queue, so this keeps them from filling it.
+  bool WantsSlices() const;
 
   Refusal Withdraw(RequestId request, absl::Status why);
   Refusals WithdrawAll(const absl::Status& why);
@@ -100,7 +105,7 @@ class Policy {
   void EndRound(WorkerId worker, TimePoint now);
 
   DeviceSchedule& device(size_t index) { return devices_[index].schedule; }
-  Backlog::Totals waiting() const { return backlog_.All(); }
+  Totals waiting() const { return backlog_.All(); }
 
   // `max_elements`, or less after a batch has run out of memory.
   int64_t BatchElements(TimePoint now) const { return batch_limit_.At(now); }

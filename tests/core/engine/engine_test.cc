@@ -152,7 +152,8 @@ TEST_F(EngineTest, RefusesADeadlineThatIsOutOfReach) {
   const auto within = [&](Duration budget) { return Demand{.deadline = clock.Now() + budget}; };
   EXPECT_THAT(Requester(engine, {9}, within(9ms)).Await(),
               Fails(StatusCode::kDeadlineExceeded, "out of reach"));
-  const Requester ahead(engine, {1, 2, 3});
+  std::deque<Requester> ahead;
+  for (const double id : {1, 2, 3}) ahead.emplace_back(engine, Ids{id});
   EXPECT_THAT(Requester(engine, {9}, within(49ms)).Await(),
               Fails(StatusCode::kDeadlineExceeded, "40.0 ms of work"));
   const Requester in_time(engine, {4}, within(51ms));

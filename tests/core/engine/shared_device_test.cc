@@ -75,7 +75,8 @@ TEST_F(SharingEnginesTest, ARivalHalvesWhatADeadlineCanCountOn) {
   Engine& engine = Start(models[0]);
   SharedDevice::Tenant other(*device);
   SharedDevice::Turn turn = other.AwaitTurn();
-  const Requester ahead(engine, {1, 2, 3});  // With one more, 40 ms, or 80 on half a device.
+  std::deque<Requester> ahead;  // With one more, 40 ms, or 80 on half a device.
+  for (const double id : {1, 2, 3}) ahead.emplace_back(engine, Ids{id});
   const Requester refused(engine, {4}, {.deadline = clock.Now() + 79ms});
   const Requester admitted(engine, {5}, {.deadline = clock.Now() + 81ms});
   turn.End(/*more=*/false);
