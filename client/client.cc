@@ -174,7 +174,7 @@ class Client::Impl : public std::enable_shared_from_this<Impl> {
     // Before Admit, after which it could be cancelled.
     const std::shared_ptr<grpc::ClientContext> context = call->NewContext();
     ABSL_ASSIGN_OR_RETURN(const auto place, Admit(call));
-    if (refusal.ok()) {
+    if (refusal.ok() && !Split::MightHelp(call->request, /*refused=*/false)) {
       Send(place, *context);
     } else {
       TrySplitting(place, refusal);
@@ -232,8 +232,11 @@ class Client::Impl : public std::enable_shared_from_this<Impl> {
     if (const std::optional<Attempts::TimePoint> again = NextTry(call->attempts, status))
       return call->WaitUntil(*again,
                              [self = shared_from_this(), place](bool) { self->SendAgain(place); });
+    const bool too_large = absl::IsResourceExhausted(status);
+    if (call->split && too_large && call->split->Halve()) return SendNextPart(place);
     if (call->split) return Finish(place, call->split->Blame(status));
-    if (Split::MightHelp(call->request, status)) return TrySplitting(place, status);
+    if (too_large && Split::MightHelp(call->request, /*refused=*/true))
+      return TrySplitting(place, status);
     FinishWithReasons(place, connection, status, connection.Diagnose(status));
   }
 
@@ -260,11 +263,11 @@ class Client::Impl : public std::enable_shared_from_this<Impl> {
     Send(place, *context);
   }
 
-  // Asks how many rows the model takes. Unless that is too few, the refusal stands.
+  // Asks how the request can be cut. If it need not or cannot be, any refusal stands.
   void TrySplitting(Calls::iterator place, const absl::Status& refusal) {
     Call::State& call = **place;
     const std::shared_ptr<grpc::ClientContext> context = call.NewContext();
-    if (!context) return Finish(place, refusal);
+    if (!context) return SendAgain(place);
     const auto query = std::make_shared<inference::ModelMetadataRequest>(
         AboutModel<inference::ModelMetadataRequest>(call.request.model_name(),
                                                     call.request.model_version()));
@@ -276,9 +279,9 @@ class Client::Impl : public std::enable_shared_from_this<Impl> {
             context.get(), query.get(), model.get(),
             [self = shared_from_this(), place, refusal, query, model](const grpc::Status& status) {
               Call::State& call = **place;
-              if (status.ok()) call.split = Split::Plan(std::move(call.request), *model);
+              if (status.ok()) call.split = Split::Plan(call.request, *model, !refusal.ok());
               if (call.split) return self->SendNextPart(place);
-              self->Finish(place, refusal);
+              refusal.ok() ? self->SendAgain(place) : self->Finish(place, refusal);
             });
   }
 
@@ -353,16 +356,21 @@ Client::~Client() {
 absl::StatusOr<InferReply> Client::Infer(const InferRequest& request) {
   const auto call = std::make_shared<Call::State>();
   ABSL_RETURN_IF_ERROR(call->Encode(request, impl_->Plan(request.timeout)));
-  auto reply =
-      impl_->Block(&Connection::Stub::ModelInfer, call->request, call->attempts, call->headers);
-  if (reply.ok()) return DecodeReply(call->request, *reply);
-  if (!Split::MightHelp(call->request, reply.status())) return reply.status();
+  absl::Status refusal;
+  if (!Split::MightHelp(call->request, /*refused=*/false)) {
+    auto reply =
+        impl_->Block(&Connection::Stub::ModelInfer, call->request, call->attempts, call->headers);
+    if (reply.ok()) return DecodeReply(call->request, *reply);
+    refusal = reply.status();
+    if (!absl::IsResourceExhausted(refusal) || !Split::MightHelp(call->request, /*refused=*/true))
+      return refusal;
+  }
   std::promise<absl::StatusOr<InferReply>> promise;
   std::future<absl::StatusOr<InferReply>> joined = promise.get_future();
   call->done = [promise = std::move(promise)](absl::StatusOr<InferReply> result) mutable {
     promise.set_value(std::move(result));
   };
-  ABSL_RETURN_IF_ERROR(impl_->Start(call, reply.status()));
+  ABSL_RETURN_IF_ERROR(impl_->Start(call, refusal));
   return joined.get();
 }
 

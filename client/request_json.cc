@@ -39,7 +39,9 @@ absl::StatusOr<std::string> ReadAll(LineReader& reader) {
 }  // namespace
 
 absl::StatusOr<InferRequest> ParseInputs(std::string_view text, const ModelInfo& model) {
-  ABSL_ASSIGN_OR_RETURN(const nlohmann::json object, ParseJson(text));
+  JsonDocument document(text);
+  ABSL_RETURN_IF_ERROR(document.status());
+  const Json object = document.root();
   InferRequest request;
   ABSL_ASSIGN_OR_RETURN(std::optional<OwnedText> item, TextFromJson(object));
   if (item) {
@@ -95,9 +97,12 @@ std::string FormatReply(const InferReply& reply) {
 }
 
 std::string FormatTensors(const NamedTensors& tensors) {
-  nlohmann::json object = nlohmann::json::object();
-  for (const auto& [name, tensor] : tensors) object[name] = TensorToJson(tensor);
-  return object.dump();
+  std::string text;
+  JsonWriter json(text);
+  json.Object([&] {
+    for (const auto& [name, tensor] : tensors) json.Key(name).Verbatim(TensorToJson(tensor));
+  });
+  return text;
 }
 
 }  // namespace lengthwise::client

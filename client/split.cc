@@ -109,33 +109,57 @@ absl::StatusOr<HostTensor> JoinOutput(const std::string& name,
 
 }  // namespace
 
-bool Split::MightHelp(const inference::ModelInferRequest& request, const absl::Status& refusal) {
-  // The second is for a message that is too large.
-  return (absl::IsInvalidArgument(refusal) || absl::IsResourceExhausted(refusal)) &&
-         std::ranges::any_of(request.inputs(), [](const WireInput& input) {
-           return !input.shape().empty() && input.shape(0) > 1;
-         });
+bool Split::MightHelp(const inference::ModelInferRequest& request, bool refused) {
+  constexpr size_t kLeastUsualLimit = size_t{4} << 20;
+  const auto has_rows = [](const WireInput& input) {
+    return !input.shape().empty() && input.shape(0) > 1;
+  };
+  return std::ranges::any_of(request.inputs(), has_rows) &&
+         (refused || request.ByteSizeLong() > kLeastUsualLimit);
 }
 
-std::optional<Split> Split::Plan(inference::ModelInferRequest whole,
-                                 const inference::ModelMetadataResponse& model) {
+std::optional<Split> Split::Plan(inference::ModelInferRequest& whole,
+                                 const inference::ModelMetadataResponse& model, bool refused) {
+  constexpr int64_t kFrameBytes = 6;  // The most that a text's tag and size take.
   Split split;
-  const char* const limit = IsText(whole.inputs(0)) ? "max_request_texts" : "max_request_rows";
-  if (!absl::SimpleAtoi(Property(model, limit), &split.most_rows_) || split.most_rows_ < 1)
-    return std::nullopt;
+  if (!absl::SimpleAtoi(Property(model, "max_message_bytes"), &split.most_bytes_))
+    split.most_bytes_ = int64_t{1} << 30;
+  if (!refused && std::cmp_less_equal(whole.ByteSizeLong(), split.most_bytes_)) return std::nullopt;
+  split.most_bytes_ -= split.most_bytes_ / 16;  // For names and parameters.
   for (const WireInput& input : whole.inputs()) {
     split.batched_.push_back(HasBatchAxis(input, model));
     if (!split.batched_.back()) continue;
     if (split.rows_ != 0 && split.rows_ != input.shape(0)) return std::nullopt;
     split.rows_ = input.shape(0);
   }
-  if (split.rows_ <= split.most_rows_) return std::nullopt;
+  if (split.rows_ < 2) return std::nullopt;
+  split.starts_ = {0};
+  for (int row = 0; row < split.rows_; ++row) {
+    int64_t bytes = 0;
+    for (int i = 0; i < whole.inputs_size(); ++i) {
+      if (!split.batched_[i]) continue;
+      bytes += IsText(whole.inputs(i))
+                   ? std::ssize(whole.inputs(i).contents().bytes_contents(row)) + kFrameBytes
+                   : std::ssize(whole.raw_input_contents(i)) / split.rows_;
+    }
+    split.starts_.push_back(split.starts_.back() + std::max<int64_t>(bytes, 1));
+  }
+  if (refused) split.Halve();
   split.whole_ = std::move(whole);
   (*split.whole_.mutable_parameters())["fingerprint"].set_bool_param(true);
   return split;
 }
 
-int64_t Split::NextCount() const { return std::min(most_rows_, rows_ - first_); }
+bool Split::Halve() {
+  const int64_t count = NextCount();
+  most_bytes_ = (starts_[first_ + count] - starts_[first_]) / 2;
+  return count > 1;
+}
+
+int64_t Split::NextCount() const {
+  const auto past = std::ranges::upper_bound(starts_, starts_[first_] + most_bytes_);
+  return std::max<int64_t>(past - starts_.begin() - 1 - first_, 1);
+}
 
 inference::ModelInferRequest Split::NextPart() const {
   inference::ModelInferRequest part;

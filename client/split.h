@@ -1,4 +1,4 @@
-// A request with more rows than its model takes at once, as parts that are sent one after another.
+// A request that is too large for one message, as parts that are sent one after another.
 #ifndef LENGTHWISE_CLIENT_SPLIT_H_
 #define LENGTHWISE_CLIENT_SPLIT_H_
 
@@ -13,15 +13,20 @@
 
 namespace lengthwise::client {
 
-//   100 rows, of which it takes 64  ->  rows 0 to 63, rows 64 to 99  ->  one reply of 100
+//   100 rows, of which 64 fit  ->  rows 0 to 63, rows 64 to 99  ->  one reply of 100
 class Split {
  public:
-  // Whether too many rows could be the reason for `refusal`. Only the model's metadata tells.
-  static bool MightHelp(const inference::ModelInferRequest& request, const absl::Status& refusal);
+  // Whether it has several rows, and so has been `refused` for its size or is large enough to be.
+  // Only the model's metadata tells how it can be cut.
+  static bool MightHelp(const inference::ModelInferRequest& request, bool refused);
 
-  // For a request that EncodeRequest made. Nothing if it is within the limit, or none is stated.
-  static std::optional<Split> Plan(inference::ModelInferRequest whole,
-                                   const inference::ModelMetadataResponse& model);
+  // For a request that EncodeRequest made, which it takes. Nothing if it has only one row, or if it
+  // is within the server's limit and has not been `refused`.
+  static std::optional<Split> Plan(inference::ModelInferRequest& whole,
+                                   const inference::ModelMetadataResponse& model, bool refused);
+
+  // After the next part or its reply proved too large. False if it is only one row.
+  bool Halve();
 
   bool done() const { return first_ >= rows_; }
 
@@ -46,7 +51,8 @@ class Split {
   inference::ModelInferRequest whole_;
   std::vector<bool> batched_;  // By input.
   int64_t rows_ = 0;
-  int64_t most_rows_ = 0;
+  std::vector<int64_t> starts_;  // The bytes before each row, and in all.
+  int64_t most_bytes_ = 0;
   int64_t first_ = 0;
   int models_changed_ = 0;
   std::vector<InferReply> replies_;

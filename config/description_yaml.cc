@@ -7,8 +7,10 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 
 #include "core/base/status.h"
 
@@ -27,7 +29,12 @@ absl::Status ReadSource(const Field& field, SourceSpec& source) {
   ABSL_RETURN_IF_ERROR(field.Read("pooling", ParseText, source.pooling));
   ABSL_RETURN_IF_ERROR(field.Read("name", ParseText, source.name));
   ABSL_RETURN_IF_ERROR(field.Read("revision", ParseText, source.revision));
-  return field.Read("task", ParseText, source.task);
+  ABSL_RETURN_IF_ERROR(field.Read("task", ParseText, source.task));
+  // So that "Embedding" and "token_embedding" are the tasks that they look like.
+  if (source.task)
+    source.task =
+        absl::StrReplaceAll(absl::AsciiStrToLower(*source.task), {{"_", "-"}, {" ", "-"}});
+  return absl::OkStatus();
 }
 
 absl::StatusOr<int64_t> ParseCount(std::string_view text) {

@@ -179,6 +179,10 @@ class Search {
   }
 
   absl::Status NoModel(const fs::path& directory) const {
+    std::error_code error;
+    if (const fs::directory_iterator entries(directory, error); error)
+      return absl::UnavailableError(
+          absl::StrCat("cannot read ", directory.string(), ": ", error.message()));
     std::string message = absl::StrCat(
         "there is no model.yaml in ", directory.string(),
         " or in the folders inside it; make a model folder with: lengthwise-export NAME DIR");

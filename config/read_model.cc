@@ -99,10 +99,13 @@ absl::Status ReadCheck(const Field& field, CheckSpec& check) {
 }
 
 absl::Status ForEachRecord(const fs::path& file,
-                           absl::FunctionRef<absl::Status(const nlohmann::json&)> read) {
+                           absl::FunctionRef<absl::Status(const Json&)> read) {
   if (!fs::exists(file)) return absl::OkStatus();
-  return ForEachJsonLine(
-      file, [&](const nlohmann::json& record, int64_t) { return read(record); }, kMostLinesUsed);
+  const auto read_line = [&](std::string_view text, int64_t /*line*/) {
+    JsonDocument record(text);
+    return record.status().ok() ? read(record.root()) : record.status();
+  };
+  return ForEachLine(file, read_line, kMostLinesUsed);
 }
 
 absl::Status ReadAliases(const Field& field, std::vector<std::string>& aliases) {
@@ -136,16 +139,14 @@ SettingsByPath SettingsOf(const Field& root) {
 
 absl::Status ReadRecords(const fs::path& folder, ModelSpec& spec) {
   const Signature& signature = spec.annotation.signature();
-  ABSL_RETURN_IF_ERROR(
-      ForEachRecord(folder / kExamples, [&](const nlohmann::json& record) -> absl::Status {
-        ABSL_ASSIGN_OR_RETURN(spec.examples.emplace_back(),
-                              TensorsFromJson(record, signature.inputs));
-        return OwnedItem::Create(signature, spec.examples.back()).status();
-      }));
+  ABSL_RETURN_IF_ERROR(ForEachRecord(folder / kExamples, [&](const Json& record) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(spec.examples.emplace_back(), TensorsFromJson(record, signature.inputs));
+    return OwnedItem::Create(signature, spec.examples.back()).status();
+  }));
   // An annotation that has been edited since the export must not fail on its references.
   const absl::Status read =
-      ForEachRecord(folder / kReferences, [&](const nlohmann::json& record) -> absl::Status {
-        if (!record.contains("inputs") || !record.contains("outputs")) {
+      ForEachRecord(folder / kReferences, [&](const Json& record) -> absl::Status {
+        if (!record["inputs"].present() || !record["outputs"].present()) {
           return Invalid(R"(expected {"inputs": {...}, "outputs": {...}})");
         }
         Reference& reference = spec.references->emplace_back();

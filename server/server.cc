@@ -21,7 +21,6 @@
 #include "server/grpc/listener.h"
 #include "server/housekeeping.h"
 #include "server/http/listener.h"
-#include "server/metrics_port.h"
 #include "server/stop_signal.h"
 #include "server/telemetry/tracer.h"
 
@@ -34,11 +33,11 @@ constexpr Duration kBrokenGrace = std::chrono::seconds(1);
 // For the last spans to reach a collector.
 constexpr Duration kExportGrace = std::chrono::seconds(2);
 
-// Two for text at the least, so that one long text does not hold up all the others.
+// Two slow ones at the least, so that one long text does not hold up all the others.
 Dispatcher::Threads DispatcherThreads() {
   constexpr int kMost = 8;
   const int half = UsableCores() / 2;
-  return {.text = std::clamp(half, 2, kMost), .reply = std::clamp(half, 1, kMost)};
+  return {.quick = std::clamp(half, 1, kMost), .slow = std::clamp(half, 2, kMost)};
 }
 
 // From now on this thread, and those that it starts, take an idle core when they wake but do not
@@ -76,11 +75,19 @@ class Server {
     Dispatcher& dispatcher =
         dispatcher_.emplace(repository_, budget, DispatcherThreads(), tracer_.get());
     Intake& intake = intake_.emplace(budget);
-    // After the reply threads have started, since a reply should not wait for the next batch.
+    // After the dispatcher's threads have started, since a reply should not wait for the next
+    // batch.
     StopPreempting();
-    ABSL_RETURN_IF_ERROR(ServeMetrics(dispatcher));
-    ABSL_RETURN_IF_ERROR(ServeHealth());
-    ABSL_RETURN_IF_ERROR(ServeCalls(dispatcher, intake, budget));
+    const ServiceParts parts{.repository = repository_,
+                             .dispatcher = dispatcher,
+                             .intake = intake,
+                             .health = health_,
+                             .token = token_,
+                             .manager = settings_.repository_calls ? &manager_ : nullptr,
+                             .manager_thread = manager_thread_};
+    ABSL_RETURN_IF_ERROR(ServeMetrics(parts, budget));
+    ABSL_RETURN_IF_ERROR(ServeHealth(dispatcher.limits()));
+    ABSL_RETURN_IF_ERROR(ServeCalls(parts, budget));
     LoadModels();
     housekeeping_ = StartHousekeeping(intake, watches_);
     stop_.Wait([this] { Reload(); });
@@ -89,25 +96,28 @@ class Server {
   }
 
  private:
-  absl::Status ServeMetrics(const Dispatcher& dispatcher) {
+  absl::Status ServeMetrics(const ServiceParts& parts, const MemoryBudget& budget) {
     if (settings_.metrics.empty()) return absl::OkStatus();
     metrics_page_ = std::make_shared<MetricsPage>(
-        repository_, dispatcher, *settings_.runtime.devices, host_.dropped_log_lines);
-    ABSL_ASSIGN_OR_RETURN(MetricsPort port, MetricsPort::Open(settings_.metrics, metrics_page_));
-    spdlog::info("serving metrics on {}", WithPort(settings_.metrics, port.port()));
-    metrics_port_ = std::move(port);
+        repository_, parts.dispatcher, *settings_.runtime.devices, host_.dropped_log_lines);
+    ABSL_ASSIGN_OR_RETURN(
+        metrics_listener_,
+        http::Listener::Open({parts, settings_, budget, metrics_page_.get(), /*only_metrics=*/true},
+                             /*tls=*/nullptr));
+    spdlog::info("serving metrics on {}", WithPort(settings_.metrics, metrics_listener_->port()));
     return absl::OkStatus();
   }
 
-  absl::Status ServeHealth() {
+  absl::Status ServeHealth(LimitLog& limits) {
     if (settings_.health.empty()) return absl::OkStatus();
-    ABSL_ASSIGN_OR_RETURN(auto listener, GrpcListener::ForHealth(settings_.health, health_));
+    ABSL_ASSIGN_OR_RETURN(auto listener,
+                          GrpcListener::ForHealth(settings_.health, health_, limits));
     spdlog::info("serving health on {}", WithPort(settings_.health, listener->port()));
     listeners_.push_back(std::move(listener));
     return absl::OkStatus();
   }
 
-  absl::Status ServeCalls(Dispatcher& dispatcher, Intake& intake, const MemoryBudget& budget) {
+  absl::Status ServeCalls(const ServiceParts& parts, const MemoryBudget& budget) {
     WatchSecrets();
     ABSL_ASSIGN_OR_RETURN(std::string token, ReadToken("token_file:", settings_.token_file));
     token_.Set(std::move(token));
@@ -119,13 +129,6 @@ class Server {
     if (token_.required() && settings_.tls_cert.empty()) {
       spdlog::warn("the token travels unencrypted; set tls_cert unless a proxy in front has TLS");
     }
-    const ServiceParts parts{.repository = repository_,
-                             .dispatcher = dispatcher,
-                             .intake = intake,
-                             .health = health_,
-                             .token = token_,
-                             .manager = settings_.repository_calls ? &manager_ : nullptr,
-                             .manager_thread = manager_thread_};
     ABSL_ASSIGN_OR_RETURN(auto listener, GrpcListener::ForInference(settings_, budget, parts, tls));
     spdlog::info("listening for gRPC on {}", WithPort(settings_.grpc, listener->port()));
     listeners_.insert(listeners_.begin(), std::move(listener));
@@ -215,6 +218,7 @@ class Server {
     dispatcher.WaitForAll();
     housekeeping_ = {};  // It uses the listeners.
     for (const std::unique_ptr<GrpcListener>& listener : listeners_) listener->Shutdown();
+    if (http_listener_) http_listener_->AwaitDelivery();
     http_listener_.reset();
     if (tracer_ && !tracer_->Flush(kExportGrace)) {
       spdlog::warn("stopped, and dropped the spans that the collector had not taken");
@@ -236,7 +240,7 @@ class Server {
   ModelManager manager_;
   TaskThread manager_thread_;
   std::shared_ptr<MetricsPage> metrics_page_;
-  std::optional<MetricsPort> metrics_port_;
+  std::unique_ptr<http::Listener> metrics_listener_;
   std::vector<std::unique_ptr<GrpcListener>> listeners_;
   std::unique_ptr<http::Listener> http_listener_;
   std::string http_url_;

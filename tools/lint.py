@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from tools import layering, sources, tidy
+from tools import blocking_client, layering, sources, tidy
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -50,12 +50,14 @@ def main() -> int:
             "clang-format": lambda: _run("clang-format", "-i", *cpp),
             "ruff imports": lambda: _run("ruff", "check", "--select=I", "--fix", "--quiet"),
             "ruff format": lambda: _run("ruff", "format"),
+            "blocking client": blocking_client.write,
         }
     else:
         checks = {
             "clang-format": lambda: _run("clang-format", "--dry-run", "--Werror", *cpp),
             "ruff check": lambda: _run("ruff", "check"),
             "ruff format": lambda: _run("ruff", "format", "--check"),
+            "blocking client": blocking_client.check,
             "mypy": lambda: _run("mypy"),
             "shellcheck": lambda: _run("shellcheck", "-x", *filter(_is_shell_script, files)),
             "layering": lambda: _check_layering(cpp),

@@ -84,14 +84,16 @@ void PrintBulk(Scenario scenario) {
       {{"two requests of 2,048", {.rows = 2048, .requests = 2}},
        {"64 calls of 32 on one connection", {.rows = 32, .requests = 64}},
        {"eight connections with 256 each", {.rows = 256, .requests = 8, .callers = 8}},
-       {"eight calls of 256 on the queries' connection", {.rows = 256, .requests = 8, .callers = 0}}}};
+       {"eight calls of 256 on the queries' connection",
+        {.rows = 256, .requests = 8, .callers = 0}}}};
   for (auto [name, bulk] : jobs) {
     std::cout << "| Beside " << name
               << ": batches added to a query's p99; the job's rate; with the queries' work |";
     for (const Workload workload : kWorkloads) {
       bulk.workload = workload;
       const auto [delay, kept, with_own_work] = Interfere(scenario, bulk, rate);
-      std::cout << absl::StrFormat(" %.1f; %.0f%%; %.0f%% |", delay, 100 * kept, 100 * with_own_work);
+      std::cout << absl::StrFormat(" %.1f; %.0f%%; %.0f%% |", delay, 100 * kept,
+                                   100 * with_own_work);
     }
     std::cout << '\n';
   }

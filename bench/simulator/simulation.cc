@@ -4,13 +4,13 @@
 #include <cmath>
 #include <deque>
 #include <limits>
+#include <random>
 #include <utility>
 
 #include "core/scheduling/bisection.h"
 #include "core/scheduling/fair_queue.h"
 #include "core/scheduling/planner.h"
 #include "core/scheduling/policy.h"
-#include <random>
 
 namespace lengthwise::simulator {
 namespace {
@@ -140,8 +140,9 @@ class Tenant {
   }
 
   const Lengths& LengthsOf(RowId row) const {
-    return row.request < rows_.size() ? rows_[row.request].lengths
-                                      : open_bulk_[row.request - rows_.size()].rows[row.index].lengths;
+    return row.request < rows_.size()
+               ? rows_[row.request].lengths
+               : open_bulk_[row.request - rows_.size()].rows[row.index].lengths;
   }
 
   bool Step(WorkerId id, TimePoint now) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "core/base/limits.h"
 #include "core/base/status.h"
 
 namespace lengthwise {
@@ -13,7 +14,9 @@ static_assert(std::endian::native == std::endian::little, "raw tensors are littl
 absl::StatusOr<std::vector<std::string_view>> SplitBytes(std::string_view raw, size_t most) {
   std::vector<std::string_view> elements;
   while (!raw.empty()) {
-    if (elements.size() == most) return Invalid("may hold at most %d texts", most);
+    if (elements.size() == most)
+      return PastLimit(Limit::kItems,
+                       absl::StrFormat("may hold at most %d texts; send them in parts", most));
     uint32_t size = 0;
     if (raw.size() >= sizeof size) std::memcpy(&size, raw.data(), sizeof size);
     if (raw.size() < sizeof size + size) {

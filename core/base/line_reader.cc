@@ -62,6 +62,8 @@ absl::Status LineReader::ReadLine() {
       return Invalid("%s: the line is longer than %d bytes; put each record on a line of its own",
                      Where(), max_line_bytes_);
     }
+    if (line_number_ == 1 && line_ == "\x1f" && byte == 0x8b)
+      return Invalid("%s is compressed; unpack it with gunzip, or pipe it in with zcat", name_);
     if (byte == 0) {
       in_bad_line_ = line_number_ > 1;
       return Invalid("%s: found a zero byte, as in UTF-16 or a binary file; save it as UTF-8 text",

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/time.h"
@@ -34,6 +35,18 @@ std::optional<Duration> ParseTimeSpan(std::string_view text) {
       time == absl::InfiniteDuration())
     return std::nullopt;
   return absl::ToChronoNanoseconds(std::min(time, kLongest));
+}
+
+std::string PercentDecode(std::string_view text) {
+  std::string decoded;
+  while (!text.empty()) {
+    std::string byte;
+    const bool escaped = text.size() >= 3 && text.starts_with('%') &&
+                         absl::HexStringToBytes(text.substr(1, 2), &byte);
+    decoded += escaped ? byte.front() : text.front();
+    text.remove_prefix(escaped ? 3 : 1);
+  }
+  return decoded;
 }
 
 }  // namespace lengthwise

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "core/base/time.h"
@@ -15,6 +16,9 @@ std::optional<int64_t> ParseWholeNumber(std::string_view text);
 
 // Reads "2ms", "1.5 s", "1m30s", "5 min" and "0". Nothing if it is negative or infinite.
 std::optional<Duration> ParseTimeSpan(std::string_view text);
+
+// "a%2Fb" is "a/b". A % that begins no escape stays.
+std::string PercentDecode(std::string_view text);
 
 }  // namespace lengthwise
 

@@ -71,7 +71,7 @@ int UsableCores(const fs::path& root) {
 int64_t UsableMemory(const fs::path& root) {
   uint64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   for (const fs::path& group : Groups(root, "memory")) {
-    for (const char* const file : {"memory.max", "memory.limit_in_bytes"}) {
+    for (const char* const file : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
       if (uint64_t limit = 0; std::ifstream(group / file) >> limit) bytes = std::min(bytes, limit);
     }
   }

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/status/status_macros.h"
 
 namespace lengthwise {
 namespace {

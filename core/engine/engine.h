@@ -8,6 +8,7 @@
 #include <deque>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -18,7 +19,6 @@
 #include "core/engine/lane.h"
 #include "core/engine/open_request.h"
 #include "core/scheduling/policy.h"
-#include <span>
 
 namespace lengthwise {
 

@@ -1,8 +1,8 @@
 #include "core/engine/open_request.h"
 
 #include <algorithm>
-#include <utility>
 #include <chrono>
+#include <utility>
 
 namespace lengthwise {
 

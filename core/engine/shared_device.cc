@@ -1,4 +1,5 @@
 #include "core/engine/shared_device.h"
+
 #include <future>
 
 namespace lengthwise {

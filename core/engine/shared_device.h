@@ -2,18 +2,19 @@
 #ifndef LENGTHWISE_CORE_ENGINE_SHARED_DEVICE_H_
 #define LENGTHWISE_CORE_ENGINE_SHARED_DEVICE_H_
 
+#include <list>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
+
+#include "absl/functional/any_invocable.h"
 
 #include "core/base/clock.h"
 #include "core/base/mutex.h"
 #include "core/engine/pinned_budget.h"
 #include "core/scheduling/fair_queue.h"
-#include <list>
-#include <optional>
-#include "absl/functional/any_invocable.h"
 
 namespace lengthwise {
 

@@ -1,10 +1,12 @@
 #include "core/engine/thread_cache.h"
 
 #include <pthread.h>
+
 #include <algorithm>
 #include <functional>
 #include <system_error>
 #include <utility>
+
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 

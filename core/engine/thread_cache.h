@@ -5,8 +5,10 @@
 
 #include <deque>
 #include <thread>
+
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
+
 #include "core/base/mutex.h"
 
 namespace lengthwise {

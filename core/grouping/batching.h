@@ -41,7 +41,7 @@ struct BatchingSpec {
   std::optional<int64_t> max_elements;  // Unset: 64 rows of the greatest lengths.
   Duration max_wait = Duration::zero();
   int64_t max_queue = 4096;
-  int64_t max_request_rows = 64;
+  int64_t max_request_rows = 64;  // So many of the longest rows fit one message.
 
   // Whether a packed module ignores rows of length 0 and cells past the last offset. A GPU can then
   // run it through captured graphs, which need a few fixed sizes.

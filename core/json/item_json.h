@@ -11,9 +11,13 @@
 #include "absl/status/statusor.h"
 #include "nlohmann/json_fwd.hpp"
 
+#include "core/json/document.h"
 #include "core/rows/owned_item.h"
 
 namespace lengthwise {
+
+// Of members that are no part of the item.
+using Keys = std::span<const std::string_view>;
 
 struct TensorType {
   std::string_view name;  // The wire name.
@@ -22,12 +26,12 @@ struct TensorType {
 
 // Reads tensors of the given types. Keys are wire names; one with dots
 // may also be written as nested objects. `role` is "input" or "output".
-absl::StatusOr<NamedTensors> TensorsFromJson(const nlohmann::json& object, std::string_view role,
-                                             std::span<const TensorType> types);
+absl::StatusOr<NamedTensors> TensorsFromJson(const Json& object, std::string_view role,
+                                             std::span<const TensorType> types, Keys skipped = {});
 
 // The same for those of a signature's inputs or outputs that callers know.
-absl::StatusOr<NamedTensors> TensorsFromJson(const nlohmann::json& object,
-                                             std::span<const Leaf> leaves);
+absl::StatusOr<NamedTensors> TensorsFromJson(const Json& object, std::span<const Leaf> leaves,
+                                             Keys skipped = {});
 
 // Reads "top_k=3" or "input_type=query" from a command line. A value that is not JSON is a string.
 absl::StatusOr<std::pair<std::string, nlohmann::json>> ParseParameter(std::string_view text);
@@ -38,7 +42,7 @@ struct OwnedText {
 };
 
 // Reads "a", {"text": "a"} or {"text": "a", "text_pair": "b"}. Nothing if the item is not text.
-absl::StatusOr<std::optional<OwnedText>> TextFromJson(const nlohmann::json& item);
+absl::StatusOr<std::optional<OwnedText>> TextFromJson(const Json& item, Keys skipped = {});
 
 }  // namespace lengthwise
 

@@ -70,18 +70,25 @@ absl::StatusOr<json> ParseJson(std::string_view text) {
   }
 }
 
-absl::Status ForEachJsonLine(
-    const std::filesystem::path& file,
-    absl::FunctionRef<absl::Status(const nlohmann::json&, int64_t line)> visit, int64_t most) {
+absl::Status ForEachLine(const std::filesystem::path& file,
+                         absl::FunctionRef<absl::Status(std::string_view, int64_t line)> visit,
+                         int64_t most) {
   ABSL_ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(file.string()));
   for (int64_t count = 0; count < most; ++count) {
     ABSL_ASSIGN_OR_RETURN(const std::optional<std::string_view> line, lines.Next());
     if (!line) break;
-    const absl::StatusOr<nlohmann::json> value = ParseJson(*line);
-    ABSL_RETURN_IF_ERROR(
-        About(lines.Where(), value.ok() ? visit(*value, lines.line_number()) : value.status()));
+    ABSL_RETURN_IF_ERROR(About(lines.Where(), visit(*line, lines.line_number())));
   }
   return absl::OkStatus();
+}
+
+absl::Status ForEachJsonLine(
+    const std::filesystem::path& file,
+    absl::FunctionRef<absl::Status(const nlohmann::json&, int64_t line)> visit) {
+  return ForEachLine(file, [&](std::string_view text, int64_t line) {
+    const absl::StatusOr<nlohmann::json> value = ParseJson(text);
+    return value.ok() ? visit(*value, line) : value.status();
+  });
 }
 
 std::string FormatJson(const json& value) {

@@ -20,12 +20,15 @@ inline constexpr int kDeepestJson = 64;
 // Parses one value without throwing. InvalidArgument says where `text` goes wrong.
 absl::StatusOr<nlohmann::json> ParseJson(std::string_view text);
 
-// Visits each line of a JSON Lines file, or the first `most`, with its number. An error, which may
-// be the visitor's, names the line.
+// Visits each line of a file, or the first `most`, with its number. An error names the line.
+absl::Status ForEachLine(const std::filesystem::path& file,
+                         absl::FunctionRef<absl::Status(std::string_view, int64_t line)> visit,
+                         int64_t most = INT64_MAX);
+
+// Likewise, with each line parsed.
 absl::Status ForEachJsonLine(
     const std::filesystem::path& file,
-    absl::FunctionRef<absl::Status(const nlohmann::json&, int64_t line)> visit,
-    int64_t most = INT64_MAX);
+    absl::FunctionRef<absl::Status(const nlohmann::json&, int64_t line)> visit);
 
 // On one line. Bytes that are not UTF-8 become U+FFFD, here and in AsUtf8.
 std::string FormatJson(const nlohmann::json& value);

@@ -23,6 +23,12 @@ class JsonWriter {
   JsonWriter& Object(const std::invocable auto& members) { return Enclose('{', members, '}'); }
   JsonWriter& List(const std::invocable auto& items) { return Enclose('[', items, ']'); }
 
+  // For those that are written bit by bit. What has been written may be taken out of the string.
+  JsonWriter& BeginObject() { return Begin('{'); }
+  JsonWriter& EndObject() { return End('}'); }
+  JsonWriter& BeginList() { return Begin('['); }
+  JsonWriter& EndList() { return End(']'); }
+
   template <std::ranges::range Values>
   JsonWriter& List(const Values& values) {
     return List([&] {
@@ -86,9 +92,18 @@ class JsonWriter {
   }
 
   JsonWriter& Enclose(char open, const auto& write, char close) {
+    Begin(open);
+    write();
+    return End(close);
+  }
+
+  JsonWriter& Begin(char open) {
     Append({&open, 1});
     needs_comma_ = false;
-    write();
+    return *this;
+  }
+
+  JsonWriter& End(char close) {
     out_ += close;
     needs_comma_ = true;
     return *this;

@@ -4,7 +4,7 @@ lengthwise_library(lengthwise_model
 
 # Apart from the rest, which builds without LibTorch.
 lengthwise_library(lengthwise_loading TORCH
-  SOURCES loading/advice.cc loading/capture.cc loading/cpu_workers.cc loading/gpu_workers.cc
+  SOURCES loading/advice.cc loading/batch_memory.cc loading/capture.cc loading/cpu_workers.cc loading/gpu_workers.cc
           loading/loader.cc loading/placement.cc loading/resize.cc loading/verification.cc
           loading/withdrawn.cc
   LINKS lengthwise_model lengthwise_runtime)

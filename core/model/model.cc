@@ -40,7 +40,7 @@ absl::StatusOr<InferenceReply> MakeReply(const InferenceRequest& request,
     for (size_t item = 0, row = 0; item < items.size(); row += items.RowsOf(item++).size()) {
       ABSL_ASSIGN_OR_RETURN(tensors.emplace_back(), items.Output(item, output, *outputs, row));
       if (request.dimensions && output == 0) CutEmbedding(*request.dimensions, tensors.back());
-      if (has_task && !IsFinite(tensors.back())) return NotFinite(item);
+      if (has_task && !IsFinite(tensors.back())) return NotFinite(items.first() + item);
     }
   }
   return reply;
@@ -85,7 +85,10 @@ RequestId Model::Submit(InferenceRequest request, Done done) const {
                       .bytes = held->bytes,
                       .deadline = held->deadline,
                       .priority = held->priority,
-                      .span = held->span};
+                      .span = held->span,
+                      .caller = held->caller,
+                      .later_rows = held->later_rows,
+                      .continues = held->continues};
   auto reply = [held = std::move(held), done = std::move(done),
                 has_task = pipeline_.own_task().has_value()](
                    const absl::StatusOr<RowOutputs>& outputs, Timings timings) mutable {
@@ -112,6 +115,7 @@ absl::Status Model::CheckDimensions(uint64_t dimensions) const {
 
 void Model::Cancel(RequestId request) const { engine_->Cancel(request); }
 void Model::StopHolding() const { engine_->StopHolding(); }
+bool Model::WantsSlices() const { return engine_->WantsSlices(); }
 int64_t Model::BatchElements() const { return engine_->BatchElements(); }
 
 }  // namespace lengthwise

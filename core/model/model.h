@@ -37,7 +37,13 @@ struct InferenceRequest {
   int64_t bytes = 0;                   // The memory that it holds while it waits.
   std::optional<uint64_t> dimensions;  // An embedding is cut to its first so many.
   std::optional<SpanId> span;          // If it is traced.
-  Timings* timings = nullptr;          // If set, filled in before it is answered, even by an error.
+
+  // As in Demand.
+  CallerId caller = 0;
+  int64_t later_rows = 0;
+  std::optional<RequestId> continues;
+
+  Timings* timings = nullptr;  // If set, filled in before it is answered, even by an error.
 };
 
 // It owns its tensors, so any thread may encode it.
@@ -53,8 +59,9 @@ bool IsNotFinite(const absl::Status& status);
 // What loading found out.
 struct ModelFacts {
   std::filesystem::path module;
-  std::string platform;  // "pytorch_aoti" or "pytorch_libtorch".
-  std::string device;    // "cpu" or "cuda:0,1".
+  std::string platform;         // "pytorch_aoti" or "pytorch_libtorch".
+  std::string device;           // "cpu" or "cuda:0,1".
+  std::string instruction_set;  // That a package's CPU kernels chose, if it has any.
   int workers = 1;
   int threads = 0;               // The most that a worker on the CPU gets.
   bool divides_threads = false;  // Whether the workers have that many between them.
@@ -64,7 +71,7 @@ struct ModelFacts {
   std::vector<std::string> warnings;
 };
 
-// Thread-safe. Its destructor waits for every answer and joins its workers, so none may run it.
+// Thread-safe. Its destructor waits for every answer and for its workers, so none may run it.
 class Model {
  public:
   // What a loader makes of a ModelSpec. They may borrow its signature.
@@ -96,6 +103,7 @@ class Model {
   // These are the engine's.
   void Cancel(RequestId request) const;
   void StopHolding() const;
+  bool WantsSlices() const;
   int64_t BatchElements() const;
 
   const Signature& signature() const { return spec_.annotation.signature(); }

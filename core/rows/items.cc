@@ -233,7 +233,8 @@ absl::StatusOr<absl::InlinedVector<RealCells, 1>> Items::Add(const Sent& sent) {
   }
   for (int64_t index = 0; index < sent.items; ++index) {
     const absl::Status added = maker.AddItem(index, real[index]);
-    if (!added.ok()) return sent.items == 1 ? added : About(absl::StrCat("row ", index), added);
+    if (added.ok()) continue;
+    return sent.items == 1 && !first_ ? added : About(absl::StrCat("row ", first() + index), added);
   }
   return real;
 }

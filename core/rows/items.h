@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <forward_list>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -30,7 +31,9 @@ using RealCells = absl::InlinedVector<Interval, 2>;
 // It borrows the signature and the tensors' bytes, which must outlive it.
 class Items {
  public:
-  explicit Items(const Signature& signature) : signature_(&signature) {}
+  // If it is a slice of a longer list, errors count its items from `first`.
+  explicit Items(const Signature& signature, std::optional<int64_t> first = std::nullopt)
+      : signature_(&signature), first_(first) {}
 
   Items(Items&&) noexcept = default;
   Items& operator=(Items&&) noexcept = default;
@@ -52,6 +55,7 @@ class Items {
 
   const Signature& signature() const { return *signature_; }
   size_t size() const { return items_.size(); }
+  int64_t first() const { return first_.value_or(0); }
   bool truncated() const { return truncated_; }
 
   // Item by item. Valid until the list grows or moves.
@@ -71,6 +75,7 @@ class Items {
   };
 
   const Signature* signature_;
+  std::optional<int64_t> first_;
   absl::InlinedVector<Item, 1> items_;
   absl::InlinedVector<Row, 1> rows_;
   std::forward_list<std::string> keys_;

@@ -157,6 +157,27 @@ absl::StatusOr<const Leaf*> FindByWireName(std::span<const Leaf> leaves,
                  Suggest(wire_name, names));
 }
 
+int64_t CountItems(const Signature& signature, std::span<const SentTensor> tensors) {
+  const absl::StatusOr<TensorByInput> given = AssignToInputs(signature, tensors);
+  if (!given.ok() || !HasBatchAxis(signature, *given)) return 1;
+  std::optional<int64_t> items;
+  for (size_t i = 0; i < given->size(); ++i) {
+    const SentTensor* const tensor = (*given)[i];
+    if (tensor == nullptr || !signature.inputs[i].batched()) continue;
+    if (tensor->dims.empty() || items.value_or(tensor->dims[0]) != tensor->dims[0]) return 1;
+    items = tensor->dims[0];
+  }
+  return std::max<int64_t>(items.value_or(1), 1);
+}
+
+void NarrowToItems(const Signature& signature, Interval items, std::span<SentTensor> tensors) {
+  for (SentTensor& tensor : tensors) {
+    if (!FindByWireName(signature.inputs, tensor.name).value()->batched()) continue;
+    const size_t each = tensor.bytes.size() / std::exchange(tensor.dims[0], items.size);
+    tensor.bytes = tensor.bytes.substr(items.start * each, items.size * each);
+  }
+}
+
 absl::StatusOr<Sent> Sent::Match(const Signature& signature, std::span<const SentTensor> tensors,
                                  BatchAxis batch_axis) {
   ABSL_ASSIGN_OR_RETURN(const TensorByInput given, AssignToInputs(signature, tensors));

@@ -51,6 +51,13 @@ struct Sent {
   bool has_batch_axis = false;
 };
 
+// How many items lie along the batch axis of `tensors`. 1 if they have none, or Match would refuse
+// their names or their first axes.
+int64_t CountItems(const Signature& signature, std::span<const SentTensor> tensors);
+
+// Leaves `tensors` with only some `items`. Requires that CountItems is above 1.
+void NarrowToItems(const Signature& signature, Interval items, std::span<SentTensor> tensors);
+
 // The input or output that callers know as `wire_name`, or an error that suggests the right name.
 absl::StatusOr<const Leaf*> FindByWireName(std::span<const Leaf> leaves,
                                            std::string_view wire_name);

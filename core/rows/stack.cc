@@ -11,8 +11,6 @@
 namespace lengthwise {
 namespace {
 
-constexpr double kGuessedSize = 1024;
-
 bool HasMask(const Signature& signature, const Sent& sent) {
   for (size_t i = 0; i < sent.inputs.size(); ++i) {
     if (signature.inputs[i].spec.derive == Derive::kMask && sent.inputs[i]) return true;
@@ -22,13 +20,24 @@ bool HasMask(const Signature& signature, const Sent& sent) {
 
 }  // namespace
 
-absl::StatusOr<Stack> Stack::Unstack(std::span<const SentTensor> tensors, int64_t max_items,
-                                     Items& items) {
+double OutputBytes(const Signature& signature, double length) {
+  double total = 0;
+  for (const Leaf& output : signature.outputs) {
+    auto bytes = static_cast<double>(DTypeBytes(output.spec.dtype));
+    for (const LeafAxis& axis : output.item_axes) {
+      const double open = axis.is_length() ? length : kGuessedSize;
+      bytes *= axis.kind == Axis::Kind::kFixed ? static_cast<double>(axis.size) : open;
+    }
+    total += bytes;
+  }
+  return total;
+}
+
+absl::StatusOr<Stack> Stack::Unstack(std::span<const SentTensor> tensors, Items& items) {
   ABSL_ASSIGN_OR_RETURN(const Sent sent,
                         Sent::Match(items.signature(), tensors, BatchAxis::kOptional));
-  if (sent.items >= 1 && sent.items <= max_items) return Create(sent, items);
-  return Invalid("a request must hold from 1 to %d rows (max_request_rows), got %d", max_items,
-                 sent.items);
+  if (sent.items < 1) return Invalid("a request must hold at least one row, got %d", sent.items);
+  return Create(sent, items);
 }
 
 absl::StatusOr<Stack> Stack::OfOne(std::span<const SentTensor> tensors, Items& items) {
@@ -79,6 +88,14 @@ absl::StatusOr<Stack> Stack::Create(const Sent& sent, Items& items) {
   return stack;
 }
 
+void Stack::Append(const Stack& next) {
+  real_.insert(real_.end(), next.real_.begin(), next.real_.end());
+  std::ranges::transform(sent_sizes_, next.sent_sizes_, sent_sizes_.begin(), std::ranges::max);
+  std::ranges::transform(longest_row_, next.longest_row_, longest_row_.begin(), std::ranges::max);
+  most_windows_ = std::max(most_windows_, next.most_windows_);
+  mirrors_ &= next.mirrors_;
+}
+
 absl::StatusOr<HostTensor> Stack::Restack(size_t output, std::span<HostTensor> items) const {
   if (items.size() == 1 && !mirrors_) {
     if (has_batch_axis_) items.front().dims.insert(items.front().dims.begin(), 1);
@@ -105,7 +122,7 @@ absl::StatusOr<HostTensor> Stack::Restack(size_t output, std::span<HostTensor> i
   return std::move(mosaic).Build();
 }
 
-double Stack::ExpectedBytes(size_t output) const {
+double Stack::ExpectedBytes(size_t output, double guess) const {
   const Leaf& leaf = signature_->outputs[output];
   const bool per_window = HasWindowAxis(leaf);
   Dims sizes = sent_sizes_;
@@ -120,7 +137,7 @@ double Stack::ExpectedBytes(size_t output) const {
     const int64_t size = axis.kind == Axis::Kind::kFixed ? axis.size
                          : axis.id >= 0                  ? sizes[axis.id]
                                                          : Bindings::kUnbound;
-    bytes *= size == Bindings::kUnbound ? kGuessedSize : static_cast<double>(size);
+    bytes *= size == Bindings::kUnbound ? guess : static_cast<double>(size);
   }
   return bytes;
 }

@@ -12,21 +12,28 @@
 
 namespace lengthwise {
 
+inline constexpr double kGuessedSize = 1024;
+
+// About what a model gives for one row, if each of its lengths is `length`.
+double OutputBytes(const Signature& signature, double length);
+
 // Remembers the caller's layout, so that the reply can have it too. Borrows the signature.
 //   x [[1, 2, 3], [0, 4, 5]], mask [[1, 1, 1], [0, 1, 1]]  ->  the items [1, 2, 3] and [4, 5]
 //   their running sums [1, 3, 6] and [4, 9]                ->  [[1, 3, 6], [0, 4, 9]]
 class Stack {
  public:
-  // Adds from 1 to `max_items` to `items`, with the errors of Items::Add. Tensors with no batch
-  // axis are one item.
-  static absl::StatusOr<Stack> Unstack(std::span<const SentTensor> tensors, int64_t max_items,
-                                       Items& items);
+  // Adds one item or more to `items`, with the errors of Items::Add. Tensors with no batch axis are
+  // one item.
+  static absl::StatusOr<Stack> Unstack(std::span<const SentTensor> tensors, Items& items);
 
   // The same for tensors that are known to have no batch axis.
   static absl::StatusOr<Stack> OfOne(std::span<const SentTensor> tensors, Items& items);
 
   // For items that came as a list, with no padding. Only one may go without a batch axis.
   static Stack OfList(const Items& items, bool has_batch_axis);
+
+  // Takes in the next slice of the same request.
+  void Append(const Stack& next);
 
   bool has_batch_axis() const { return has_batch_axis_; }
 
@@ -37,8 +44,8 @@ class Stack {
   // marked is back in its place.
   absl::StatusOr<HostTensor> Restack(size_t output, std::span<HostTensor> items) const;
 
-  // The size of what Restack will give. Each size that only the model knows is guessed, generously.
-  double ExpectedBytes(size_t output) const;
+  // The size of what Restack will give, with `guess` for each size that only the model knows.
+  double ExpectedBytes(size_t output, double guess = kGuessedSize) const;
 
  private:
   Stack() = default;

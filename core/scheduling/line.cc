@@ -41,7 +41,8 @@ void Line::Add(RequestId request, const Demand& demand, std::span<const double> 
   const double ends = served_ + Depth(demand, added.cost);
   Caller& caller = callers_.try_emplace(demand.caller, Caller{.id = demand.caller}).first->second;
   const RequestId first = demand.continues.value_or(request);
-  Request& whole = requests_.try_emplace(first, Request{.id = first, .caller = &caller}).first->second;
+  Request& whole =
+      requests_.try_emplace(first, Request{.id = first, .caller = &caller}).first->second;
   added.callers = caller.totals.rows == 0 ? 1 : 0;
   added.requests = whole.rows == 0 ? 1 : 0;
 
@@ -119,8 +120,7 @@ std::vector<WaitingRow> Line::Front(size_t most, TimePoint now) const {
     const Request& request = *next->second.request;
     const Caller& caller = *request.caller;
     const auto others = static_cast<double>(caller.most_requests * request.most_rows - 1);
-    rows.emplace_back(next->second.row).crowd =
-        1 + others * costliness(caller.totals);
+    rows.emplace_back(next->second.row).crowd = 1 + others * costliness(caller.totals);
   }
   EvenOutChance(rows);
   const auto wait = [now](const WaitingRow& row) { return row.WeightedWait(now); };

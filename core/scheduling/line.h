@@ -6,7 +6,9 @@
 #include <map>
 #include <span>
 #include <vector>
+
 #include "absl/container/node_hash_map.h"
+
 #include "core/grouping/pricing.h"
 #include "core/scheduling/demand.h"
 

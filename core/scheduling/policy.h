@@ -2,7 +2,8 @@
 // carries it out in real time, and the simulator in simulated time.
 //
 // Its aims, in order: answer as many requests in time as possible; refuse early only what would
-// miss its deadline anyway; let no caller wait out another, and no length or priority starve; forget a slow spell once it ends.
+// miss its deadline anyway; let no caller wait out another, and no length or priority starve;
+// forget a slow spell once it ends.
 #ifndef LENGTHWISE_CORE_SCHEDULING_POLICY_H_
 #define LENGTHWISE_CORE_SCHEDULING_POLICY_H_
 

@@ -22,12 +22,13 @@ AnswerOptions AnswerOptionsOf(const Parameters& parameters) {
 absl::StatusOr<double> TaskPipeline::PrepareExtraction(const Question& question,
                                                        Items& items) const {
   const AnswerOptions options = AnswerOptionsOf(question.parameters);
-  for (const auto& [asked, context] : question.texts) {
+  for (size_t i = 0; i < question.texts.size(); ++i) {
+    const auto& [asked, context] = question.texts[i];
     if (!context) return Invalid("a question needs its context; send that as text_pair");
-    ABSL_ASSIGN_OR_RETURN(const auto windows,
-                          AskInWindows(*preprocessor_, asked, *context, options));
-    if (items.size() + windows.size() > kMostTexts)
-      return Invalid("the contexts make over %d windows; send fewer", kMostTexts);
+    ABSL_ASSIGN_OR_RETURN(const auto windows, question.About(i, AskInWindows(*preprocessor_, asked,
+                                                                             *context, options)));
+    if (items.size() > kMostTextWindows)
+      return Invalid("the contexts make too many windows; lower doc_stride");
     for (const Tokens& window : windows) ABSL_RETURN_IF_ERROR(preprocessor_->Add(window, items));
   }
   return kAnswerBytes * static_cast<double>(options.top_k * question.texts.size());
@@ -46,9 +47,10 @@ absl::StatusOr<TaskAnswers> TaskPipeline::Extract(const Question& question,
     for (const Tokens& window : windows) {
       ABSL_ASSIGN_OR_RETURN(auto starts, PerToken(outputs, 0, item, window.size()));
       ABSL_ASSIGN_OR_RETURN(auto ends, PerToken(outputs, 1, item++, window.size()));
-      finder.Add(window, std::move(starts), std::move(ends));
+      ABSL_RETURN_IF_ERROR(finder.Add(window, std::move(starts), std::move(ends)));
     }
-    answers.emplace_back(AnswerSpans{std::move(finder).Best()});
+    ABSL_ASSIGN_OR_RETURN(std::vector<AnswerSpan> best, std::move(finder).Best());
+    answers.emplace_back(AnswerSpans{std::move(best)});
   }
   return answers;
 }

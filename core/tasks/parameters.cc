@@ -8,6 +8,7 @@
 
 #include "core/base/status.h"
 #include "core/json/json.h"
+#include "core/scheduling/demand.h"
 #include "core/tasks/question.h"
 
 namespace lengthwise {
@@ -124,6 +125,14 @@ absl::Status SetIgnoreLabels(Value value, Parameters& parameters) {
   return absl::OkStatus();
 }
 
+// To clients 0 means none, and to some a negative number is the most urgent of all.
+absl::Status SetPriority(Value value, Parameters& parameters) {
+  if (!value.is_number_integer()) return Invalid("must be an integer, of which 1 is most urgent");
+  if (value != 0)
+    parameters.priority = std::clamp<double>(value, kHighestPriority, kLowestPriority);
+  return absl::OkStatus();
+}
+
 using enum Needs;
 
 constexpr auto kParameters = std::to_array<Parameter>({
@@ -142,6 +151,7 @@ constexpr auto kParameters = std::to_array<Parameter>({
      }},
     {"dimensions", kAnyModel, kNothing,
      [](Value v, Parameters& p) { return SetCount(v, p.dimensions); }},
+    {"priority", kAnyModel, kNothing, SetPriority},
     {"sample_rate", kAnyModel, kNothing,
      [](Value v, Parameters& p) { return SetCount(v, p.sample_rate, 1); }},
     {"normalize", AnyOf(kEmbed), kFinalAnswer, SetNormalize},

@@ -119,8 +119,8 @@ absl::StatusOr<double> TaskPipeline::Prepare(const Question& question, Items& it
 absl::StatusOr<double> TaskPipeline::PrepareOneEach(const Question& question, Items& items) const {
   if (question.ids.empty()) ABSL_RETURN_IF_ERROR(AddTexts(question, items));
   for (size_t i = 0; i < question.ids.size(); ++i) {
-    ABSL_RETURN_IF_ERROR(
-        About(absl::StrCat("ids ", i), preprocessor_->AddIds(question.ids[i], items)));
+    ABSL_RETURN_IF_ERROR(About(absl::StrCat("ids ", items.first() + i),
+                               preprocessor_->AddIds(question.ids[i], items)));
   }
   const Stack stack = Stack::OfList(items, /*has_batch_axis=*/true);
   return stack.ExpectedBytes(0) *

@@ -20,6 +20,14 @@ namespace lengthwise {
 // For each of some outputs, a tensor for each item, at that item's own lengths.
 using ItemOutputs = absl::InlinedVector<absl::InlinedVector<HostTensor, 1>, 1>;
 
+// Some of a request's items, which are prepared, run and finished together.
+struct Slice {
+  Interval items;
+  int64_t work_bytes = 0;  // About what it takes to prepare them, in memory and so in time.
+};
+
+using Slices = absl::InlinedVector<Slice, 1>;  // At least one, in order.
+
 // All that a model's library does around the forward pass. Immutable. It borrows the signature.
 //
 //   pipeline.Prepare(question, items);  ... run the items ...  pipeline.Finish(question, outputs);
@@ -36,6 +44,12 @@ class TaskPipeline {
 
   // Likewise, with the reason, if the model takes no text. DataLoss if its files are damaged.
   const absl::StatusOr<Preprocessor>& preprocessor() const { return preprocessor_; }
+
+  // Cuts a question into slices that each take little time and memory, going by its texts' sizes.
+  Slices Cut(const Question& question) const;
+
+  // Likewise for the items of tensors. CountItems says how many there are.
+  Slices Cut(std::span<const SentTensor> tensors, int64_t items) const;
 
   // Adds the items of a question's texts or ids: with their prompts, in pairs or in windows. Gives
   // about the size of the answers in JSON.

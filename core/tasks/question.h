@@ -9,8 +9,10 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
 #include "nlohmann/json_fwd.hpp"
 
+#include "core/base/status.h"
 #include "core/tasks/entities.h"
 #include "core/tasks/scores.h"
 #include "core/tasks/spans.h"
@@ -50,6 +52,7 @@ struct Parameters {
   std::optional<std::vector<std::string>> ignore_labels;  // Unset: "O".
   AnswerOptions answer;
   std::optional<uint64_t> sample_rate;
+  std::optional<int> priority;  // It changes only when the answer comes.
 
   uint64_t given = 0;  // A bit for each line of the table.
 };
@@ -58,6 +61,18 @@ using Ids = std::vector<int32_t>;
 
 // It borrows its texts. With neither texts nor ids, the items were sent as tensors.
 struct Question {
+  // The question for some of its texts or ids. Those of kCompare count from the second text, and
+  // get the first before them.
+  Question Slice(Interval part) const;
+
+  // An error names the text at `index`, unless that is all that was sent.
+  template <typename T>
+  absl::StatusOr<T> About(size_t index, absl::StatusOr<T> result) const {
+    if (result.ok() || (texts.size() == 1 && !parameters.text.first)) return result;
+    return lengthwise::About(absl::StrCat("text ", parameters.text.first.value_or(0) + index),
+                             result.status());
+  }
+
   Task task = Task::kEmbed;
   std::vector<Text> texts;  // For kRerank and kAnswer, pairs with the query first.
   std::vector<Ids> ids;     // With the template's.

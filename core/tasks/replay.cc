@@ -111,7 +111,8 @@ class Asker {
     question.task = task.value_or(Task::kEmbed);
     if (line.contains("answers")) ABSL_RETURN_IF_ERROR(pipeline_.CheckTask(question.task));
     if (line.contains("inputs")) {
-      ABSL_ASSIGN_OR_RETURN(tensors, TensorsFromJson(line["inputs"], signature_.inputs));
+      JsonDocument inputs(FormatJson(line["inputs"]));
+      ABSL_ASSIGN_OR_RETURN(tensors, TensorsFromJson(inputs.root(), signature_.inputs));
       std::vector<SentTensor> sent = AsSent(tensors);
       ABSL_RETURN_IF_ERROR(pipeline_.FitTensors(question.parameters, sent, items));
       return items.Add(sent);

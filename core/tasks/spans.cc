@@ -1,6 +1,7 @@
 #include "core/tasks/spans.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -15,6 +16,29 @@ namespace {
 constexpr size_t kUsualWindow = 384;
 constexpr size_t kUsualOverlap = 128;
 constexpr float kRuledOut = -10000;
+
+constexpr size_t kMostCandidates = size_t{1} << 18;
+constexpr size_t kMostComparedBytes = size_t{1} << 30;
+constexpr size_t kMostAnswerBytes = size_t{8} << 20;
+
+// Of each window. Several may come to the same words.
+size_t CandidatesFor(const AnswerOptions& options) {
+  return options.align_to_words ? 2 * options.top_k + 10 : options.top_k;
+}
+
+absl::Status TooMuchText() {
+  return Invalid("the spans hold too much text; lower top_k or max_answer_len");
+}
+
+struct Candidate {
+  // Of equal scores the earlier span is better.
+  bool operator<(const Candidate& other) const {
+    return score != other.score ? score > other.score : ends < other.ends;
+  }
+
+  float score = 0;
+  std::pair<size_t, size_t> ends;
+};
 
 // Which of a window's tokens are the context's, and which one stands for there being no answer.
 struct WindowParts {
@@ -72,9 +96,13 @@ absl::StatusOr<std::vector<Tokens>> AskInWindows(const Preprocessor& preprocesso
         room, size, overlap);
   }
   const std::vector<TokenRange> parts = CutIntoWindows(all, room, overlap);
-  if (parts.size() > kMostTexts) {
+  if (parts.size() > kMostTextWindows) {
     return Invalid("the context makes %d windows, and the most is %d; split it", parts.size(),
-                   kMostTexts);
+                   kMostTextWindows);
+  }
+  if (parts.size() * CandidatesFor(options) > kMostCandidates) {
+    return Invalid("with a top_k of %d the context may make %d windows, got %d; lower it",
+                   options.top_k, kMostCandidates / CandidatesFor(options), parts.size());
   }
   std::vector<Tokens> windows;
   windows.reserve(parts.size());
@@ -85,46 +113,70 @@ absl::StatusOr<std::vector<Tokens>> AskInWindows(const Preprocessor& preprocesso
   return windows;
 }
 
-void AnswerFinder::Add(TokenRange window, std::vector<float> start_logits,
-                       std::vector<float> end_logits) {
+AnswerFinder::AnswerFinder(std::string_view context, const AnswerOptions& options,
+                           bool context_first)
+    : context_(context), options_(options), context_first_(context_first) {
+  tokenizer::Aligned lower = tokenizer::Lowercase(tokenizer::Aligned::Of(context).piece());
+  for (size_t byte = 0; byte < lower.spans.size(); ++byte) {
+    if (lower.spans[byte].begin == lower_starts_.size()) lower_starts_.push_back(byte);
+  }
+  lower_starts_.push_back(lower.text.size());
+  lower_ = std::move(lower.text);
+}
+
+absl::Status AnswerFinder::Add(TokenRange window, std::vector<float> start_logits,
+                               std::vector<float> end_logits) {
   const WindowParts parts(window, context_first_);
   ToProbabilities(parts, start_logits);
   ToProbabilities(parts, end_logits);
   empty_score_ = std::min<double>(empty_score_, start_logits[parts.none] * end_logits[parts.none]);
-  std::vector<std::pair<size_t, size_t>> ends;
-  std::vector<float> scores;
+  const size_t count = CandidatesFor(options_);
+  std::vector<Candidate> best;  // A heap, with the worst on top.
   for (size_t first = 0; first < window.size(); ++first) {
     for (size_t last = first;
          last < window.size() && last - first < options_.max_answer_len && parts.InContext(last);
          ++last) {
-      ends.emplace_back(first, last);
-      scores.push_back(start_logits[first] * end_logits[last]);
+      const Candidate next{.score = start_logits[first] * end_logits[last], .ends = {first, last}};
+      if (best.size() == count) {
+        if (!(next < best.front())) continue;
+        std::ranges::pop_heap(best, std::less());
+        best.pop_back();
+      }
+      best.push_back(next);
+      std::ranges::push_heap(best, std::less());
     }
   }
-  // Several may come to the same words.
-  const size_t count = options_.align_to_words ? 2 * options_.top_k + 10 : options_.top_k;
-  for (const size_t best : Rank(scores, count)) {
-    const auto [first, last] = ends[best];
+  std::ranges::sort_heap(best, std::less());
+  for (const auto& [score, ends] : best) {
+    const auto [first, last] = ends;
     Add(options_.align_to_words ? WholeWords(parts, first, last)
                                 : Span{window[first].span.begin, window[last].span.end},
-        scores[best]);
+        score);
+    if (compared_bytes_ > kMostComparedBytes) return TooMuchText();
   }
+  return absl::OkStatus();
 }
 
 void AnswerFinder::Add(Span span, double score) {
   const std::string_view text = context_.Slice(span.begin, span.end);
+  const size_t begin = lower_starts_[std::min<size_t>(span.begin, lower_starts_.size() - 1)];
+  const size_t end = lower_starts_[std::min<size_t>(span.end, lower_starts_.size() - 1)];
+  compared_bytes_ += text.size();
   const auto [place, is_new] = by_text_.emplace(
-      tokenizer::Lowercase(tokenizer::Aligned::Of(text).piece()).text, answers_.size());
+      std::string_view(lower_).substr(begin, std::max(begin, end) - begin), answers_.size());
   if (is_new) answers_.push_back({.span = span, .text = text});
   answers_[place->second].score += score;
 }
 
-std::vector<AnswerSpan> AnswerFinder::Best() && {
+absl::StatusOr<std::vector<AnswerSpan>> AnswerFinder::Best() && {
   if (options_.handle_impossible_answer) answers_.push_back({.score = empty_score_});
   std::vector<Number> scores(answers_.size());
   std::ranges::transform(answers_, scores.begin(), &AnswerSpan::score);
   std::vector<AnswerSpan> best;
-  for (const size_t index : Rank(scores, options_.top_k)) best.push_back(answers_[index]);
+  size_t bytes = 0;
+  for (const size_t index : Rank(scores, options_.top_k))
+    bytes += best.emplace_back(answers_[index]).text.size();
+  if (bytes > kMostAnswerBytes) return TooMuchText();
   return best;
 }
 

@@ -3,6 +3,7 @@
 #define LENGTHWISE_CORE_TASKS_SPANS_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -39,25 +40,30 @@ struct AnswerSpan {
 };
 
 // Gathers the answers of each window. Those that read alike add their scores. Borrows `context`.
+// InvalidArgument means that the spans are so long that the search or its result would be too
+// large.
 class AnswerFinder {
  public:
-  AnswerFinder(std::string_view context, const AnswerOptions& options, bool context_first)
-      : context_(context), options_(options), context_first_(context_first) {}
+  AnswerFinder(std::string_view context, const AnswerOptions& options, bool context_first);
 
   // There is a logit of each kind for each token.
-  void Add(TokenRange window, std::vector<float> start_logits, std::vector<float> end_logits);
+  absl::Status Add(TokenRange window, std::vector<float> start_logits,
+                   std::vector<float> end_logits);
 
   // At most `top_k`, best first.
-  std::vector<AnswerSpan> Best() &&;
+  absl::StatusOr<std::vector<AnswerSpan>> Best() &&;
 
  private:
   void Add(Span span, double score);
 
   CharIndex context_;
+  std::string lower_;                   // The context in lower case,
+  std::vector<uint32_t> lower_starts_;  // and where each of its characters went.
+  size_t compared_bytes_ = 0;
   AnswerOptions options_;
   bool context_first_;
   std::vector<AnswerSpan> answers_;
-  absl::flat_hash_map<std::string, size_t> by_text_;  // In lower case.
+  absl::flat_hash_map<std::string_view, size_t> by_text_;  // In `lower_`.
   double empty_score_ = 1;
 };
 

@@ -16,10 +16,6 @@ constexpr double kEntityBytesPerToken = 32;
 // Unless a stride is given, windows share a quarter of their tokens.
 constexpr size_t kWindowOverStride = 4;
 
-absl::Status TooManyWindows() {
-  return Invalid("the texts make over %d windows; send less, or lower stride", kMostTexts);
-}
-
 // A cut would lose the entities after it, so a long text is read in windows unless the folder or
 // the caller says otherwise.
 absl::StatusOr<std::vector<Encoding>> TaggingWindows(const Preprocessor& preprocessor,
@@ -28,6 +24,7 @@ absl::StatusOr<std::vector<Encoding>> TaggingWindows(const Preprocessor& preproc
   std::vector<Encoding> windows;
   if (!asked.stride && (preprocessor.forbids_windows() || !asked.text.truncate)) {
     TextOptions options = asked.text;
+    options.first.reset();
     options.prompt_name = "";  // It would shift the offsets.
     options.max_tokens = preprocessor.spec().refuses_long ? SIZE_MAX : preprocessor.max_tokens();
     ABSL_RETURN_IF_ERROR(preprocessor.Encode({&text, 1}, options, [&](Encoding encoding) {
@@ -44,7 +41,8 @@ absl::StatusOr<std::vector<Encoding>> TaggingWindows(const Preprocessor& preproc
   if (stride >= room) return Invalid("stride must be below %d, got %d", room, stride);
   const Tokens tokens = tokenizer.Split(text.text);
   const std::vector<TokenRange> parts = CutIntoWindows(tokens, room, stride);
-  if (parts.size() > kMostTexts) return TooManyWindows();
+  if (parts.size() > kMostTextWindows)
+    return Invalid("it makes over %d windows; split it, or lower stride", kMostTextWindows);
   for (const TokenRange part : parts)
     windows.push_back({.tokens = tokenizer.Join(part, std::nullopt)});
   return windows;
@@ -54,10 +52,12 @@ absl::StatusOr<std::vector<Encoding>> TaggingWindows(const Preprocessor& preproc
 
 absl::StatusOr<double> TaskPipeline::PrepareTagging(const Question& question, Items& items) const {
   double bytes = 0;
-  for (const Text& text : question.texts) {
-    ABSL_ASSIGN_OR_RETURN(const std::vector<Encoding> windows,
-                          TaggingWindows(*preprocessor_, text, question.parameters));
-    if (items.size() + windows.size() > kMostTexts) return TooManyWindows();
+  for (size_t i = 0; i < question.texts.size(); ++i) {
+    ABSL_ASSIGN_OR_RETURN(
+        const std::vector<Encoding> windows,
+        question.About(i, TaggingWindows(*preprocessor_, question.texts[i], question.parameters)));
+    if (items.size() > kMostTextWindows)
+      return Invalid("the texts make too many windows; lower stride");
     for (const Encoding& window : windows) {
       if (window.truncated) items.NoteTruncation();
       ABSL_RETURN_IF_ERROR(preprocessor_->Add(window.tokens, items));

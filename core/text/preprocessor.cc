@@ -185,9 +185,7 @@ absl::Status Preprocessor::CheckLength(const Encoding& encoding, const TextOptio
 
 absl::Status Preprocessor::Encode(std::span<const Text> texts, const TextOptions& options,
                                   absl::FunctionRef<absl::Status(Encoding)> use) const {
-  if (texts.empty() || texts.size() > kMostTexts) {
-    return Invalid("a request must hold from 1 to %d texts, got %d", kMostTexts, texts.size());
-  }
+  if (texts.empty()) return Invalid("a request must hold at least one text");
   ABSL_ASSIGN_OR_RETURN(const std::string_view prompt, Prompt(options));
   const Truncation truncation = TruncationFor(options);
   const bool has_pairs =
@@ -220,7 +218,9 @@ absl::Status Preprocessor::Encode(std::span<const Text> texts, const TextOptions
   };
   for (size_t i = 0; i < texts.size(); ++i) {
     const absl::Status done = encode(texts[i]);
-    if (!done.ok()) return texts.size() == 1 ? done : About(absl::StrCat("text ", i), done);
+    if (done.ok()) continue;
+    if (texts.size() == 1 && !options.first) return done;
+    return About(absl::StrCat("text ", options.first.value_or(0) + i), done);
   }
   return absl::OkStatus();
 }

@@ -19,7 +19,7 @@
 
 namespace lengthwise {
 
-inline constexpr size_t kMostTexts = 2048;  // In one request.
+inline constexpr size_t kMostTextWindows = 2048;  // That one text is read in.
 
 // Of one string. The tokenizer needs some tens of times as much while it works.
 inline constexpr size_t kMostTextBytes = size_t{2} << 20;
@@ -41,6 +41,7 @@ struct TextOptions {
   std::optional<TruncationSide> side;  // Unset takes the model's.
   size_t max_tokens = SIZE_MAX;        // Cuts a text sooner than its library would.
   size_t max_pair_tokens = SIZE_MAX;   // The second text is first cut to this many.
+  std::optional<int64_t> first;  // If they are a slice of a longer list, errors count from here.
 };
 
 // InvalidArgument unless `text` is UTF-8, and within kMostTextBytes.

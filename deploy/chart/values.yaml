@@ -9,10 +9,11 @@ replicas: 2
 gpus: 0
 gpuResource: nvidia.com/gpu
 
-# The server takes its number of threads from the CPU limit.
+# The server takes its number of threads from the CPU limit, and its memory budget and the size of
+# its batches from the memory limit.
 resources:
-  requests: {cpu: 2, memory: 2Gi}
-  limits: {cpu: 2}
+  requests: {cpu: 2, memory: 4Gi}
+  limits: {cpu: 2, memory: 4Gi}
 
 models:
   # Any volume source, such as {persistentVolumeClaim: {claimName: models}}. With none, each pod

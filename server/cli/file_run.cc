@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <filesystem>
 #include <iostream>
@@ -78,6 +79,26 @@ struct Line {
   bool complete = false;
 };
 
+// Each takes 24 bytes while its line is read. A photo of 1920 by 1080 has 8.3 million.
+absl::Status CheckValueCount(std::string_view line) {
+  constexpr int64_t kMost = 10'000'000;
+  const auto begins_one = [](char c) { return c == ',' || c == '[' || c == '{' || c == ':'; };
+  if (std::ssize(line) <= kMost || std::ranges::count_if(line, begins_one) <= kMost)
+    return absl::OkStatus();
+  return Invalid("a line may hold at most %d values; shorten the item", kMost);
+}
+
+// A double may not hold a number as it was written.
+absl::StatusOr<std::string> AsWritten(JsonDocument& document, std::string_view text,
+                                      const std::string& key) {
+  const Json value = document.root()[key];
+  const Json::Kind kind = value.kind();
+  if (kind == Json::Kind::kString || kind == Json::Kind::kAbsent || value.IsCount())
+    return value.Text();
+  if (document.has_bare_words()) return ParseJson(text).status();
+  return MembersAsWritten(text).at(key);
+}
+
 int64_t SizeOf(const std::string& file) {
   std::error_code unknown;
   const auto size = static_cast<int64_t>(std::filesystem::file_size(file, unknown));
@@ -136,27 +157,32 @@ class FileRun {
 
   absl::StatusOr<InferenceRequest> Parse(Line& line) const {
     ABSL_ASSIGN_OR_RETURN(const std::string_view text, input_.text());
-    ABSL_ASSIGN_OR_RETURN(nlohmann::json record, ParseJson(text));
+    ABSL_RETURN_IF_ERROR(CheckValueCount(text));
+    JsonDocument document(text);
+    ABSL_RETURN_IF_ERROR(document.status());
+    const Json record = document.root();
+    std::vector<std::string_view> notes;
     for (const std::string& key : job_.flags.keep) {
-      if (!record.contains(key)) continue;
-      const nlohmann::json& value = record[key];
-      const bool may_be_rounded = value.is_number_float() || value.is_structured();
-      line.kept[key] = may_be_rounded ? MembersAsWritten(text).at(key) : FormatJson(value);
+      if (record.kind() != Json::Kind::kObject || !record.Has(key)) continue;
+      ABSL_ASSIGN_OR_RETURN(line.kept[key], AsWritten(document, text, key));
       // Beside token ids, a text is only a note to keep.
       const bool is_text = (key == "text" || key == "text_pair") && model_.preprocessor().ok() &&
-                           !record.contains("input_ids");
-      if (!is_text && !FindByWireName(model_.signature().inputs, key).ok()) record.erase(key);
+                           !record.Has("input_ids");
+      if (!is_text && !FindByWireName(model_.signature().inputs, key).ok()) notes.push_back(key);
     }
     line.request = job_.request;
-    ABSL_RETURN_IF_ERROR(ReadItem(record, line));
-    ABSL_ASSIGN_OR_RETURN(Codec::Decoded decoded, line.call.Decode(model_, line.request));
-    line.rows = std::ssize(decoded.request.items.rows());
-    line.bytes += BytesOf(line.tensors) + decoded.request.items.kept_bytes();
-    return std::move(decoded.request);
+    ABSL_RETURN_IF_ERROR(ReadItem(record, notes, line));
+    ABSL_RETURN_IF_ERROR(line.call.Inspect(model_, line.request).status());
+    ABSL_ASSIGN_OR_RETURN(InferenceRequest request,
+                          line.call.Decode(model_, line.request, /*slice=*/0));
+    line.rows = std::ssize(request.items.rows());
+    line.bytes += BytesOf(line.tensors) + request.items.kept_bytes();
+    return request;
   }
 
-  absl::Status ReadItem(const nlohmann::json& record, Line& line) const {
-    absl::StatusOr<std::optional<OwnedText>> text = TextFromJson(record);
+  absl::Status ReadItem(const Json& record, Keys notes, Line& line) const {
+    absl::StatusOr<std::optional<OwnedText>> text = TextFromJson(record, notes);
+    if (!text.ok() && record["text"].kind() != Json::Kind::kString) return text.status();
     if (!text.ok()) return Invalid("%s; name it with --keep", text.status().message());
     line.text = *std::move(text);
     if (line.text) {
@@ -164,7 +190,7 @@ class FileRun {
       if (line.text->pair) line.request.text_pair = {.elements = {*line.text->pair}};
       return absl::OkStatus();
     }
-    ABSL_ASSIGN_OR_RETURN(line.tensors, TensorsFromJson(record, model_.signature().inputs));
+    ABSL_ASSIGN_OR_RETURN(line.tensors, TensorsFromJson(record, model_.signature().inputs, notes));
     const std::vector<SentTensor> sent = AsSent(line.tensors);
     line.request.tensors.assign(sent.begin(), sent.end());
     return absl::OkStatus();
@@ -193,7 +219,9 @@ class FileRun {
     const bool truncated = line.reply.ok() && line.reply->truncated;
     const auto outputs = [&]() -> absl::StatusOr<std::vector<WireOutput>> {
       ABSL_RETURN_IF_ERROR(line.reply.status());
-      return line.call.Outputs(model_, line.request, *std::move(line.reply));
+      ABSL_RETURN_IF_ERROR(
+          line.call.Collect(model_, line.request, /*slice=*/0, *std::move(line.reply)).status());
+      return line.call.Outputs(model_, line.request);
     };
     Result result{.line = line.number,
                   .kept = std::move(line.kept),

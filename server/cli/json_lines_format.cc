@@ -19,7 +19,7 @@ class JsonLines final : public ResultFormat {
         record[std::string(output.name)] =
             output.datatype == kBytesType
                 ? std::string(SplitBytes(output.tensor.bytes, 1).value().at(0))
-                : FormatJson(TensorToJson(output.tensor));
+                : TensorToJson(output.tensor);
       }
       if (result.truncated) record["truncated"] = FormatJson(true);
     } else {

@@ -8,8 +8,10 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 
+#include "server/dispatch/alarms.h"
 #include "server/dispatch/codec.h"
 #include "server/dispatch/in_flight.h"
+#include "server/dispatch/limit_log.h"
 #include "server/dispatch/memory_budget.h"
 #include "server/dispatch/memory_pool.h"
 #include "server/dispatch/repository.h"
@@ -18,16 +20,17 @@
 
 namespace lengthwise {
 
+class Exchange;
+
 // It finds the version and keeps that loaded, holds the request and its reply to the memory budget,
-// has text tokenized and the reply encoded on threads of its own, and counts the result once.
+// has the codec's work done on threads at which callers take turns, and counts the result once.
 // Thread-safe.
 //
 // A request is refused if there is no room for it. Room for its reply is set aside before it runs,
 // and it waits for that if need be, so a caller that reads slowly is slowed down and loses nothing.
 class Dispatcher {
-  class Exchange;
-
  public:
+  using Admitted = absl::AnyInvocable<void() &&>;
   using Done = absl::AnyInvocable<void(const absl::Status&) &&>;
 
   // Keep it until the reply has been sent: it holds that memory, and a shutdown waits for it.
@@ -52,9 +55,10 @@ class Dispatcher {
     int64_t waiting = 0;  // Requests, for room for their replies.
   };
 
+  // For steps that take a moment, and for longer ones.
   struct Threads {
-    int text = 1;
-    int reply = 1;
+    int quick = 1;
+    int slow = 1;
   };
 
   // `repository` and any `telemetry` must outlive it, and it must outlive the repository's models.
@@ -62,11 +66,13 @@ class Dispatcher {
              Telemetry* telemetry = nullptr);
 
   // Does not wait. Calls `done` exactly once, possibly before it returns but never on a model's
-  // worker, and touches `codec` no more after that.
-  [[nodiscard]] Pending Infer(const Caller& caller, Codec& codec, Done done);
+  // worker, and touches `codec` no more after that. Before it, it calls any `admitted`, once the
+  // request will wait for no more memory.
+  [[nodiscard]] Pending Infer(const Caller& caller, Codec& codec, Done done,
+                              Admitted admitted = nullptr);
 
   // For a call that is turned away before it has a message.
-  void CountRefusal(const Caller& caller, const absl::Status& why);
+  void CountRefusal(const Caller& caller, const absl::Status& why, int http_status = 0);
 
   // Whether it has a use for a Caller's trace headers.
   bool has_telemetry() const { return telemetry_ != nullptr; }
@@ -77,8 +83,15 @@ class Dispatcher {
 
   Memory memory() const;
   Threads threads() const { return threads_; }
+  const MemoryBudget& budget() const { return budget_; }
+  LimitLog& limits() const { return limits_; }
 
  private:
+  friend class Exchange;
+
+  // So a small step never waits for a large one, and only one at a time takes much memory.
+  ThreadPool& ThreadsFor(int64_t work_bytes, bool of_many);
+
   Repository& repository_;
   const MemoryBudget budget_;
   const Threads threads_;
@@ -86,9 +99,12 @@ class Dispatcher {
   InFlight in_flight_;
   MemoryPool request_memory_;
   MemoryPool reply_memory_;
+  mutable LimitLog limits_;
   // Last, since their tasks use the rest.
-  ThreadPool reply_threads_;
-  ThreadPool text_threads_;
+  Alarms alarms_;
+  ThreadPool quick_threads_;
+  ThreadPool slow_threads_;
+  ThreadPool bulky_thread_{1};
 };
 
 }  // namespace lengthwise

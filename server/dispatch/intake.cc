@@ -37,6 +37,7 @@ Intake::Intake(const MemoryBudget& budget, const Clock& clock)
       prefetch_bytes_(std::clamp(part_ / kPartOverPrefetch, kLeastPrefetch, kMostPrefetch)),
       resting_window_(
           std::max(part_ / kPartOverReading / budget.max_message_bytes, kLeastRestingWindow)),
+      widest_window_(std::max(part_ / budget.max_message_bytes, kLeastRestingWindow)),
       largest_(part_ / kPartOverReading / resting_window_),
       window_(std::max<int64_t>(part_ / kPartOverReading / budget.max_message_bytes, 1)) {}
 
@@ -86,7 +87,8 @@ void Intake::Leave(const Reader& reader, int64_t bytes) {
     if (--line.open == 0 && !line.in_rota) lines_.erase(reader.peer_);
 
     largest_ = std::max(bytes, largest_ - largest_ / kForgetting);
-    const int64_t fit = std::max<int64_t>(part_ / kPartOverReading / (largest_ + kCallBytes), 1);
+    const int64_t fit =
+        std::clamp<int64_t>(part_ / kPartOverReading / (largest_ + kCallBytes), 1, widest_window_);
     window_ = std::min(waiting_ > 0 ? window_ + 1 : std::max(window_ - 1, resting_window_), fit);
     next = TakeTurns();
   }

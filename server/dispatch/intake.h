@@ -22,7 +22,8 @@ namespace lengthwise {
 // If a thousand large messages were read at once, memory would fill with parts of each before any
 // was whole. So only a few are read at a time, and flow control holds the others back at their
 // senders. The number starts at what would fit if all were of the largest size allowed, grows while
-// calls have to wait, and never passes what fits at the largest size seen lately.
+// calls have to wait, and never passes what fits at the largest size seen lately. Nor does it pass
+// what would fill the whole part, should all turn out to be of the largest size allowed.
 //
 // Peers take turns, and none has over half of the reads, so one that freezes holds up no other.
 //
@@ -89,6 +90,7 @@ class Intake {
   const int64_t part_;
   const int64_t prefetch_bytes_;
   const int64_t resting_window_;
+  const int64_t widest_window_;
 
   Mutex mutex_;
   absl::node_hash_map<PeerId, Line> lines_ ABSL_GUARDED_BY(mutex_);

@@ -60,6 +60,8 @@ void LogLoaded(const std::string& title, const Model& model, bool checked, TimeP
   } else if (checked || facts.mixing != Mixing::kPadded) {
     spdlog::info("{}: {}", title, facts.check.Describe());
   }
+  if (!facts.instruction_set.empty())
+    spdlog::info("{}: its kernels use {}", title, facts.instruction_set);
   spdlog::info("loaded {} in {:.1f} s: {}, grouper {}", title,
                ToSeconds(std::chrono::steady_clock::now() - began), DescribeDevice(facts),
                GrouperName(model.batching().grouper));

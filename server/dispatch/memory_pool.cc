@@ -7,6 +7,7 @@ namespace lengthwise {
 namespace {
 
 constexpr int64_t kMostHeldOverFree = 4;
+constexpr int64_t kCapacityOverSmall = 1024;
 
 }  // namespace
 
@@ -14,10 +15,21 @@ void MemoryPool::Reservation::Resize(int64_t bytes) {
   if (bytes != bytes_) pool_->Add(peer_, bytes - std::exchange(bytes_, bytes));
 }
 
+bool MemoryPool::Reservation::TryResize(int64_t bytes) {
+  if (bytes <= bytes_) {
+    Resize(bytes);
+    return true;
+  }
+  std::optional<Reservation> more = pool_->TryReserve(peer_, bytes - bytes_);
+  if (more) bytes_ += std::exchange(more->bytes_, 0);
+  return more.has_value();
+}
+
 std::optional<MemoryPool::Reservation> MemoryPool::TryReserve(PeerId peer, int64_t bytes) {
   {
     const MutexLock lock(mutex_);
-    if (waiters_.contains(peer) || !Fits(peer, bytes)) return std::nullopt;
+    if ((bytes > capacity_ / kCapacityOverSmall && waiters_.contains(peer)) || !Fits(peer, bytes))
+      return std::nullopt;
     Count(peer, bytes);
   }
   return Reservation(*this, peer, bytes);
@@ -58,10 +70,10 @@ int64_t MemoryPool::waiting() const {
 }
 
 bool MemoryPool::Fits(PeerId peer, int64_t bytes) const {
-  bytes = std::min(bytes, capacity_ / 2);
+  bytes = std::min(bytes, capacity_ / 3 * 2);
   const int64_t free = capacity_ - used_ - bytes;
   const auto held = held_.find(peer);
-  return free >= 0 && (held == held_.end() || held->second + bytes <= kMostHeldOverFree * free);
+  return (held == held_.end() ? 0 : held->second) + bytes <= kMostHeldOverFree * free;
 }
 
 void MemoryPool::Count(PeerId peer, int64_t bytes) {

@@ -16,7 +16,7 @@
 
 namespace lengthwise {
 
-// Tells one connection from another.
+// Tells one caller from another. See PeerOf.
 using PeerId = size_t;
 
 // A peer may hold up to four times what it leaves free, as in a switch's shared buffer. So one that
@@ -35,6 +35,9 @@ class MemoryPool {
     // Never fails, since the memory is by then in use.
     void Resize(int64_t bytes);
 
+    // By the rules of TryReserve, if it is to grow.
+    [[nodiscard]] bool TryResize(int64_t bytes);
+
    private:
     friend class MemoryPool;
 
@@ -52,8 +55,8 @@ class MemoryPool {
 
   explicit MemoryPool(int64_t capacity) : capacity_(capacity) {}
 
-  // Nothing if there is no room, or if the peer has others waiting. More than half of the capacity
-  // needs only half to be free, or it might never fit.
+  // Nothing if there is no room, or if it is not small and the peer has others waiting. More than
+  // two thirds of the capacity counts as that much, or it might never fit.
   std::optional<Reservation> TryReserve(PeerId peer, int64_t bytes) ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Each peer's waiters are granted in order, possibly before this returns.

@@ -84,6 +84,11 @@ Families MetricsPage::Collect() const {
       .Gauge("build_info", "1, labelled with the server's version.")
       .Set(1);
   NoteMemory(dispatcher_.memory(), now);
+  for (size_t limit = 0; limit < kLimitNames.size(); ++limit) {
+    SeriesMaker(now, {{"limit", std::string(kLimitNames[limit])}})
+        .Counter("limit_reached_total", "Refusals at a limit, and idle callers closed to keep one.")
+        .Increment(static_cast<double>(dispatcher_.limits().count(static_cast<Limit>(limit))));
+  }
   SeriesMaker(now, {})
       .Gauge("pinned_bytes", "Host memory that is locked for copies to and from GPUs.")
       .Set(static_cast<double>(devices_.pinned()->used()));

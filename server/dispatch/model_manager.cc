@@ -24,7 +24,7 @@ using State = Listing::State;
 ModelId IdOf(const ModelFolder& folder) { return {.name = folder.name, .version = folder.version}; }
 
 int64_t LargestRequestBytes(const ModelSpec& spec) {
-  constexpr int64_t kForText = int64_t{16} << 20;  // kMostTexts of 8 KiB each.
+  constexpr int64_t kForText = kTextsInAMessage * 8192;
   return std::max({LargestRequestBytes(spec.annotation.signature(), spec.batching),
                    spec.description.text.tokenizer ? kForText : 0,
                    spec.description.image ? kMostImageBytes : 0});

@@ -25,9 +25,16 @@ void StreamReactor::MessageRead(std::unique_ptr<Codec> message) {
     owed = &owed_.emplace_back(std::move(message));
   }
   const Dispatcher::Pending pending = dispatcher_.Infer(
-      caller_, *codec, [self = shared_from_this(), owed](const absl::Status& status) {
+      caller_, *codec,
+      [self = shared_from_this(), owed](const absl::Status& status) {
         const MutexLock lock(self->mutex_);
         owed->status = status;
+        self->Recount(*owed);
+        self->Advance();
+      },
+      [self = shared_from_this(), owed] {
+        const MutexLock lock(self->mutex_);
+        owed->admitted = true;
         self->Recount(*owed);
         self->Advance();
       });
@@ -65,6 +72,14 @@ void StreamReactor::Cancel() {
   for (const Dispatcher::Pending& pending : unanswered) pending.Cancel();
 }
 
+bool StreamReactor::EndIfIdle(const absl::Status& why) {
+  const MutexLock lock(mutex_);
+  if (!owed_.empty()) return false;
+  outcome_.Update(why);
+  Advance();
+  return true;
+}
+
 void StreamReactor::Release() {
   std::shared_ptr<StreamReactor> last;
   const MutexLock lock(mutex_);
@@ -92,7 +107,8 @@ void StreamReactor::Advance() {
   }
   if (reads_ended_ || !outcome_.ok()) {
     if (owed_.empty() && !std::exchange(ended_, true)) End(outcome_);
-  } else if (!reading_ && owed_.size() < kMostOwed && owed_bytes_ < kMostOwedBytes) {
+  } else if (!reading_ && (owed_.empty() || owed_.back().admitted) && owed_.size() < kMostOwed &&
+             owed_bytes_ < kMostOwedBytes) {
     reading_ = true;
     BeginRead();
   }

@@ -14,7 +14,10 @@
 
 namespace lengthwise {
 
-// Its requests batch with everyone's. It must be owned by a shared_ptr, and keeps itself alive from
+// Its requests batch with everyone's. It reads each only once the last has room for its reply, or
+// later ones could take the memory that the oldest waits for, and never be sent.
+//
+// It must be owned by a shared_ptr, and keeps itself alive from
 // Start to Release. Thread-safe.
 class StreamReactor : public std::enable_shared_from_this<StreamReactor> {
  public:
@@ -35,6 +38,9 @@ class StreamReactor : public std::enable_shared_from_this<StreamReactor> {
   void MessageRead(std::unique_ptr<Codec> message) ABSL_LOCKS_EXCLUDED(mutex_);
   void MessageWritten(bool ok) ABSL_LOCKS_EXCLUDED(mutex_);
 
+  // Ends it with `why`, if it owes no reply.
+  bool EndIfIdle(const absl::Status& why) ABSL_LOCKS_EXCLUDED(mutex_);
+
   void Cancel() ABSL_LOCKS_EXCLUDED(mutex_);
 
   // After End, once the transport will call nothing more.
@@ -49,6 +55,7 @@ class StreamReactor : public std::enable_shared_from_this<StreamReactor> {
     std::unique_ptr<Codec> message;
     std::optional<Dispatcher::Pending> pending;  // Set once the dispatcher has returned it.
     std::optional<absl::Status> status;          // Set once it is answered.
+    bool admitted = false;
     int64_t bytes = 0;
   };
 

@@ -33,10 +33,12 @@ struct RequestRecord {
 
   std::string_view method;  // As in Caller.
   std::string_view route;
+  bool secure = false;
   TraceContext trace;
   std::string model;  // Empty if it reached none, as is the version.
   std::string version;
   absl::StatusCode code = absl::StatusCode::kOk;
+  int http_status = 0;  // Over HTTP, once there is a response.
   int64_t rows = 0;
 
   Interval whole;  // Until the transport has sent its reply.
@@ -63,6 +65,14 @@ class Telemetry {
   virtual void Record(RequestRecord request) = 0;
   virtual SpanId Record(BatchRecord batch) = 0;  // Returns its span.
 };
+
+inline RequestRecord OpenRecord(Telemetry& telemetry, const Caller& caller, TimePoint arrived) {
+  return {.method = caller.method,
+          .route = caller.route,
+          .secure = caller.secure,
+          .trace = telemetry.Continue(caller),
+          .whole = {arrived, arrived}};
+}
 
 }  // namespace lengthwise
 

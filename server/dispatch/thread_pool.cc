@@ -14,10 +14,12 @@ ThreadPool::~ThreadPool() {
   changed_.NotifyAll();
 }
 
-void ThreadPool::Post(Task task) {
+void ThreadPool::Post(PeerId peer, Task task) {
   {
     const MutexLock lock(mutex_);
-    tasks_.push_back(std::move(task));
+    std::list<Task>& own = tasks_[peer];
+    if (own.empty()) rota_.push_back(peer);
+    own.push_back(std::move(task));
   }
   changed_.NotifyOne();
 }
@@ -29,8 +31,11 @@ void ThreadPool::Run() {
       const MutexLock lock(mutex_);
       while (tasks_.empty() && !closed_) changed_.Wait(mutex_);
       if (tasks_.empty()) return;
-      task = std::move(tasks_.front());
-      tasks_.pop_front();
+      const auto own = tasks_.find(rota_.front());
+      rota_.pop_front();
+      task = std::move(own->second.front());
+      own->second.pop_front();
+      own->second.empty() ? tasks_.erase(own) : rota_.push_back(own->first);
     }
     std::move(task)();
   }

@@ -2,19 +2,30 @@
 
 #include <utility>
 
+#include "core/engine/open_request.h"
+
 namespace lengthwise {
 
 void UnaryReactor::Start(absl::Status refusal) {
   if (refusal.ok()) refusal = intake_.Enter(*this, caller_.peer);
-  if (refusal.ok()) return;
-  dispatcher_.CountRefusal(caller_, refusal);
-  End(refusal);
+  if (!refusal.ok()) Refuse(refusal);
+}
+
+void UnaryReactor::Refuse(const absl::Status& why) {
+  dispatcher_.CountRefusal(caller_, why);
+  End(why);
+}
+
+absl::Status UnaryReactor::WhyGone() const {
+  return WhyCancelled(arrived_, caller_.deadline, std::chrono::steady_clock::now());
 }
 
 void UnaryReactor::MessageRead(Codec* message, int64_t bytes) {
   if (message == nullptr) {
     intake_.Leave(*this, /*bytes=*/0);
-    return End(absl::InvalidArgumentError("the call had no request"));
+    const absl::Status gone = WhyGone();
+    return Refuse(absl::IsCancelled(gone) ? absl::InvalidArgumentError("the call had no request")
+                                          : gone);
   }
   Dispatcher::Pending pending =
       dispatcher_.Infer(caller_, *message, [this](const absl::Status& status) { End(status); });
@@ -29,7 +40,7 @@ void UnaryReactor::MessageRead(Codec* message, int64_t bytes) {
 }
 
 void UnaryReactor::Cancel() {
-  if (intake_.Abandon(*this)) return End(absl::CancelledError("the caller went away"));
+  if (intake_.Abandon(*this)) return Refuse(WhyGone());
   Dispatcher::Pending pending;
   {
     const MutexLock lock(mutex_);

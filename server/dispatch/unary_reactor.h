@@ -2,6 +2,7 @@
 #ifndef LENGTHWISE_SERVER_DISPATCH_UNARY_REACTOR_H_
 #define LENGTHWISE_SERVER_DISPATCH_UNARY_REACTOR_H_
 
+#include <chrono>
 #include <cstdint>
 
 #include "absl/status/status.h"
@@ -35,6 +36,10 @@ class UnaryReactor : private Intake::Reader {
   // Called exactly once, on any thread. If `status` is OK, the message has encoded its reply.
   virtual void End(const absl::Status& status) = 0;
 
+  void Refuse(const absl::Status& why);
+  absl::Status WhyGone() const;
+
+  const TimePoint arrived_ = std::chrono::steady_clock::now();
   Dispatcher& dispatcher_;
   Intake& intake_;
   const Caller caller_;

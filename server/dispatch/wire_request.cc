@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "nlohmann/json.hpp"
 
+#include "core/base/limits.h"
 #include "core/base/status.h"
 #include "core/json/json_writer.h"
 
@@ -44,14 +45,6 @@ absl::StatusOr<std::vector<Text>> TextsOf(const WireRequest& request) {
     for (size_t i = 0; i < texts.size(); ++i) texts[i].pair = pairs[i];
   }
   return texts;
-}
-
-double ExpectedBytes(const Stack& stack, const WireRequest& request) {
-  double bytes = 0;
-  for (size_t i = 0; i < request.outputs.size(); ++i)
-    bytes +=
-        stack.ExpectedBytes(request.outputs[i]) * (request.classes[i] > 0 ? kClassOverElement : 1);
-  return request.wants_answer ? kAnswerOverOutputs * bytes : bytes;
 }
 
 // Empty unless one of `items` is smaller than its place in `stacked`.
@@ -95,6 +88,20 @@ HostTensor Classify(std::span<const HostTensor> items, size_t count,
   return classes;
 }
 
+// An embedding goes as its floats, and any other answer as an element of JSON.
+void AppendAnswer(const TaskAnswer& answer, HostTensor& answers) {
+  if (const auto* const embedding = std::get_if<Embedding>(&answer)) {
+    const std::span<const float> values = embedding->values;
+    answers.dims = {std::ssize(values)};
+    answers.bytes.append(reinterpret_cast<const char*>(values.data()), values.size_bytes());
+    return;
+  }
+  std::string element;
+  JsonWriter json(element);
+  WriteAnswer(answer, json);
+  AppendElement(element, answers.bytes);
+}
+
 }  // namespace
 
 absl::Status WireRequest::AddText(std::string_view name, Strings strings) {
@@ -107,6 +114,7 @@ absl::Status WireRequest::AddText(std::string_view name, Strings strings) {
   if (dims.size() > 2 || (dims.size() == 2 && dims[1] != 1)) {
     return Invalid("must have the shape [n] or [n, 1], got %s", FormatDims(dims));
   }
+  ABSL_RETURN_IF_ERROR(CheckItemCount(strings.elements.size()));
   if (CountElements(dims) != std::ssize(strings.elements)) {
     return Invalid("has the shape %s, but %d elements", FormatDims(dims), strings.elements.size());
   }
@@ -136,16 +144,13 @@ absl::Status WireRequest::SetParameter(std::string_view name, const nlohmann::js
     return absl::OkStatus();
   }
   if (std::ranges::count(kIgnoredParameters, name) > 0) return absl::OkStatus();
-  if (name != "timeout" && name != "priority") return parameters.Set(name, value);
+  if (name != "timeout") return parameters.Set(name, value);
   if (!value.is_number_unsigned() && (!value.is_number_integer() || value < 0))
     return Invalid("the parameter %s must be an integer of 0 or more", name);
   // To clients, 0 means none.
   constexpr uint64_t kYear = uint64_t{365} * 24 * 3600 * 1'000'000;
-  if (const auto count = value.get<uint64_t>(); count > 0 && name == "priority") {
-    priority = static_cast<int>(std::min<uint64_t>(count, kLowestPriority));
-  } else if (count > 0 && count < kYear) {
+  if (const auto count = value.get<uint64_t>(); count > 0 && count < kYear)
     timeout = std::chrono::microseconds(count);
-  }
   return absl::OkStatus();
 }
 
@@ -160,45 +165,67 @@ absl::Status WireRequest::Check(const Model& model, bool has_text) const {
   return model.pipeline().CheckTask(*task);
 }
 
-absl::StatusOr<Codec::Decoded> WireCall::Decode(const Model& model, WireRequest& request) {
+absl::StatusOr<Codec::Outline> WireCall::Inspect(const Model& model, WireRequest& request) {
   const bool is_text = request.text || request.text_pair;
-  const std::optional<Task> task = model.pipeline().own_task();
+  const TaskPipeline& pipeline = model.pipeline();
   ABSL_RETURN_IF_ERROR(request.Check(model, is_text));
   if (request.outputs.empty()) request.outputs = AllOutputs(model.signature());
   request.classes.resize(request.outputs.size());
-  Codec::Decoded decoded{.request = {.items = Items(model.signature()),
-                                     .outputs = request.outputs,
-                                     .priority = request.priority,
-                                     .dimensions = request.parameters.dimensions},
-                         .timeout = request.timeout};
-  Items& items = decoded.request.items;
-  question_ = {.task = task.value_or(Task::kEmbed), .parameters = request.parameters};
-  ABSL_ASSIGN_OR_RETURN(decoded.reply_bytes, is_text ? AddTexts(model, request, items)
-                                                     : AddTensors(model, request, items));
+  *this = {};
+  question_ = {.task = pipeline.own_task().value_or(Task::kEmbed),
+               .parameters = request.parameters};
+  if (is_text) {
+    ABSL_RETURN_IF_ERROR(pipeline.preprocessor().status());
+    ABSL_ASSIGN_OR_RETURN(question_.texts, TextsOf(request));
+    has_batch_axis_ = request.text && !request.text->dims.empty();
+    slices_ = pipeline.Cut(question_);
+  } else {
+    const int64_t items = request.batch_axis == BatchAxis::kAbsent
+                              ? 1
+                              : CountItems(model.signature(), request.tensors);
+    ABSL_RETURN_IF_ERROR(CheckItemCount(items));
+    slices_ = pipeline.Cut(request.tensors, items);
+  }
+  return Codec::Outline{.slices = slices_, .timeout = request.timeout};
+}
+
+absl::StatusOr<InferenceRequest> WireCall::Decode(const Model& model, const WireRequest& request,
+                                                  size_t slice) {
+  const Interval part = slices_[slice].items;
+  InferenceRequest decoded{
+      .items =
+          Items(model.signature(), slices_.size() > 1 ? std::optional(part.start) : std::nullopt),
+      .outputs = request.outputs,
+      .priority = request.parameters.priority.value_or(kDefaultPriority),
+      .dimensions = request.parameters.dimensions};
+  Items& items = decoded.items;
+  std::optional<Stack> stack;
+  double answer_bytes = 0;
+  if (!request.text) {
+    ABSL_ASSIGN_OR_RETURN(stack, AddTensors(model, request, part, items));
+    has_batch_axis_ = stack->has_batch_axis();
+  } else if (request.wants_answer) {
+    ABSL_ASSIGN_OR_RETURN(answer_bytes, model.pipeline().Prepare(question_.Slice(part), items));
+  } else {
+    ABSL_RETURN_IF_ERROR(model.pipeline().AddTexts(question_.Slice(part), items));
+    stack = Stack::OfList(items, has_batch_axis_);
+  }
+  if (slice < decoded_) return decoded;
+  ++decoded_;
+  answer_bytes_ += answer_bytes;
+  stack_&& stack ? stack_->Append(*stack) : void(stack_ = std::move(stack));
   return decoded;
 }
 
-// Both give about the size of the reply.
-absl::StatusOr<double> WireCall::AddTexts(const Model& model, const WireRequest& request,
-                                          Items& items) {
-  const TaskPipeline& pipeline = model.pipeline();
-  ABSL_RETURN_IF_ERROR(pipeline.preprocessor().status());
-  ABSL_ASSIGN_OR_RETURN(question_.texts, TextsOf(request));
-  has_batch_axis_ = request.text && !request.text->dims.empty();
-  if (request.wants_answer) return pipeline.Prepare(question_, items);
-  ABSL_RETURN_IF_ERROR(pipeline.AddTexts(question_, items));
-  return ExpectedBytes(stack_.emplace(Stack::OfList(items, has_batch_axis_)), request);
-}
-
-absl::StatusOr<double> WireCall::AddTensors(const Model& model, const WireRequest& request,
-                                            Items& items) {
+absl::StatusOr<Stack> WireCall::AddTensors(const Model& model, const WireRequest& request,
+                                           Interval part, Items& items) const {
   auto tensors = request.tensors;
-  ABSL_RETURN_IF_ERROR(
-      model.pipeline().FitTensors(request.parameters, {tensors.data(), tensors.size()}, items));
-  ABSL_ASSIGN_OR_RETURN(Stack stack,
-                        request.batch_axis == BatchAxis::kAbsent
-                            ? Stack::OfOne(tensors, items)
-                            : Stack::Unstack(tensors, model.batching().max_request_rows, items));
+  const std::span own(tensors.data(), tensors.size());
+  if (slices_.size() > 1) NarrowToItems(model.signature(), part, own);
+  ABSL_RETURN_IF_ERROR(model.pipeline().FitTensors(request.parameters, own, items));
+  ABSL_ASSIGN_OR_RETURN(Stack stack, request.batch_axis == BatchAxis::kAbsent
+                                         ? Stack::OfOne(tensors, items)
+                                         : Stack::Unstack(tensors, items));
   if (const TextOptions& text = request.parameters.text;
       items.truncated() && (!text.truncate || text.side)) {
     return Invalid(
@@ -206,43 +233,58 @@ absl::StatusOr<double> WireCall::AddTensors(const Model& model, const WireReques
         text.truncate ? "truncation_side cannot change" : "truncate forbids");
   }
   if (!request.keeps_padding) stack.ForgetPadding();
-  has_batch_axis_ = stack.has_batch_axis();
-  return ExpectedBytes(stack_.emplace(std::move(stack)), request);
+  return stack;
 }
 
-absl::StatusOr<WireOutput> WireCall::Answer(const Model& model, const InferenceReply& reply) const {
-  ABSL_ASSIGN_OR_RETURN(const TaskAnswers answers,
-                        model.pipeline().Finish(question_, reply.outputs));
-  WireOutput output{.name = kAnswerOutput, .datatype = kBytesType};
-  auto& [dtype, dims, bytes] = output.tensor;
-  if (has_batch_axis_) dims.push_back(std::ssize(answers));
-  for (const TaskAnswer& answer : answers) {
-    if (const auto* const embedding = std::get_if<Embedding>(&answer)) {
-      const std::span<const float> values = embedding->values;
-      bytes.append(reinterpret_cast<const char*>(values.data()), values.size_bytes());
-      continue;
-    }
-    std::string element;
-    JsonWriter json(element);
-    WriteAnswer(answer, json);
-    AppendElement(element, bytes);
+Codec::ReplySize WireCall::Weigh(const WireRequest& request) const {
+  if (!stack_) return {.expected = answer_bytes_};
+  Codec::ReplySize size;
+  for (size_t i = 0; i < request.outputs.size(); ++i) {
+    const size_t output = request.outputs[i];
+    size.expected +=
+        stack_->ExpectedBytes(output) * (request.classes[i] > 0 ? kClassOverElement : 1);
+    if (!request.parameters.dimensions) size.least += stack_->ExpectedBytes(output, /*guess=*/1);
   }
-  if (question_.task != Task::kEmbed) return output;
-  dtype = DType::kFloat32;
-  output.datatype = DTypeWireName(dtype);
-  dims.push_back(std::ssize(std::get<Embedding>(answers.at(0)).values));
-  if (CountElements(dims) == std::ssize(bytes) / DTypeBytes(dtype)) return output;
-  return Invalid("the model's embeddings differ in size; ask for its outputs");
+  return request.wants_answer ? Codec::ReplySize{.expected = kAnswerOverOutputs * size.expected}
+                              : size;
+}
+
+absl::StatusOr<int64_t> WireCall::Collect(const Model& model, const WireRequest& request,
+                                          size_t slice, InferenceReply reply) {
+  const Interval part = slices_[slice].items;
+  if (request.wants_answer) {
+    ABSL_ASSIGN_OR_RETURN(
+        const TaskAnswers answers,
+        model.pipeline().Finish(request.text ? question_.Slice(part) : question_, reply.outputs));
+    for (const TaskAnswer& answer : answers) AppendAnswer(answer, answer_);
+    return std::ssize(answer_.bytes);
+  }
+  outputs_.resize(reply.outputs.size());
+  for (int64_t item = 0; item < part.size; ++item) {
+    int64_t bytes = 0;
+    for (size_t i = 0; i < outputs_.size(); ++i)
+      bytes += std::ssize(outputs_[i].emplace_back(std::move(reply.outputs[i][item])).bytes);
+    largest_item_bytes_ = std::max(largest_item_bytes_, bytes);
+  }
+  return largest_item_bytes_ * part.end();  // Each will be padded to that.
 }
 
 absl::StatusOr<std::vector<WireOutput>> WireCall::Outputs(const Model& model,
-                                                          const WireRequest& request,
-                                                          InferenceReply reply) const {
+                                                          const WireRequest& request) {
   if (request.wants_answer) {
-    std::vector<WireOutput> outputs(1);
-    ABSL_ASSIGN_OR_RETURN(outputs.front(), Answer(model, reply));
+    const bool embeds = question_.task == Task::kEmbed;
+    if (has_batch_axis_) answer_.dims.insert(answer_.dims.begin(), slices_.back().items.end());
+    if (embeds &&
+        CountElements(answer_.dims) != std::ssize(answer_.bytes) / DTypeBytes(DType::kFloat32))
+      return Invalid("the model's embeddings differ in size; ask for its outputs");
+    answer_.dtype = DType::kFloat32;
+    std::vector<WireOutput> outputs;
+    outputs.push_back({.name = kAnswerOutput,
+                       .datatype = embeds ? DTypeWireName(answer_.dtype) : kBytesType,
+                       .tensor = std::move(answer_)});
     return outputs;
   }
+  ItemOutputs items = std::move(outputs_);
   ABSL_CHECK(stack_.has_value());
   std::vector<WireOutput> outputs(request.outputs.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -251,14 +293,14 @@ absl::StatusOr<std::vector<WireOutput>> WireCall::Outputs(const Model& model,
     name = spec.wire_name;
     if (request.classes[i] > 0) {
       datatype = kBytesType;
-      tensor = Classify(reply.outputs[i], request.classes[i],
+      tensor = Classify(items[i], request.classes[i],
                         model.description().outputs.at(spec.wire_name).labels, has_batch_axis_);
       continue;
     }
     absl::InlinedVector<Dims, 1> own;
-    for (const HostTensor& item : reply.outputs[i]) own.push_back(item.dims);
+    for (const HostTensor& item : items[i]) own.push_back(item.dims);
     datatype = DTypeWireName(spec.dtype);
-    ABSL_ASSIGN_OR_RETURN(tensor, stack_->Restack(request.outputs[i], reply.outputs[i]));
+    ABSL_ASSIGN_OR_RETURN(tensor, stack_->Restack(request.outputs[i], items[i]));
     shapes = ShapesOf(own, tensor.dims);
   }
   return outputs;

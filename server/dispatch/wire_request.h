@@ -49,7 +49,6 @@ struct WireRequest {
   bool wants_fingerprint = false;
   bool keeps_padding = true;  // Whether outputs get back the padding that a mask marked.
   std::optional<Duration> timeout;
-  int priority = kDefaultPriority;
   std::forward_list<std::string> converted;  // Tensors that came in another form.
 };
 
@@ -60,24 +59,39 @@ struct WireOutput {
   std::string shapes;  // In JSON, each item's own shape. Empty if none has been padded.
 };
 
-// Takes a WireRequest to a model, and lays the reply out as the request was.
+// Takes a WireRequest to a model, and lays the reply out as the request was. Its methods are a
+// Codec's, and `request` has to stay as it is from Inspect on.
 class WireCall {
  public:
-  // Fills in `request.outputs` if that is empty. The result borrows the request's tensors.
-  absl::StatusOr<Codec::Decoded> Decode(const Model& model, WireRequest& request);
+  // Fills in `request.outputs` if that is empty.
+  absl::StatusOr<Codec::Outline> Inspect(const Model& model, WireRequest& request);
 
-  // Requires that Decode has passed. The result borrows the model.
-  absl::StatusOr<std::vector<WireOutput>> Outputs(const Model& model, const WireRequest& request,
-                                                  InferenceReply reply) const;
+  // The result borrows the request's tensors.
+  absl::StatusOr<InferenceRequest> Decode(const Model& model, const WireRequest& request,
+                                          size_t slice);
+
+  Codec::ReplySize Weigh(const WireRequest& request) const;
+
+  absl::StatusOr<int64_t> Collect(const Model& model, const WireRequest& request, size_t slice,
+                                  InferenceReply reply);
+
+  // The result borrows the model.
+  absl::StatusOr<std::vector<WireOutput>> Outputs(const Model& model, const WireRequest& request);
 
  private:
-  absl::StatusOr<double> AddTexts(const Model& model, const WireRequest& request, Items& items);
-  absl::StatusOr<double> AddTensors(const Model& model, const WireRequest& request, Items& items);
-  absl::StatusOr<WireOutput> Answer(const Model& model, const InferenceReply& reply) const;
+  absl::StatusOr<Stack> AddTensors(const Model& model, const WireRequest& request, Interval part,
+                                   Items& items) const;
 
   Question question_;
+  Slices slices_;
+  size_t decoded_ = 0;
   bool has_batch_axis_ = false;
   std::optional<Stack> stack_;  // Unset if texts were sent for an answer.
+  double answer_bytes_ = 0;     // Then, what to expect.
+
+  ItemOutputs outputs_;
+  int64_t largest_item_bytes_ = 0;
+  HostTensor answer_;  // With only an embedding's axis, if it has one.
 };
 
 }  // namespace lengthwise

@@ -5,6 +5,7 @@ lengthwise_library(lengthwise_describe
   LINKS lengthwise_proto lengthwise_dispatch)
 
 lengthwise_library(lengthwise_grpc
-  SOURCES calls.cc credentials.cc listener.cc message_codec.cc service.cc
-  LINKS lengthwise_describe lengthwise_wire gRPC::grpc++_reflection)
-lengthwise_seldom_run(describe.cc json_queries.cc listener.cc properties.cc)
+  SOURCES calls.cc credentials.cc listener.cc message_codec.cc open_streams.cc parsing.cc
+          service.cc
+  LINKS lengthwise_describe lengthwise_net lengthwise_wire gRPC::grpc++_reflection)
+lengthwise_seldom_run(describe.cc json_queries.cc listener.cc properties.cc service.cc)

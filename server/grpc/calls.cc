@@ -6,10 +6,14 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/strings/numbers.h"
+
 #include "server/dispatch/stream_reactor.h"
 #include "server/dispatch/unary_reactor.h"
 #include "server/grpc/credentials.h"
 #include "server/grpc/message_codec.h"
+#include "server/grpc/open_streams.h"
+#include "server/grpc/service.h"
 
 namespace lengthwise {
 namespace {
@@ -23,13 +27,28 @@ constexpr size_t kLongestStatusMessage = 2000;
 constexpr std::string_view kInfer = "/inference.GRPCInferenceService/ModelInfer";
 constexpr std::string_view kStreamInfer = "/inference.GRPCInferenceService/ModelStreamInfer";
 
-Caller CallerOf(const GenericContext& context, std::string_view path,
-                const Dispatcher& dispatcher) {
-  Caller caller{.peer = std::hash<std::string>()(context.peer()), .route = path.substr(1)};
-  if (dispatcher.has_telemetry()) {
-    caller.traceparent = FindHeader(context, "traceparent").value_or("");
-    caller.tracestate = FindHeader(context, "tracestate").value_or("");
+// Its peer is like "ipv4:10.0.0.1:40000".
+struct Remote {
+  explicit Remote(const GenericContext& context) : name(context.peer()), colon(name.rfind(':')) {}
+
+  std::string_view host() const { return std::string_view(name).substr(0, colon); }
+  uint16_t port() const {
+    uint32_t number = 0;
+    return absl::SimpleAtoi(std::string_view(name).substr(colon + 1), &number) ? number : 0;
   }
+
+  std::string name;
+  size_t colon;
+};
+
+Caller CallerOf(const GenericContext& context, const Remote& remote, std::string_view path,
+                const Dispatcher& dispatcher) {
+  const std::string forwarded =
+      JoinHeaders(context, "forwarded") + JoinHeaders(context, "x-forwarded-for");
+  Caller caller{.peer = PeerOf(std::hash<std::string>()(remote.name), remote.host(), forwarded),
+                .route = path.substr(1)};
+  if (dispatcher.has_telemetry())
+    caller.NoteTraceHeaders([&](const char* name) { return JoinHeaders(context, name); });
   const auto now = std::chrono::system_clock::now();
   if (context.deadline() < now + std::chrono::years(1)) {
     caller.deadline = std::chrono::steady_clock::now() + (context.deadline() - now);
@@ -39,7 +58,13 @@ Caller CallerOf(const GenericContext& context, std::string_view path,
 
 class UnaryCall final : public GenericReactor, public UnaryReactor {
  public:
-  using UnaryReactor::UnaryReactor;
+  UnaryCall(const ServiceParts& parts, const GenericContext& context, const Remote& remote,
+            Roster& roster)
+      : UnaryReactor(parts.dispatcher, parts.intake,
+                     CallerOf(context, remote, kInfer, parts.dispatcher)),
+        roster_(roster),
+        remote_port_(remote.port()),
+        message_(parts.dispatcher.budget(), /*on_stream=*/false) {}
 
  private:
   void BeginRead() override { StartRead(&message_.buffer()); }
@@ -50,25 +75,37 @@ class UnaryCall final : public GenericReactor, public UnaryReactor {
   }
 
   void OnReadDone(bool ok) override {
+    message_.Admit(absl::OkStatus(), roster_.MarkBusy(remote_port_));
     MessageRead(ok ? &message_ : nullptr, static_cast<int64_t>(message_.buffer().Length()));
   }
   void OnCancel() override { Cancel(); }
   void OnDone() override { delete this; }
 
-  MessageCodec message_{/*on_stream=*/false};
+  Roster& roster_;
+  const uint16_t remote_port_;
+  MessageCodec message_;
 };
 
 class StreamCall final : public GenericReactor, public StreamReactor {
  public:
-  StreamCall(const ServiceParts& parts, const GenericContext& context)
-      : StreamReactor(parts.dispatcher, CallerOf(context, kStreamInfer, parts.dispatcher),
+  StreamCall(const ServiceParts& parts, const GenericContext& context, const Remote& remote,
+             Roster& roster, OpenStreams& streams)
+      : StreamReactor(parts.dispatcher, CallerOf(context, remote, kStreamInfer, parts.dispatcher),
                       /*errors_end_it=*/FindHeader(context, "triton_grpc_error") == "true"),
-        token_(parts.token),
-        context_(context) {}
+        parts_(parts),
+        context_(context),
+        roster_(roster),
+        remote_port_(remote.port()),
+        streams_(streams) {}
+
+  void Open() {
+    const absl::Status allowed = Authorize(parts_.token, context_);
+    Start(allowed.ok() ? streams_.Enter(entry_) : allowed);
+  }
 
  private:
   void BeginRead() override {
-    incoming_ = std::make_unique<MessageCodec>(/*on_stream=*/true);
+    incoming_ = std::make_unique<MessageCodec>(parts_.dispatcher.budget(), /*on_stream=*/true);
     StartRead(&incoming_->buffer());
   }
 
@@ -82,50 +119,69 @@ class StreamCall final : public GenericReactor, public StreamReactor {
 
   // The token may have been withdrawn since the stream began.
   void OnReadDone(bool ok) override {
-    incoming_->Admit(Authorize(token_, context_));
+    entry_.used = true;
+    incoming_->Admit(Authorize(parts_.token, context_), roster_.MarkBusy(remote_port_));
     MessageRead(ok ? std::move(incoming_) : nullptr);
   }
   void OnWriteDone(bool ok) override { MessageWritten(ok); }
   void OnCancel() override { Cancel(); }
-  void OnDone() override { Release(); }
+  void OnDone() override {
+    streams_.Leave(entry_);
+    Release();
+  }
 
-  const BearerToken& token_;
+  const ServiceParts& parts_;
   const GenericContext& context_;
+  Roster& roster_;
+  const uint16_t remote_port_;
+  OpenStreams& streams_;
+  OpenStreams::Entry entry_{.stream = this};
   std::unique_ptr<MessageCodec> incoming_;
 };
 
 class InferenceCalls final : public grpc::CallbackGenericService {
  public:
-  explicit InferenceCalls(const ServiceParts& parts) : parts_(parts) {}
+  InferenceCalls(const ServiceParts& parts, Roster& roster)
+      : parts_(parts),
+        roster_(roster),
+        streams_(parts.dispatcher.budget().most_grpc_streams(), parts.dispatcher.limits()) {}
 
   // gRPC calls no reaction until this has returned.
   GenericReactor* CreateReactor(GenericContext* context) override {
+    const Remote remote(*context);
     if (context->method() == kInfer) {
-      auto* const call = new UnaryCall(parts_.dispatcher, parts_.intake,
-                                       CallerOf(*context, kInfer, parts_.dispatcher));
+      auto* const call = new UnaryCall(parts_, *context, remote, roster_);
       call->Start(Authorize(parts_.token, *context));
       return call;
     }
-    if (context->method() != kStreamInfer) return CallbackGenericService::CreateReactor(context);
-    const auto call = std::make_shared<StreamCall>(parts_, *context);
-    call->Start(Authorize(parts_.token, *context));
-    return call.get();
+    if (context->method() == kStreamInfer) {
+      const auto call = std::make_shared<StreamCall>(parts_, *context, remote, roster_, streams_);
+      call->Open();
+      return call.get();
+    }
+    GenericReactor* const query = StartQuery(parts_, *context);
+    return query != nullptr ? query : CallbackGenericService::CreateReactor(context);
   }
 
  private:
   const ServiceParts parts_;
+  Roster& roster_;
+  OpenStreams streams_;
 };
 
 }  // namespace
 
 grpc::Status ToGrpc(const absl::Status& status) {
   if (status.ok()) return grpc::Status::OK;
-  return {static_cast<grpc::StatusCode>(status.code()),
-          std::string(status.message().substr(0, kLongestStatusMessage))};
+  // It is the code of gRPC's own limit.
+  return {
+      IsTooLarge(status) ? grpc::RESOURCE_EXHAUSTED : static_cast<grpc::StatusCode>(status.code()),
+      std::string(status.message().substr(0, kLongestStatusMessage))};
 }
 
-std::unique_ptr<grpc::CallbackGenericService> MakeInferenceCalls(const ServiceParts& parts) {
-  return std::make_unique<InferenceCalls>(parts);
+std::unique_ptr<grpc::CallbackGenericService> MakeInferenceCalls(const ServiceParts& parts,
+                                                                 Roster& roster) {
+  return std::make_unique<InferenceCalls>(parts, roster);
 }
 
 }  // namespace lengthwise

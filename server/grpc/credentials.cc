@@ -36,6 +36,13 @@ std::optional<std::string_view> FindHeader(const grpc::CallbackServerContext& co
   return std::string_view(header->second.data(), header->second.size());
 }
 
+std::string JoinHeaders(const grpc::CallbackServerContext& context, const char* name) {
+  std::string all;
+  for (auto [header, end] = context.client_metadata().equal_range(name); header != end; ++header)
+    all.append(all.empty() ? "" : ",").append(header->second.data(), header->second.size());
+  return all;
+}
+
 absl::Status Authorize(const BearerToken& token, const grpc::CallbackServerContext& context) {
   return token.required() ? token.Check(FindHeader(context, "authorization")) : absl::OkStatus();
 }

@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -33,6 +34,9 @@ class TlsCredentials {
 
 std::optional<std::string_view> FindHeader(const grpc::CallbackServerContext& context,
                                            const char* name);
+
+// All the headers of that name, between commas.
+std::string JoinHeaders(const grpc::CallbackServerContext& context, const char* name);
 
 absl::Status Authorize(const BearerToken& token, const grpc::CallbackServerContext& context);
 

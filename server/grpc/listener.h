@@ -26,7 +26,7 @@ class GrpcListener {
 
   // With no TLS, and nothing else.
   static absl::StatusOr<std::unique_ptr<GrpcListener>> ForHealth(const std::string& address,
-                                                                 Health& health);
+                                                                 Health& health, LimitLog& limits);
 
   virtual ~GrpcListener() = default;
 
@@ -35,7 +35,8 @@ class GrpcListener {
   // For new connections. Thread-safe.
   virtual absl::Status RenewTls(const TlsFiles& files) = 0;
 
-  // Closes its connections, and cancels the calls that are still open after a moment.
+  // Waits until what it has sent has arrived. It then closes its connections, and cancels the calls
+  // that are still open after a moment.
   virtual void Shutdown() = 0;
 };
 

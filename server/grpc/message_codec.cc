@@ -14,12 +14,14 @@ using google::protobuf::Arena;
 using inference::ModelInferRequest;
 using inference::ModelStreamInferResponse;
 
+Codec::Arrival MessageCodec::Measure() {
+  return {.bytes = static_cast<int64_t>(buffer_.Length()),
+          .work_bytes = ParsingWork(buffer_, *ModelInferRequest::descriptor(), limits_)};
+}
+
 absl::StatusOr<Codec::Envelope> MessageCodec::Open() {
-  const auto bytes = static_cast<int64_t>(buffer_.Length());
   auto* const message = Arena::Create<ModelInferRequest>(&arena_);
-  if (!grpc::SerializationTraits<ModelInferRequest>::Deserialize(&buffer_, message).ok()) {
-    return Invalid("the message is not a ModelInferRequest, or has text that is not UTF-8");
-  }
+  ABSL_ASSIGN_OR_RETURN(const int64_t bytes, Parse(buffer_, limits_, *message));
   message_ = message;
   ABSL_RETURN_IF_ERROR(allowed_);
   // Raw contents take their size on the wire. Typed ones grow, in the arena.
@@ -30,23 +32,36 @@ absl::StatusOr<Codec::Envelope> MessageCodec::Open() {
                   .has_text = HasText(*message)};
 }
 
-absl::StatusOr<Codec::Decoded> MessageCodec::Decode(const Model& model) {
+absl::StatusOr<Codec::Outline> MessageCodec::Inspect(const Model& model) {
   ABSL_ASSIGN_OR_RETURN(request_, ReadMessage(*message_, model.signature()));
-  ABSL_ASSIGN_OR_RETURN(Decoded decoded, call_.Decode(model, request_));
-  decoded.reply_bytes += static_cast<double>(message_->id().size());
-  return decoded;
+  return call_.Inspect(model, request_);
 }
 
-absl::StatusOr<int64_t> MessageCodec::Encode(const Listing& listing, InferenceReply reply) {
+absl::StatusOr<InferenceRequest> MessageCodec::Decode(const Model& model, size_t slice) {
+  return call_.Decode(model, request_, slice);
+}
+
+Codec::ReplySize MessageCodec::Weigh() const {
+  ReplySize size = call_.Weigh(request_);
+  size.expected += static_cast<double>(message_->id().size());
+  return size;
+}
+
+absl::StatusOr<int64_t> MessageCodec::Collect(const Listing& listing, size_t slice,
+                                              InferenceReply reply) {
+  return call_.Collect(listing.served->model(), request_, slice, std::move(reply));
+}
+
+absl::StatusOr<int64_t> MessageCodec::Encode(const Listing& listing, const Summary& summary) {
   ModelStreamInferResponse& response = NewResponse();
   inference::ModelInferResponse& answer = *response.mutable_infer_response();
   answer.set_model_name(listing.name);
   answer.set_model_version(listing.version);
-  if (reply.truncated) (*answer.mutable_parameters())["truncated"].set_bool_param(true);
+  if (summary.truncated) (*answer.mutable_parameters())["truncated"].set_bool_param(true);
   if (request_.wants_fingerprint)
     (*answer.mutable_parameters())["fingerprint"].set_string_param(listing.served->fingerprint());
   ABSL_ASSIGN_OR_RETURN(std::vector<WireOutput> outputs,
-                        call_.Outputs(listing.served->model(), request_, std::move(reply)));
+                        call_.Outputs(listing.served->model(), request_));
   ABSL_RETURN_IF_ERROR(WriteOutputs(std::move(outputs), answer));
   ABSL_RETURN_IF_ERROR(Serialize(response));
   return static_cast<int64_t>(buffer_.Length());
@@ -76,6 +91,7 @@ absl::Status MessageCodec::Serialize(ModelStreamInferResponse& response) {
       &owns);
   message_ = nullptr;
   request_ = WireRequest();
+  call_ = WireCall();
   arena_.Reset();
   return written.ok() ? absl::OkStatus() : absl::InternalError(written.error_message());
 }

@@ -4,29 +4,44 @@
 
 #include <array>
 #include <cstddef>
+#include <utility>
 
 #include "google/protobuf/arena.h"
 #include "grpcpp/support/byte_buffer.h"
 
 #include "server/dispatch/codec.h"
+#include "server/dispatch/memory_budget.h"
+#include "server/grpc/parsing.h"
 #include "server/grpc/wire.h"
+#include "server/net/roster.h"
 
 namespace lengthwise {
 
 class MessageCodec final : public Codec {
  public:
   // On a stream, the reply is a ModelStreamInferResponse.
-  explicit MessageCodec(bool on_stream) : on_stream_(on_stream) {}
+  MessageCodec(const MemoryBudget& budget, bool on_stream)
+      : limits_{.message_bytes = budget.max_message_bytes,
+                .growth_bytes = budget.most_whole_bytes()},
+        on_stream_(on_stream) {}
 
   // The request until Open, and the reply after Encode or EncodeError.
   grpc::ByteBuffer& buffer() { return buffer_; }
 
-  // An error makes Open fail with it.
-  void Admit(const absl::Status& allowed) { allowed_ = allowed; }
+  // An error in `allowed` makes Open fail with it. `busy` lasts as long as the codec.
+  void Admit(const absl::Status& allowed, Roster::Busy busy) {
+    allowed_ = allowed;
+    busy_ = std::move(busy);
+  }
 
+  Arrival Measure() override;
   absl::StatusOr<Envelope> Open() override;
-  absl::StatusOr<Decoded> Decode(const Model& model) override;
-  absl::StatusOr<int64_t> Encode(const Listing& listing, InferenceReply reply) override;
+  absl::StatusOr<Outline> Inspect(const Model& model) override;
+  absl::StatusOr<InferenceRequest> Decode(const Model& model, size_t slice) override;
+  ReplySize Weigh() const override;
+  absl::StatusOr<int64_t> Collect(const Listing& listing, size_t slice,
+                                  InferenceReply reply) override;
+  absl::StatusOr<int64_t> Encode(const Listing& listing, const Summary& summary) override;
 
   // On a stream, an error is a reply too.
   void EncodeError(const absl::Status& error);
@@ -35,7 +50,9 @@ class MessageCodec final : public Codec {
   inference::ModelStreamInferResponse& NewResponse();
   absl::Status Serialize(inference::ModelStreamInferResponse& response);
 
+  const ParseLimits limits_;
   const bool on_stream_;
+  Roster::Busy busy_;
   absl::Status allowed_;
   grpc::ByteBuffer buffer_;
 

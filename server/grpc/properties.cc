@@ -8,6 +8,7 @@
 #include "nlohmann/json.hpp"
 
 #include "core/json/json.h"
+#include "server/dispatch/memory_budget.h"
 
 namespace lengthwise {
 namespace {
@@ -86,10 +87,12 @@ bool GainsWindowAxis(const Signature& signature, const Leaf& output) {
 
 std::map<std::string, std::string> Properties(const Model& model) {
   const Signature& signature = model.signature();
-  PropertyMap properties = {{"device", model.facts().device},
-                            {"grouper", std::string(GrouperName(model.batching().grouper))},
-                            {"mixing", std::string(MixingName(model.facts().mixing))},
-                            {"check", model.facts().check.Describe()}};
+  PropertyMap properties = {
+      {"device", model.facts().device},
+      {"grouper", std::string(GrouperName(model.batching().grouper))},
+      {"mixing", std::string(MixingName(model.facts().mixing))},
+      {"layout", signature.spec.layout == Layout::kPadded ? "padded" : "packed"},
+      {"check", model.facts().check.Describe()}};
   for (const Leaf& input : signature.inputs) {
     if (input.sendable()) AddInput(signature, input, properties);
   }
@@ -98,11 +101,13 @@ std::map<std::string, std::string> Properties(const Model& model) {
         OutputShape(signature, output);
   }
   for (const Length& length : signature.input_lengths()) AddLength(length, properties);
+  if (const std::string& set = model.facts().instruction_set; !set.empty())
+    properties["instruction_set"] = set;
   AddDescription(model.description(), properties);
   properties["max_request_rows"] = absl::StrCat(model.batching().max_request_rows);
   if (model.preprocessor().ok()) {
     properties["takes_text"] = "true";
-    properties["max_request_texts"] = absl::StrCat(kMostTexts);
+    properties["max_request_texts"] = absl::StrCat(kTextsInAMessage);
   }
   return properties;
 }

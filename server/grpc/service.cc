@@ -1,9 +1,12 @@
 #include "server/grpc/service.h"
 
+#include <algorithm>
+#include <array>
 #include <string>
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/strip.h"
 
 #include "core/base/catching.h"
 #include "core/base/status.h"
@@ -11,18 +14,15 @@
 #include "server/grpc/calls.h"
 #include "server/grpc/credentials.h"
 #include "server/grpc/describe.h"
+#include "server/grpc/parsing.h"
 
 namespace lengthwise {
 namespace {
 
-using Context = grpc::CallbackServerContext;
-using Reactor = grpc::ServerUnaryReactor;
+using Reactor = grpc::ServerGenericBidiReactor;
+using Parts = const ServiceParts&;
 
-Reactor* Reply(Context* context, const absl::Status& status) {
-  Reactor* const reactor = context->DefaultReactor();
-  reactor->Finish(ToGrpc(status));
-  return reactor;
-}
+constexpr ParseLimits kLimits{.message_bytes = int64_t{64} << 10, .growth_bytes = int64_t{1} << 20};
 
 // KServe's client puts the model's name where Triton's would put a repository's.
 template <typename Request>
@@ -30,133 +30,170 @@ std::string ModelNamedIn(const Request& request) {
   return request.model_name().empty() ? request.repository_name() : request.model_name();
 }
 
-using Generated = inference::GRPCInferenceService;
+absl::Status Answer(Parts parts, const inference::ServerLiveRequest& /*request*/,
+                    inference::ServerLiveResponse& response) {
+  response.set_live(parts.health.live());
+  return absl::OkStatus();
+}
 
-// The calls that carry inferences are left to calls.h.
-using OtherCalls = Generated::WithGenericMethod_ModelInfer<
-    Generated::WithGenericMethod_ModelStreamInfer<Generated::CallbackService>>;
+absl::Status Answer(Parts parts, const inference::ServerReadyRequest& /*request*/,
+                    inference::ServerReadyResponse& response) {
+  response.set_ready(parts.health.ready());
+  return absl::OkStatus();
+}
 
-class InferenceService final : public OtherCalls {
+// An unknown model is not ready, as in Triton, whose clients poll this while they wait for one.
+absl::Status Answer(Parts parts, const inference::ModelReadyRequest& request,
+                    inference::ModelReadyResponse& response) {
+  const absl::StatusOr<ListingPtr> listing =
+      parts.repository.Find(request.name(), request.version());
+  response.set_ready(listing.ok() && (*listing)->ready());
+  return absl::OkStatus();
+}
+
+absl::Status Answer(Parts parts, const inference::ServerMetadataRequest& /*request*/,
+                    inference::ServerMetadataResponse& response) {
+  DescribeServer(parts, response);
+  return absl::OkStatus();
+}
+
+absl::Status Answer(Parts parts, const inference::ModelMetadataRequest& request,
+                    inference::ModelMetadataResponse& response) {
+  ABSL_RETURN_IF_ERROR(
+      DescribeMetadata(parts.repository, request.name(), request.version(), response));
+  (*response.mutable_properties())["max_message_bytes"] =
+      absl::StrCat(parts.dispatcher.budget().max_message_bytes);
+  return absl::OkStatus();
+}
+
+absl::Status Answer(Parts parts, const inference::ModelConfigRequest& request,
+                    inference::ModelConfigResponse& response) {
+  return DescribeConfig(parts.repository, request.name(), request.version(),
+                        *response.mutable_config());
+}
+
+absl::Status Answer(Parts parts, const inference::ModelStatisticsRequest& request,
+                    inference::ModelStatisticsResponse& response) {
+  return DescribeStatistics(parts.repository, request.name(), request.version(), response);
+}
+
+absl::Status Answer(Parts parts, const inference::RepositoryIndexRequest& request,
+                    inference::RepositoryIndexResponse& response) {
+  DescribeRepository(parts.repository, request.ready(), response);
+  return absl::OkStatus();
+}
+
+// These two give work that has to be done first. It goes ahead even if the caller gives up.
+absl::StatusOr<TaskThread::Work> Answer(Parts parts,
+                                        const inference::RepositoryModelLoadRequest& request,
+                                        inference::RepositoryModelLoadResponse& response) {
+  ABSL_RETURN_IF_ERROR(parts.MayManage());
+  if (!request.parameters().empty()) {
+    return absl::UnimplementedError(
+        absl::StrCat("the parameter ", Quote(request.parameters().begin()->first),
+                     " is not offered: a model loads only from the served folder, as it stands"));
+  }
+  response.set_model_name(ModelNamedIn(request));
+  response.set_is_loaded(true);
+  return [manager = parts.manager, name = response.model_name()] { return manager->Reload(name); };
+}
+
+absl::StatusOr<TaskThread::Work> Answer(Parts parts,
+                                        const inference::RepositoryModelUnloadRequest& request,
+                                        inference::RepositoryModelUnloadResponse& response) {
+  ABSL_RETURN_IF_ERROR(parts.MayManage());
+  response.set_model_name(ModelNamedIn(request));
+  response.set_is_unloaded(true);
+  return [manager = parts.manager, name = response.model_name()] { return manager->Unload(name); };
+}
+
+template <typename Request, typename Response>
+class Query final : public Reactor {
  public:
-  explicit InferenceService(const ServiceParts& parts) : parts_(parts) {}
-
-  Reactor* ServerLive(Context* context, const inference::ServerLiveRequest* /*request*/,
-                      inference::ServerLiveResponse* response) override {
-    response->set_live(parts_.health.live());
-    return Reply(context, absl::OkStatus());
-  }
-
-  Reactor* ServerReady(Context* context, const inference::ServerReadyRequest* /*request*/,
-                       inference::ServerReadyResponse* response) override {
-    response->set_ready(parts_.health.ready());
-    return Reply(context, absl::OkStatus());
-  }
-
-  // An unknown model is not ready, as in Triton, whose clients poll this while they wait for one.
-  Reactor* ModelReady(Context* context, const inference::ModelReadyRequest* request,
-                      inference::ModelReadyResponse* response) override {
-    return Guarded(context, [&] {
-      const absl::StatusOr<ListingPtr> listing =
-          parts_.repository.Find(request->name(), request->version());
-      response->set_ready(listing.ok() && (*listing)->ready());
-      return absl::OkStatus();
-    });
-  }
-
-  Reactor* ServerMetadata(Context* context, const inference::ServerMetadataRequest* /*request*/,
-                          inference::ServerMetadataResponse* response) override {
-    return Guarded(context, [&] {
-      DescribeServer(parts_, *response);
-      return absl::OkStatus();
-    });
-  }
-
-  Reactor* ModelMetadata(Context* context, const inference::ModelMetadataRequest* request,
-                         inference::ModelMetadataResponse* response) override {
-    return Guarded(context, [&] {
-      return DescribeMetadata(parts_.repository, request->name(), request->version(), *response);
-    });
-  }
-
-  Reactor* ModelConfig(Context* context, const inference::ModelConfigRequest* request,
-                       inference::ModelConfigResponse* response) override {
-    return Guarded(context, [&] {
-      return DescribeConfig(parts_.repository, request->name(), request->version(),
-                            *response->mutable_config());
-    });
-  }
-
-  Reactor* ModelStatistics(Context* context, const inference::ModelStatisticsRequest* request,
-                           inference::ModelStatisticsResponse* response) override {
-    return Guarded(context, [&] {
-      return DescribeStatistics(parts_.repository, request->name(), request->version(), *response);
-    });
-  }
-
-  Reactor* RepositoryIndex(Context* context, const inference::RepositoryIndexRequest* request,
-                           inference::RepositoryIndexResponse* response) override {
-    return Guarded(context, [&] {
-      DescribeRepository(parts_.repository, request->ready(), *response);
-      return absl::OkStatus();
-    });
-  }
-
-  Reactor* RepositoryModelLoad(Context* context,
-                               const inference::RepositoryModelLoadRequest* request,
-                               inference::RepositoryModelLoadResponse* response) override {
-    absl::Status allowed = MayManage(*context);
-    if (!request->parameters().empty()) {
-      allowed.Update(absl::UnimplementedError(absl::StrCat(
-          "the parameter ", Quote(request->parameters().begin()->first),
-          " is not offered: a model loads only from the served folder, as it stands")));
-    }
-    if (!allowed.ok()) return Reply(context, allowed);
-    response->set_model_name(ModelNamedIn(*request));
-    response->set_is_loaded(true);
-    return Manage(context,
-                  [this, name = response->model_name()] { return parts_.manager->Reload(name); });
-  }
-
-  Reactor* RepositoryModelUnload(Context* context,
-                                 const inference::RepositoryModelUnloadRequest* request,
-                                 inference::RepositoryModelUnloadResponse* response) override {
-    if (const absl::Status allowed = MayManage(*context); !allowed.ok())
-      return Reply(context, allowed);
-    response->set_model_name(ModelNamedIn(*request));
-    response->set_is_unloaded(true);
-    return Manage(context,
-                  [this, name = response->model_name()] { return parts_.manager->Unload(name); });
+  static Reactor* Start(Parts parts, const absl::Status& allowed) {
+    auto* const query = new Query(parts);
+    allowed.ok() ? query->StartRead(&query->buffer_) : query->End(allowed);
+    return query;
   }
 
  private:
-  // Checks the token, and answers with what `handle` returns or throws.
-  template <typename Handler>
-  Reactor* Guarded(Context* context, const Handler& handle) {
-    const absl::Status allowed = Authorize(parts_.token, *context);
-    return Reply(context, allowed.ok() ? Catching(handle) : allowed);
+  explicit Query(Parts parts) : parts_(parts) {}
+
+  void OnReadDone(bool ok) override {
+    if (!ok) return End(Invalid("the call had no request"));
+    Request request;
+    const absl::Status parsed = Catching([&] { return Parse(buffer_, kLimits, request).status(); });
+    if (!parsed.ok()) return End(parsed);
+    Conclude(Catching([&] { return Answer(parts_, request, response_); }));
   }
 
-  absl::Status MayManage(const Context& context) const {
-    ABSL_RETURN_IF_ERROR(Authorize(parts_.token, context));
-    return parts_.MayManage();
+  void Conclude(const absl::Status& status) { End(status); }
+
+  void Conclude(absl::StatusOr<TaskThread::Work> work) {
+    if (!work.ok()) return End(work.status());
+    parts_.manager_thread.Post(*std::move(work),
+                               [this](const absl::Status& status) { End(status); });
   }
 
-  // Answers once `work` is done. It goes ahead even if the caller gives up.
-  Reactor* Manage(Context* context, TaskThread::Work work) {
-    Reactor* const reactor = context->DefaultReactor();
-    parts_.manager_thread.Post(std::move(work), [reactor](const absl::Status& status) {
-      reactor->Finish(ToGrpc(status));
-    });
-    return reactor;
+  void End(const absl::Status& status) {
+    parts_.dispatcher.limits().Note(status);
+    bool owns = false;
+    const grpc::Status ready =
+        status.ok() ? grpc::SerializationTraits<Response>::Serialize(response_, &reply_, &owns)
+                    : ToGrpc(status);
+    ready.ok() ? StartWriteAndFinish(&reply_, grpc::WriteOptions(), ready) : Finish(ready);
   }
 
-  const ServiceParts parts_;
+  void OnDone() override { delete this; }
+
+  Parts parts_;
+  grpc::ByteBuffer buffer_;
+  Response response_;
+  grpc::ByteBuffer reply_;
+};
+
+struct Method {
+  std::string_view name;
+  Reactor* (*start)(Parts, const absl::Status& allowed);
+  bool needs_token = true;
+};
+
+#define LENGTHWISE_QUERY(name) \
+  #name, Query<inference::name##Request, inference::name##Response>::Start
+constexpr auto kMethods = std::to_array<Method>({
+    {LENGTHWISE_QUERY(ServerLive), false},
+    {LENGTHWISE_QUERY(ServerReady), false},
+    {LENGTHWISE_QUERY(ModelReady)},
+    {LENGTHWISE_QUERY(ServerMetadata)},
+    {LENGTHWISE_QUERY(ModelMetadata)},
+    {LENGTHWISE_QUERY(ModelConfig)},
+    {LENGTHWISE_QUERY(ModelStatistics)},
+    {LENGTHWISE_QUERY(RepositoryIndex)},
+    {LENGTHWISE_QUERY(RepositoryModelLoad)},
+    {LENGTHWISE_QUERY(RepositoryModelUnload)},
+});
+#undef LENGTHWISE_QUERY
+
+class ListedService final : public inference::GRPCInferenceService::Service {
+ public:
+  ListedService() {
+    const int methods =
+        inference::ModelInferRequest::descriptor()->file()->service(0)->method_count();
+    for (int method = 0; method < methods; ++method) MarkMethodGeneric(method);
+  }
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeInferenceService(const ServiceParts& parts) {
-  return std::make_unique<InferenceService>(parts);
+std::unique_ptr<grpc::Service> MakeInferenceService() { return std::make_unique<ListedService>(); }
+
+Reactor* StartQuery(const ServiceParts& parts, const grpc::GenericCallbackServerContext& context) {
+  const auto* const method = std::ranges::find(
+      kMethods, absl::StripPrefix(context.method(), "/inference.GRPCInferenceService/"),
+      &Method::name);
+  if (method == kMethods.end()) return nullptr;
+  return method->start(parts,
+                       method->needs_token ? Authorize(parts.token, context) : absl::OkStatus());
 }
 
 }  // namespace lengthwise

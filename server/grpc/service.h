@@ -4,14 +4,20 @@
 
 #include <memory>
 
+#include "grpcpp/generic/callback_generic_service.h"
 #include "grpcpp/impl/service_type.h"
 
 #include "server/parts.h"
 
 namespace lengthwise {
 
-// The service must outlive its server. No handler blocks.
-std::unique_ptr<grpc::Service> MakeInferenceService(const ServiceParts& parts);
+// It only lists the methods, for reflection, and leaves them all to calls.h. It must outlive its
+// server.
+std::unique_ptr<grpc::Service> MakeInferenceService();
+
+// Null if there is no such method. It does not block. `parts` must outlive the call.
+grpc::ServerGenericBidiReactor* StartQuery(const ServiceParts& parts,
+                                           const grpc::GenericCallbackServerContext& context);
 
 }  // namespace lengthwise
 

@@ -7,6 +7,7 @@
 #include "absl/status/status_macros.h"
 #include "nlohmann/json.hpp"
 
+#include "core/base/limits.h"
 #include "core/base/status.h"
 
 namespace lengthwise {
@@ -83,7 +84,7 @@ absl::Status DecodeText(const ModelInferRequest& message, int index, WireRequest
     strings.elements.assign(elements.begin(), elements.end());
   } else {
     ABSL_ASSIGN_OR_RETURN(strings.elements,
-                          SplitBytes(message.raw_input_contents(index), kMostTexts));
+                          SplitBytes(message.raw_input_contents(index), kMostItems));
   }
   return decoded.AddText(input.name(), std::move(strings));
 }

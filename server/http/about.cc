@@ -56,8 +56,8 @@ absl::StatusOr<Outcome> Info(Call& call) {
     json.Member("max_input_length", (*model->preprocessor())->max_tokens());
     json.Member("max_batch_tokens", model->BatchElements());
     json.Member("max_batch_requests", model->batching().max_rows);
-    json.Member("max_client_batch_size", kMostTexts).Member("auto_truncate", true);
-    json.Member("tokenization_workers", call.site.parts.dispatcher.threads().text);
+    json.Member("max_client_batch_size", kMostItems).Member("auto_truncate", true);
+    json.Member("tokenization_workers", call.site.parts.dispatcher.threads().slow);
     json.Member("version", LENGTHWISE_VERSION)
         .Member("sha", nullptr)
         .Member("docker_label", nullptr);

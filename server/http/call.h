@@ -10,9 +10,9 @@
 #include "prometheus/collectable.h"
 
 #include "config/settings.h"
+#include "core/json/document.h"
 #include "server/dispatch/codec.h"
 #include "server/http/errors.h"
-#include "server/http/json_body.h"
 #include "server/http/message.h"
 #include "server/parts.h"
 
@@ -24,11 +24,13 @@ struct Site {
   const Settings& settings;
   MemoryBudget budget;
   const prometheus::Collectable* metrics = nullptr;  // Null if they are off.
+  bool only_metrics = false;                         // As on the port for them, which has no token.
 };
 
 // It lasts only while its route runs.
 struct Call {
-  // Its JSON, or the first `size` bytes of the body as that. Call it once.
+  // Its JSON, or the first `size` bytes of the body as that. Call it once. It must be an
+  // object, and nothing at all counts as an empty one.
   absl::StatusOr<Json> ReadJson(size_t size = std::string::npos);
 
   // The first error in what has been read of that.
@@ -39,13 +41,18 @@ struct Call {
   Dialect dialect;    // Of an error.
   std::string model;  // As the path names them, or empty.
   std::string version;
-  std::unique_ptr<JsonBody> json;
+  std::unique_ptr<JsonDocument> json;
 };
 
 class HttpCodec : public Codec {
  public:
   // After Encode has passed.
   Response& response() { return response_; }
+
+  // What SendPart sends: the response, with as much of the body as has been made since the last.
+  virtual Response TakePart(const Listing& /*listing*/, const Summary& /*summary*/) { return {}; }
+
+  Arrival Measure() override { return {}; }
 
  private:
   Response response_;

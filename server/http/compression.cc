@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
@@ -15,6 +16,7 @@
 #include "zlib.h"
 
 #include "core/base/status.h"
+#include "server/dispatch/inflate.h"
 #include "server/http/errors.h"
 
 namespace lengthwise::http {
@@ -24,7 +26,6 @@ constexpr auto kEncodings = std::to_array<std::string_view>({"gzip", "deflate", 
 
 // zlib takes the wrapper as an addition to the window's size.
 constexpr int kGzipWrapper = 16;
-constexpr int kEitherWrapper = 32;
 
 z_stream StreamFrom(std::string& input) {
   return {.next_in = reinterpret_cast<Bytef*>(input.data()),
@@ -40,7 +41,7 @@ std::optional<std::string_view> FindEncoding(std::string_view name) {
 
 }  // namespace
 
-absl::Status Inflate(size_t limit, Request& request) {
+absl::Status InflateBody(int64_t limit, Request& request) {
   const std::string_view name = request.Header("content-encoding").value_or("identity");
   const std::optional<std::string_view> encoding = FindEncoding(name);
   if (!encoding) {
@@ -48,27 +49,7 @@ absl::Status Inflate(size_t limit, Request& request) {
                    "Content-Encoding " + Quote(name) + " is not offered; use gzip or deflate");
   }
   if (encoding == "identity") return absl::OkStatus();
-  z_stream stream = StreamFrom(request.body);
-  if (inflateInit2(&stream, MAX_WBITS + kEitherWrapper) != Z_OK) throw std::bad_alloc();
-  const absl::Cleanup end = [&] { inflateEnd(&stream); };
-  std::string inflated;
-  std::array<char, 16384> chunk{};
-  for (int code = Z_OK; code != Z_STREAM_END || stream.avail_in > 0;) {
-    if (code == Z_STREAM_END) inflateReset(&stream);  // A gzip file may have several members.
-    stream.next_out = reinterpret_cast<Bytef*>(chunk.data());
-    stream.avail_out = chunk.size();
-    code = inflate(&stream, Z_NO_FLUSH);
-    if (code != Z_OK && code != Z_STREAM_END) {
-      return Refusal(Fault::kMalformed, absl::StrCat("the body is not whole ", *encoding, " data"));
-    }
-    const size_t size = chunk.size() - stream.avail_out;
-    if (size > limit - inflated.size()) {
-      return Refusal(Fault::kBodyTooLarge, absl::StrCat("the body inflates to over ", limit,
-                                                        " bytes (max_message_bytes); send less"));
-    }
-    inflated.append(chunk.data(), size);
-  }
-  request.body = std::move(inflated);
+  ABSL_ASSIGN_OR_RETURN(request.body, Inflate(request.body, limit));
   return absl::OkStatus();
 }
 

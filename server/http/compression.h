@@ -2,7 +2,7 @@
 #ifndef LENGTHWISE_SERVER_HTTP_COMPRESSION_H_
 #define LENGTHWISE_SERVER_HTTP_COMPRESSION_H_
 
-#include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string_view>
 
@@ -14,7 +14,7 @@ namespace lengthwise::http {
 
 // Undoes the request's Content-Encoding, if it has one. It stops as soon as `limit` bytes are
 // passed.
-absl::Status Inflate(size_t limit, Request& request);
+absl::Status InflateBody(int64_t limit, Request& request);
 
 // "gzip", "deflate", or nothing: that of highest weight in an Accept-Encoding, and then the first.
 std::optional<std::string_view> ChooseEncoding(std::string_view accepted);

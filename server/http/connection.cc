@@ -39,19 +39,25 @@ constexpr std::string_view kContinue = "HTTP/1.1 100 Continue\r\n\r\n";
 // to have gone. Requests are taken one at a time, so those that are sent ahead wait their turn.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(tcp::socket socket, Commons& commons)
+  Connection(tcp::socket socket, absl::Status refusal, Commons& commons)
       : socket_(std::move(socket)),
         timer_(socket_.get_executor()),
         commons_(commons),
         site_(commons.router.site()),
-        over_limit_(++commons.connections > commons.most_connections) {}
+        refusal_(std::move(refusal)) {
+    Error gone;
+    const tcp::endpoint remote = socket_.remote_endpoint(gone);
+    host_ = remote.address().to_string();
+    remote_port_ = remote.port();
+    if (!refusal_.ok()) ++commons_.over_limit;
+  }
 
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
 
   ~Connection() {
     Hold(0);
-    --commons_.connections;
+    if (!refusal_.ok()) --commons_.over_limit;
   }
 
   void Start() {
@@ -68,10 +74,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
  private:
+  using Pieces = std::array<std::string, 3>;
+  using Then = absl::AnyInvocable<void() &&>;
+
   enum class State : uint8_t { kReading, kRunning, kWriting, kLingering, kClosed };
 
   void NextRequest() {
     state_ = State::kReading;
+    busy_.reset();
     parser_.emplace(site_.budget.max_message_bytes);
     SetDeadline();
     Advance();
@@ -95,11 +105,23 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void OnRead(Error error, size_t size) {
     reading_ = false;
+    if (error == asio::error::eof && state_ == State::kRunning && !tls_) return SeeIfItListens();
     // A caller that has only stopped sending may still read the reply that is going out.
     if (error && state_ != State::kWriting) return Close();
     if (error) return;
     unparsed_.append(chunk_.data(), size);
     Advance();
+  }
+
+  // A caller that has only stopped sending looks like one that has gone, until it is sent
+  // something. Every response begins alike, so the first byte can go now.
+  void SeeIfItListens() {
+    if (framing_ != Framing::kLength || sent_ahead_ > 0) return;
+    Error error;
+    sent_ahead_ = socket_.send(asio::buffer("H", 1), /*flags=*/0, error);
+    socket_.async_wait(tcp::socket::wait_error, [weak = weak_from_this()](Error cancelled) {
+      if (const std::shared_ptr<Connection> self = weak.lock(); self && !cancelled) self->Close();
+    });
   }
 
   void Parse() {
@@ -132,11 +154,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void OnHead() {
     const Request& head = parser_->request();
-    if (over_limit_) {
-      return Refuse(absl::UnavailableError(
-          absl::StrCat("the server has its ", commons_.most_connections,
-                       " connections (max_http_connections); retry later or elsewhere")));
-    }
+    // It has been counted as a connection.
+    if (!refusal_.ok() && !Router::IsProbe(head))
+      return Refuse(absl::UnavailableError(refusal_.message()));
     if (std::optional<Response> refusal = commons_.router.Screen(head)) {
       NoteRequest(/*whole=*/parser_->done());
       return Respond(*std::move(refusal));
@@ -146,11 +166,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (absl::EqualsIgnoreCase(head.Header("expect").value_or(""), "100-continue") &&
         !parser_->is_http_1_0()) {
       state_ = State::kWriting;
-      Write(std::string(kContinue), "", &Connection::OnContinued);
+      Write({std::string(kContinue)}, [this] { OnContinued(); });
     }
   }
 
   void OnContinued() {
+    if (state_ == State::kClosed) return;
     state_ = State::kReading;
     Advance();
   }
@@ -165,7 +186,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   // What is left of a request that was not read whole would be taken for the next.
   void NoteRequest(bool whole) {
-    keep_alive_ = whole && parser_->keep_alive();
+    keep_alive_ = whole && parser_->keep_alive() && refusal_.ok();
+    takes_chunks_ = !parser_->is_http_1_0();
+    busy_ = commons_.roster.MarkBusy(remote_port_);
     head_only_ = parser_->request().method == "HEAD";
   }
 
@@ -184,12 +207,49 @@ class Connection : public std::enable_shared_from_this<Connection> {
         self->Respond(std::move(response));
       });
     };
-    pending_ = commons_.router.Handle(std::move(parser_->request()), reinterpret_cast<PeerId>(this),
-                                      std::move(respond));
+    auto send_part = [self = shared_from_this()](Response part, Then sent) {
+      asio::post(self->timer_.get_executor(),
+                 [self, part = std::move(part), sent = std::move(sent)]() mutable {
+                   self->SendPart(std::move(part), std::move(sent));
+                 });
+    };
+    pending_ = commons_.router.Handle(std::move(parser_->request()),
+                                      {.connection = reinterpret_cast<size_t>(this), .host = host_},
+                                      std::move(respond), std::move(send_part));
     Hold(0);
   }
 
+  std::string HeadOf(const Response& response) {
+    const Duration max_age = site_.settings.max_connection_age;
+    keep_alive_ &=
+        framing_ != Framing::kClose && !site_.parts.health.stopping() &&
+        (max_age == Duration::zero() || std::chrono::steady_clock::now() - opened_ < max_age);
+    return FormatHead(response, keep_alive_, framing_).erase(0, std::exchange(sent_ahead_, 0));
+  }
+
+  Pieces Frame(std::string head, std::string body) const {
+    if (framing_ != Framing::kChunks || body.empty()) return {std::move(head), std::move(body)};
+    absl::StrAppend(&head, absl::Hex(body.size()), "\r\n");
+    return {std::move(head), std::move(body), "\r\n"};
+  }
+
+  // The caller has http_timeout for each part.
+  void SendPart(Response part, Then sent) {
+    if (state_ == State::kClosed) return std::move(sent)();
+    const bool is_first = framing_ == Framing::kLength;
+    framing_ = takes_chunks_ ? Framing::kChunks : Framing::kClose;
+    std::string head = is_first ? HeadOf(part) : "";
+    SetDeadline();
+    Write(Frame(std::move(head), std::move(part.body)), [this, sent = std::move(sent)]() mutable {
+      timer_.expires_at(kNever);
+      std::move(sent)();
+    });
+  }
+
   void Respond(Response response) {
+    const bool has_begun = framing_ != Framing::kLength;
+    // A body with no last chunk tells the caller that it is not whole.
+    if (has_begun && response.status != 200) Close();
     if (state_ == State::kClosed) {
       pending_ = {};
       return;
@@ -197,38 +257,43 @@ class Connection : public std::enable_shared_from_this<Connection> {
     state_ = State::kWriting;
     parser_.reset();
     Hold(0);
-    const Duration max_age = site_.settings.max_connection_age;
-    keep_alive_ &=
-        !site_.parts.health.stopping() &&
-        (max_age == Duration::zero() || std::chrono::steady_clock::now() - opened_ < max_age);
     SetDeadline();
-    std::string head = FormatHead(response, keep_alive_);
-    Write(std::move(head), head_only_ ? "" : std::move(response.body), &Connection::OnResponded);
+    std::string head = has_begun ? "" : HeadOf(response);
+    Pieces pieces = Frame(std::move(head), head_only_ ? "" : std::move(response.body));
+    if (std::exchange(framing_, Framing::kLength) == Framing::kChunks) pieces.back() += "0\r\n\r\n";
+    Write(std::move(pieces), [this] {
+      pending_ = {};
+      if (state_ != State::kClosed) OnResponded();
+    });
   }
 
   // Closing with bytes unread would reset the connection, and the caller might lose the response.
   void OnResponded() {
     if (keep_alive_) return NextRequest();
     state_ = State::kLingering;
+    busy_.reset();
     Error ignored;
     std::ignore = socket_.shutdown(tcp::socket::shutdown_send, ignored);
     Advance();
   }
 
-  void Write(std::string head, std::string body, void (Connection::*then)()) {
-    outgoing_ = {std::move(head), std::move(body)};
-    const std::array buffers = {asio::buffer(outgoing_[0]), asio::buffer(outgoing_[1])};
-    auto done = [self = shared_from_this(), then](Error error, size_t /*size*/) {
+  // If that fails, it closes the connection before `then`.
+  void Write(Pieces pieces, Then then) {
+    outgoing_ = std::move(pieces);
+    const std::array buffers = {asio::buffer(outgoing_[0]), asio::buffer(outgoing_[1]),
+                                asio::buffer(outgoing_[2])};
+    auto done = [self = shared_from_this(), then = std::move(then)](Error error,
+                                                                    size_t /*size*/) mutable {
       for (std::string& sent : self->outgoing_) std::string().swap(sent);
-      self->pending_ = {};
-      error || self->state_ == State::kClosed ? self->Close() : (*self.*then)();
+      if (error) self->Close();
+      std::move(then)();
     };
     tls_ ? asio::async_write(*tls_, buffers, std::move(done))
          : asio::async_write(socket_, buffers, std::move(done));
   }
 
   void SetDeadline() {
-    timer_.expires_after(over_limit_ ? kMoment : site_.settings.http_timeout);
+    timer_.expires_after(refusal_.ok() ? site_.settings.http_timeout : kMoment);
     timer_.async_wait([weak = weak_from_this()](Error /*cancelled*/) {
       const std::shared_ptr<Connection> self = weak.lock();
       if (self && self->timer_.expiry() <= std::chrono::steady_clock::now()) self->OnDeadline();
@@ -255,7 +320,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   asio::steady_timer timer_;
   Commons& commons_;
   const Site& site_;
-  const bool over_limit_;
+  const absl::Status refusal_;
+  std::string host_;
+  uint16_t remote_port_ = 0;
   const TimePoint opened_ = std::chrono::steady_clock::now();
 
   State state_ = State::kReading;
@@ -267,20 +334,21 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   bool keep_alive_ = false;
   bool head_only_ = false;
+  bool takes_chunks_ = false;
+  Framing framing_ = Framing::kLength;  // Another, once a part of the response has gone.
+  size_t sent_ahead_ = 0;               // Of the head.
+  Roster::Busy busy_;
   Dispatcher::Pending pending_;
-  std::array<std::string, 2> outgoing_;
+  Pieces outgoing_;
 };
 
 }  // namespace
 
-void ServeConnection(tcp::socket socket, Commons& commons) {
-  if (commons.connections >= commons.most_connections + kSpareConnections) return;
-  Error ignored;
-  std::ignore = socket.set_option(tcp::no_delay(true), ignored);
+void ServeConnection(tcp::socket socket, const absl::Status& refusal, Commons& commons) {
+  if (!refusal.ok() && commons.over_limit >= kSpareConnections) return;
   const auto executor = socket.get_executor();
-  asio::post(executor, [connection = std::make_shared<Connection>(std::move(socket), commons)] {
-    connection->Start();
-  });
+  asio::post(executor, [connection = std::make_shared<Connection>(
+                            std::move(socket), refusal, commons)] { connection->Start(); });
 }
 
 }  // namespace lengthwise::http

@@ -11,6 +11,7 @@
 
 #include "core/base/mutex.h"
 #include "server/http/router.h"
+#include "server/net/roster.h"
 
 namespace lengthwise::http {
 
@@ -19,14 +20,15 @@ struct Commons {
   Router router;
   Mutex tls_mutex;
   std::shared_ptr<boost::asio::ssl::context> tls ABSL_GUARDED_BY(tls_mutex);  // Null if it is off.
-  int64_t most_connections = 0;
-  std::atomic<int64_t> connections = 0;
+  Roster roster;
+  std::atomic<int64_t> over_limit = 0;      // Connections that the roster had no room for.
   std::atomic<int64_t> incoming_bytes = 0;  // Of the bodies that are on their way in.
 };
 
 // Returns at once. All of the connection's work is done by the one thread that runs the socket's
-// executor, and none of it waits.
-void ServeConnection(boost::asio::ip::tcp::socket socket, Commons& commons);
+// executor, and none of it waits. If `refusal` is an error, it answers only a health check.
+void ServeConnection(boost::asio::ip::tcp::socket socket, const absl::Status& refusal,
+                     Commons& commons);
 
 }  // namespace lengthwise::http
 

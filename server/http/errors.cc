@@ -5,6 +5,8 @@
 
 #include "absl/strings/cord.h"
 
+#include "core/base/limits.h"
+#include "core/json/document.h"
 #include "core/json/json_writer.h"
 #include "core/tasks/pipeline.h"
 
@@ -16,6 +18,8 @@ using absl::StatusCode;
 constexpr std::string_view kFaultKey = "lengthwise/http.Fault";
 
 std::optional<Fault> FaultOf(const absl::Status& error) {
+  if (IsTooLarge(error)) return Fault::kTooLarge;
+  if (IsMalformed(error)) return Fault::kMalformed;
   if (IsWrongTask(error)) return Fault::kWrongTask;
   const std::optional<absl::Cord> payload = error.GetPayload(kFaultKey);
   return payload ? std::optional(static_cast<Fault>((*payload)[0])) : std::nullopt;
@@ -36,7 +40,7 @@ int StatusOf(Fault fault, Dialect dialect) {
       return 405;
     case Fault::kTooSlow:
       return 408;
-    case Fault::kBodyTooLarge:
+    case Fault::kTooLarge:
       return 413;
     case Fault::kHeadTooLarge:
       return 431;

@@ -22,7 +22,7 @@ enum class Fault : uint8_t {
   kNoRoute,
   kWrongMethod,
   kTooSlow,
-  kBodyTooLarge,
+  kTooLarge,
   kHeadTooLarge,
   kUnknownEncoding,
 };

@@ -10,9 +10,11 @@
 #include "absl/strings/str_cat.h"
 #include "nlohmann/json.hpp"
 
+#include "core/base/limits.h"
 #include "core/base/status.h"
 #include "core/json/json.h"
 #include "core/json/json_writer.h"
+#include "core/json/tensor_json.h"
 #include "server/dispatch/wire_request.h"
 #include "server/http/compression.h"
 #include "server/http/routes.h"
@@ -39,25 +41,8 @@ Dims ReadShape(const Json& shape) {
 }
 
 void WriteData(const WireOutput& output, JsonWriter& json) {
-  const auto& [dtype, dims, bytes] = output.tensor;
-  if (output.datatype == kBytesType) {
-    json.List(*SplitBytes(bytes, SIZE_MAX));
-    return;
-  }
-  json.List([&] {
-    for (size_t at = 0; at < bytes.size(); at += DTypeBytes(dtype)) {
-      const Number value = Load(dtype, reinterpret_cast<const std::byte*>(&bytes[at]));
-      if (dtype == DType::kBool) {
-        json.Value(value != 0);
-      } else if (IsInteger(dtype)) {
-        value < 0 ? json.Value(static_cast<int64_t>(value))
-                  : json.Value(static_cast<uint64_t>(value));
-      } else {
-        dtype == DType::kFloat64 ? json.Value(static_cast<double>(value))
-                                 : json.Value(static_cast<float>(value));
-      }
-    }
-  });
+  if (output.datatype != kBytesType) return WriteElements(output.tensor, json);
+  json.List(*SplitBytes(output.tensor.bytes, SIZE_MAX));
 }
 
 // The body is the one input that the model needs. Its size gives the one axis that may vary.
@@ -120,7 +105,7 @@ class InferCodec final : public HttpCodec {
                     .has_text = request_.text.has_value()};
   }
 
-  absl::StatusOr<Decoded> Decode(const Model& model) override {
+  absl::StatusOr<Outline> Inspect(const Model& model) override {
     if (is_raw_) {
       ABSL_ASSIGN_OR_RETURN(const SentTensor only, AsOnlyInput(model.signature(), unread_));
       request_.tensors = {only};
@@ -130,15 +115,29 @@ class InferCodec final : public HttpCodec {
     for (const Asked& asked : asked_) {
       ABSL_RETURN_IF_ERROR(request_.AskFor(model.signature(), asked.name, asked.classes));
     }
-    ABSL_ASSIGN_OR_RETURN(Decoded decoded, call_.Decode(model, request_));
-    if (!IsBinary(0)) decoded.reply_bytes *= kJsonOverBinary;
-    return decoded;
+    return call_.Inspect(model, request_);
   }
 
-  absl::StatusOr<int64_t> Encode(const Listing& listing, InferenceReply reply) override {
-    const bool truncated = reply.truncated;
+  absl::StatusOr<InferenceRequest> Decode(const Model& model, size_t slice) override {
+    return call_.Decode(model, request_, slice);
+  }
+
+  ReplySize Weigh() const override {
+    const auto [expected, least] = call_.Weigh(request_);
+    return {.expected = expected * Growth(), .least = least * Growth()};
+  }
+
+  absl::StatusOr<int64_t> Collect(const Listing& listing, size_t slice,
+                                  InferenceReply reply) override {
+    ABSL_ASSIGN_OR_RETURN(const int64_t bytes, call_.Collect(listing.served->model(), request_,
+                                                             slice, std::move(reply)));
+    return static_cast<int64_t>(static_cast<double>(bytes) * Growth());
+  }
+
+  absl::StatusOr<int64_t> Encode(const Listing& listing, const Summary& summary) override {
+    const bool truncated = summary.truncated;
     ABSL_ASSIGN_OR_RETURN(const std::vector<WireOutput> outputs,
-                          call_.Outputs(listing.served->model(), request_, std::move(reply)));
+                          call_.Outputs(listing.served->model(), request_));
     std::string& body = response().body;
     JsonWriter json(body);
     json.Object([&] {
@@ -154,14 +153,17 @@ class InferCodec final : public HttpCodec {
         for (size_t i = 0; i < outputs.size(); ++i) WriteOutput(outputs[i], IsBinary(i), json);
       });
     });
-    if (asked_.empty() ? all_binary_ : std::ranges::any_of(asked_, &Asked::binary)) {
+    const bool has_binary =
+        asked_.empty() ? all_binary_ : std::ranges::any_of(asked_, &Asked::binary);
+    if (has_binary) {
       response().content_type = "application/octet-stream";
       response().headers.emplace_back("Inference-Header-Content-Length", absl::StrCat(body.size()));
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (IsBinary(i)) body += outputs[i].tensor.bytes;
     }
-    if (encoding_) Compress(*encoding_, response());
+    // Floats would shrink by a tenth, for twenty times the work.
+    if (encoding_ && !has_binary) Compress(*encoding_, response());
     return std::ssize(body);
   }
 
@@ -202,20 +204,21 @@ class InferCodec final : public HttpCodec {
     }
     if (datatype == kBytesType) {
       ABSL_ASSIGN_OR_RETURN(auto elements,
-                            binary ? SplitBytes(*binary, kMostTexts) : KeepStrings(input["data"]));
+                            binary ? SplitBytes(*binary, kMostItems) : KeepStrings(input["data"]));
       return request_.AddText(name, {.dims = std::move(dims), .elements = std::move(elements)});
     }
     ABSL_ASSIGN_OR_RETURN(const DType dtype, ParseDType(datatype));
-    request_.tensors.push_back({.name = name,
-                                .dtype = dtype,
-                                .dims = std::move(dims),
-                                .bytes = binary ? *binary : Keep(input["data"].Elements(dtype))});
+    request_.tensors.push_back(
+        {.name = name,
+         .dtype = dtype,
+         .dims = std::move(dims),
+         .bytes = binary ? *binary : Keep(ElementsFromJson(input["data"], dtype))});
     return absl::OkStatus();
   }
 
   std::vector<std::string_view> KeepStrings(const Json& data) {
     std::vector<std::string_view> kept;
-    for (std::string& text : data.Strings(kMostTexts)) kept.push_back(Keep(std::move(text)));
+    for (std::string& text : data.Strings(kMostItems)) kept.push_back(Keep(std::move(text)));
     return kept;
   }
 
@@ -227,6 +230,8 @@ class InferCodec final : public HttpCodec {
                         .binary = output["parameters"]["binary_data"].Flag().value_or(false)});
     }
   }
+
+  double Growth() const { return IsBinary(0) ? 1 : kJsonOverBinary; }
 
   bool IsBinary(size_t output) const {
     return asked_.empty() ? all_binary_ : asked_[output].binary;

@@ -1,49 +1,35 @@
 #include "server/http/listener.h"
 
-#include <sys/resource.h>
-
 #include <algorithm>
-#include <chrono>
 #include <deque>
+#include <functional>
 #include <string>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "boost/asio/executor_work_guard.hpp"
 #include "boost/asio/io_context.hpp"
-#include "boost/asio/steady_timer.hpp"
 #include "spdlog/spdlog.h"
 
 #include "core/base/catching.h"
 #include "core/base/resources.h"
 #include "server/http/connection.h"
+#include "server/net/acceptor.h"
 
 namespace lengthwise::http {
 namespace {
 
 namespace asio = boost::asio;
 using asio::ip::tcp;
-using Error = boost::system::error_code;
-
-// After accepting has failed, as it does while there are no descriptors.
-constexpr std::chrono::milliseconds kAcceptPause(100);
 
 int Threads() {
   constexpr int kMost = 4;
   return std::clamp(UsableCores() / 4, 1, kMost);
 }
 
-// A quarter of the descriptors stay for gRPC and for loading models.
-int64_t MostConnections(const Settings& settings) {
-  rlimit descriptors = {.rlim_cur = RLIM_INFINITY};
-  getrlimit(RLIMIT_NOFILE, &descriptors);
-  return static_cast<int64_t>(
-      std::min<rlim_t>(settings.max_http_connections, descriptors.rlim_cur / 4 * 3));
-}
+constexpr int64_t kMostMetricsConnections = 256;
 
 // Throws if a file does not suit.
 absl::Status SetUpTls(const TlsFiles& files, asio::ssl::context& tls) {
@@ -75,13 +61,14 @@ void Run(asio::io_context& loop) {
 class AsioListener final : public Listener {
  public:
   explicit AsioListener(const Site& site)
-      : commons_{.router = Router(site), .most_connections = MostConnections(site.settings)},
-        loops_(Threads()),
-        acceptor_(accept_loop_),
-        pause_(accept_loop_) {}
+      : commons_{
+            .router = Router(site),
+            .roster = Roster(WithinDescriptorLimit(
+                site.only_metrics ? kMostMetricsConnections : site.settings.max_http_connections))},
+        loops_(site.only_metrics ? 1 : Threads()) {}
 
   ~AsioListener() override {
-    accept_loop_.stop();
+    acceptor_.reset();
     for (asio::io_context& loop : loops_) loop.stop();
   }
 
@@ -93,55 +80,37 @@ class AsioListener final : public Listener {
     return absl::OkStatus();
   }
 
-  absl::Status Start(const Settings& settings) {
-    try {
-      Bind(settings.http);
-    } catch (const boost::system::system_error& error) {
-      return absl::UnavailableError(absl::StrCat("cannot listen for HTTP on ", settings.http, ": ",
-                                                 error.code().message(),
-                                                 "; choose another with --http"));
-    }
-    Accept();
-    threads_.emplace_back(Run, std::ref(accept_loop_));
+  absl::Status Start(const Site& site) {
+    const Acceptor::Options options{
+        .address = site.only_metrics ? site.settings.metrics : site.settings.http,
+        .setting = site.only_metrics ? "metrics" : "http"};
+    ABSL_ASSIGN_OR_RETURN(acceptor_,
+                          Acceptor::Open(options, commons_.roster, site.parts.dispatcher.limits(),
+                                         std::bind_front(&AsioListener::Serve, this)));
+    port_ = acceptor_->port();
     for (asio::io_context& loop : loops_) threads_.emplace_back(Run, std::ref(loop));
     return absl::OkStatus();
   }
 
   int port() const override { return port_; }
 
- private:
-  void Bind(std::string_view address) {
-    const size_t colon = address.rfind(':');
-    const std::string_view host =
-        absl::StripSuffix(absl::StripPrefix(address.substr(0, colon), "["), "]");
-    const tcp::endpoint endpoint =
-        *tcp::resolver(accept_loop_)
-             .resolve(host == "localhost" ? "127.0.0.1" : host, address.substr(colon + 1),
-                      tcp::resolver::numeric_service)
-             .begin();
-    acceptor_ = tcp::acceptor(accept_loop_, endpoint);
-    port_ = acceptor_.local_endpoint().port();
+  void AwaitDelivery() override {
+    acceptor_.reset();
+    commons_.roster.AwaitDelivery();
   }
 
-  void Accept() {
-    const asio::any_io_executor next = loops_[accepted_++ % loops_.size()].get_executor();
-    acceptor_.async_accept(next, [this](Error error, tcp::socket socket) {
-      if (error) {
-        pause_.expires_after(kAcceptPause);
-        return pause_.async_wait([this](Error /*cancelled*/) { Accept(); });
-      }
-      Accept();
-      ServeConnection(std::move(socket), commons_);
-    });
+ private:
+  // A socket uses its family only to be opened.
+  void Serve(int socket, const absl::Status& refusal) {
+    ServeConnection(tcp::socket(loops_[accepted_++ % loops_.size()], tcp::v6(), socket), refusal,
+                    commons_);
   }
 
   Commons commons_;
   std::deque<asio::io_context> loops_;  // Each has one thread, so a connection needs no lock.
-  asio::io_context accept_loop_;        // After those, since it holds a socket of one of them.
-  tcp::acceptor acceptor_;
-  asio::steady_timer pause_;
   size_t accepted_ = 0;
   int port_ = 0;
+  std::unique_ptr<Acceptor> acceptor_;
   std::vector<std::jthread> threads_;
 };
 
@@ -150,7 +119,7 @@ class AsioListener final : public Listener {
 absl::StatusOr<std::unique_ptr<Listener>> Listener::Open(const Site& site, const TlsFiles* tls) {
   auto listener = std::make_unique<AsioListener>(site);
   if (tls != nullptr) ABSL_RETURN_IF_ERROR(listener->RenewTls(*tls));
-  ABSL_RETURN_IF_ERROR(listener->Start(site.settings));
+  ABSL_RETURN_IF_ERROR(listener->Start(site));
   return listener;
 }
 

@@ -14,12 +14,15 @@ namespace lengthwise::http {
 // Its destructor closes every connection, so the dispatcher must have drained by then.
 class Listener {
  public:
-  // At `site.settings.http`. `tls` is null if that is off.
+  // At `site.settings.http`, or `metrics` if it has only those. `tls` is null if that is off.
   static absl::StatusOr<std::unique_ptr<Listener>> Open(const Site& site, const TlsFiles* tls);
 
   virtual ~Listener() = default;
 
   virtual int port() const = 0;
+
+  // Takes no more connections, and returns once what has been sent on the others has arrived.
+  virtual void AwaitDelivery() = 0;
 
   // For new connections. Thread-safe.
   virtual absl::Status RenewTls(const TlsFiles& files) = 0;

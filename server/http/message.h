@@ -21,6 +21,15 @@ struct Request {
     return std::nullopt;
   }
 
+  // All the headers of that name, between commas.
+  std::string Joined(std::string_view name) const {
+    std::string all;
+    for (const auto& [key, value] : headers) {
+      if (key == name) all.append(all.empty() ? "" : ",").append(value);
+    }
+    return all;
+  }
+
   std::string method;
   std::string target;
   Headers headers;  // With their names in lower case.

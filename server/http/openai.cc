@@ -22,36 +22,42 @@ class EmbeddingsCodec final : public QuestionCodec {
 
  private:
   // OpenAI's clients send ids of OpenAI's vocabulary, which would give wrong vectors and no error.
-  absl::StatusOr<double> AddItems(const TaskPipeline& pipeline, Items& items) override {
-    for (const Ids& ids : question_.ids) {
+  absl::StatusOr<double> AddItems(const TaskPipeline& pipeline, const Question& slice,
+                                  Items& items) override {
+    for (const Ids& ids : slice.ids) {
       if (pipeline.preprocessor()->AreEvidentlyOurs(ids)) continue;
       return Invalid(
           "input has token ids that this model's tokenizer did not make, or that cannot be told "
           "from another's; send text, or send its own ids to /embed. With LangChain's "
           "OpenAIEmbeddings, pass check_embedding_ctx_length=False");
     }
-    return QuestionCodec::AddItems(pipeline, items);
+    return QuestionCodec::AddItems(pipeline, slice, items);
   }
 
-  void WriteAnswers(const Listing& listing, const TaskAnswers& answers, JsonWriter& json) override {
-    json.Object([&] {
-      json.Member("object", "list").Member("model", listing.name).Key("data").List([&] {
-        for (size_t index = 0; index < answers.size(); ++index)
-          WriteEmbedding(index, std::get<Embedding>(answers[index]).values, json);
-      });
-      WriteUsage(json);
-    });
+  void Begin(const Listing& listing, JsonWriter& json) override {
+    json.BeginObject()
+        .Member("object", "list")
+        .Member("model", listing.name)
+        .Key("data")
+        .BeginList();
   }
 
-  void WriteEmbedding(size_t index, std::span<const float> values, JsonWriter& json) const {
+  void End(const Listing& /*listing*/, JsonWriter& json) override {
+    WriteUsage(json.EndList());
+    json.EndObject();
+  }
+
+  void Add(const TaskAnswer& answer, JsonWriter& json) override {
+    const std::span<const float> values = std::get<Embedding>(answer).values;
     const std::string_view bytes(reinterpret_cast<const char*>(values.data()), values.size_bytes());
     json.Object([&] {
-      json.Member("object", "embedding").Member("index", index).Key("embedding");
+      json.Member("object", "embedding").Member("index", written_++).Key("embedding");
       as_base64_ ? json.Value(absl::Base64Escape(bytes)) : json.List(values);
     });
   }
 
   const bool as_base64_;
+  size_t written_ = 0;
 };
 
 void WriteModel(const Listing& listing, JsonWriter& json) {

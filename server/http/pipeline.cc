@@ -40,7 +40,7 @@ class AnswersCodec final : public QuestionCodec {
 std::unique_ptr<TextCodec> MakeLabelsCodec(const Json& body) {
   const Json inputs = body["inputs"];
   const bool may_be_teis = inputs.FirstKind() == Kind::kString && !body["parameters"].present();
-  const size_t count = may_be_teis ? inputs.Items(kMostTexts).size() : 0;
+  const size_t count = may_be_teis ? inputs.size() : 0;
   if (count == 2) {
     inputs.Fail(Invalid(R"(could be two texts or one pair; write two texts as [["a"], ["b"]], )"
                         R"(and a pair as {"text": "a", "text_pair": "b"})"));

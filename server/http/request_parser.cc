@@ -1,13 +1,17 @@
 #include "server/http/request_parser.h"
 
+#include <algorithm>
 #include <cstdint>
+#include <ctime>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
 #include "boost/beast/http/basic_parser.hpp"
 #include "boost/beast/http/status.hpp"
 
+#include "core/base/limits.h"
 #include "server/http/errors.h"
 
 namespace lengthwise::http {
@@ -68,6 +72,9 @@ RequestParser::~RequestParser() = default;
 
 absl::StatusOr<size_t> RequestParser::Feed(std::string_view bytes) {
   if (bytes.empty()) return 0;
+  // Some clients end a body with a line break that they do not count.
+  if (!impl_->got_some() && (bytes.front() == '\r' || bytes.front() == '\n'))
+    return std::min(bytes.find_first_not_of("\r\n"), bytes.size());
   impl_->eager(has_head());
   boost::system::error_code error;
   const size_t used = impl_->put(boost::asio::buffer(bytes), error);
@@ -77,9 +84,9 @@ absl::StatusOr<size_t> RequestParser::Feed(std::string_view bytes) {
                    absl::StrCat("the headers may have at most ", kMostHeadBytes, " bytes"));
   }
   if (error == beast::error::body_limit) {
-    return Refusal(Fault::kBodyTooLarge,
-                   absl::StrCat("the body may have at most ", impl_->max_body_bytes,
-                                " bytes (max_message_bytes); send less in each request"));
+    return PastLimit(Limit::kMessageBytes,
+                     absl::StrCat("the body may have at most ", impl_->max_body_bytes,
+                                  " bytes (max_message_bytes); send less in each request"));
   }
   if (!error || waits) return used;
   return Refusal(Fault::kMalformed,
@@ -93,11 +100,17 @@ bool RequestParser::keep_alive() const { return impl_->keep_alive(); }
 bool RequestParser::is_http_1_0() const { return impl_->version == 10; }
 Request& RequestParser::request() { return impl_->request; }
 
-std::string FormatHead(const Response& response, bool keep_alive) {
+std::string FormatHead(const Response& response, bool keep_alive, Framing framing) {
+  thread_local std::time_t second = 0;
+  thread_local std::string date;
+  if (const std::time_t now = std::time(nullptr); std::exchange(second, now) != now)
+    date = absl::FormatTime("%a, %d %b %Y %H:%M:%S GMT", absl::FromTimeT(now), absl::UTCTimeZone());
   const std::string_view reason = beast::obsolete_reason(beast::int_to_status(response.status));
-  std::string head = absl::StrCat("HTTP/1.1 ", response.status, " ", reason,
-                                  "\r\nContent-Length: ", response.body.size(),
+  std::string head = absl::StrCat("HTTP/1.1 ", response.status, " ", reason, "\r\nDate: ", date,
                                   "\r\nConnection: ", keep_alive ? "keep-alive" : "close", "\r\n");
+  if (framing == Framing::kLength)
+    absl::StrAppend(&head, "Content-Length: ", response.body.size(), "\r\n");
+  if (framing == Framing::kChunks) head += "Transfer-Encoding: chunked\r\n";
   if (!response.body.empty())
     absl::StrAppend(&head, "Content-Type: ", response.content_type, "\r\n");
   for (const auto& [name, value] : response.headers)

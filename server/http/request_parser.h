@@ -3,6 +3,7 @@
 #define LENGTHWISE_SERVER_HTTP_REQUEST_PARSER_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -41,8 +42,11 @@ class RequestParser {
   std::unique_ptr<Impl> impl_;
 };
 
+// How a caller finds the end of a body.
+enum class Framing : uint8_t { kLength, kChunks, kClose };
+
 // The status line and the headers, with the blank line after them.
-std::string FormatHead(const Response& response, bool keep_alive);
+std::string FormatHead(const Response& response, bool keep_alive, Framing framing);
 
 }  // namespace lengthwise::http
 

@@ -21,20 +21,30 @@ std::string FieldToRank(const Json& body) {
     chunks.Fail(Invalid("a document is scored as one text; leave it out, and split long ones"));
   const Json fields = body["rank_fields"];
   const std::vector<std::string> names =
-      fields.present() ? fields.Strings(kMostTexts) : std::vector<std::string>();
+      fields.present() ? fields.Strings(kMostItems) : std::vector<std::string>();
   if (names.size() > 1) fields.Fail(Invalid("may name one field; join several into one text"));
   return names.empty() ? "text" : names.front();
 }
 
+// Where the form of a reply differs between those who send `documents`.
+enum class Form : uint8_t {
+  kTei,
+  kCohere,
+  kJina,      // It returns the documents unless it is told not to.
+  kInfinity,  // It returns a text as a string, and not in an object.
+};
+
 class RerankCodec final : public QuestionCodec {
  public:
-  RerankCodec(const Json& body, Dialect dialect)
+  RerankCodec(const Json& body, Form form)
       : QuestionCodec(body,
-                      {"query", dialect == Dialect::kTei ? "texts" : "documents", "top_n",
-                       "return_text", "return_documents", "rank_fields", "max_chunks_per_doc"},
+                      {"query", form == Form::kTei ? "texts" : "documents", "top_n", "return_text",
+                       "return_documents", "rank_fields", "max_chunks_per_doc"},
                       {Task::kRerank}),
-        tei_(dialect == Dialect::kTei),
-        with_texts_(body["return_text"].Or(body["return_documents"]).Flag().value_or(false)),
+        tei_(form == Form::kTei),
+        bare_texts_(form == Form::kInfinity),
+        with_texts_(
+            body["return_text"].Or(body["return_documents"]).Flag().value_or(form == Form::kJina)),
         top_n_(body["top_n"].Count().value_or(0)) {
     const std::string_view query = Keep(body["query"].String());
     const std::string field = FieldToRank(body);
@@ -43,23 +53,22 @@ class RerankCodec final : public QuestionCodec {
       question_.texts.push_back(
           {.text = query, .pair = Keep((is_object ? document[field] : document).String())});
       objects_.push_back(is_object && with_texts_ && !tei_ ? Keep(document.Text()) : "");
+      if (with_texts_) {
+        bytes_at_end_ += static_cast<double>(
+            std::max(objects_.back().size(), question_.texts.back().pair.value_or("").size()));
+      }
     }
     question_.parameters.bounded_scores = true;
+    in_list_ = streams_ = false;
   }
 
  private:
-  absl::StatusOr<double> AddItems(const TaskPipeline& pipeline, Items& items) override {
-    ABSL_ASSIGN_OR_RETURN(double bytes, QuestionCodec::AddItems(pipeline, items));
-    for (size_t i = 0; with_texts_ && i < objects_.size(); ++i)
-      bytes += static_cast<double>(
-          std::max(objects_[i].size(), question_.texts[i].pair.value_or("").size()));
-    return bytes;
-  }
+  void Add(const TaskAnswer& answer, JsonWriter& /*json*/) override { answers_.push_back(answer); }
 
-  void WriteAnswers(const Listing& listing, const TaskAnswers& answers, JsonWriter& json) override {
+  void End(const Listing& listing, JsonWriter& json) override {
     const auto write_results = [&] {
-      for (const size_t best : Ranking(answers, top_n_ == 0 ? SIZE_MAX : top_n_))
-        WriteResult(best, std::get<Relevance>(answers[best]).score, json);
+      for (const size_t best : Ranking(answers_, top_n_ == 0 ? SIZE_MAX : top_n_))
+        WriteResult(best, std::get<Relevance>(answers_[best]).score, json);
     };
     if (tei_) return void(json.List(write_results));
     json.Object([&] {
@@ -77,14 +86,17 @@ class RerankCodec final : public QuestionCodec {
       if (!with_texts_) return;
       if (tei_) return write_text();
       json.Key("document");
-      objects_[index].empty() ? json.Object(write_text) : json.Verbatim(objects_[index]);
+      if (!objects_[index].empty()) return void(json.Verbatim(objects_[index]));
+      bare_texts_ ? json.Value(question_.texts[index].pair) : json.Object(write_text);
     });
   }
 
   const bool tei_;
+  const bool bare_texts_;
   const bool with_texts_;
   const size_t top_n_;                     // 0 means all.
   std::vector<std::string_view> objects_;  // By document: its JSON, if it is to come back whole.
+  TaskAnswers answers_;
 };
 
 Dialect DialectOf(const Json& body) {
@@ -94,7 +106,8 @@ Dialect DialectOf(const Json& body) {
 }  // namespace
 
 std::unique_ptr<TextCodec> MakeRerankCodec(const Json& body) {
-  return std::make_unique<RerankCodec>(body, DialectOf(body));
+  return std::make_unique<RerankCodec>(
+      body, DialectOf(body) == Dialect::kTei ? Form::kTei : Form::kInfinity);
 }
 
 absl::StatusOr<Outcome> Rerank(Call& call) {
@@ -104,7 +117,11 @@ absl::StatusOr<Outcome> Rerank(Call& call) {
 }
 
 absl::StatusOr<Outcome> CohereRerank(Call& call) {
-  return TextCodec::Start<RerankCodec>(call, Dialect::kCohere);
+  return TextCodec::Start<RerankCodec>(call, Form::kCohere);
+}
+
+absl::StatusOr<Outcome> JinaRerank(Call& call) {
+  return TextCodec::Start<RerankCodec>(call, Form::kJina);
 }
 
 }  // namespace lengthwise::http

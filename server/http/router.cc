@@ -6,12 +6,12 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 
 #include "core/base/catching.h"
+#include "core/base/parse.h"
 #include "core/base/status.h"
 #include "server/http/compression.h"
 #include "server/http/origins.h"
@@ -25,6 +25,8 @@ using enum Dialect;
 constexpr bool kNeedsNoToken = true;
 
 struct Route {
+  bool infers() const { return method == "POST" && !path.starts_with("v2/repository/"); }
+
   std::string_view method;
   std::string_view path;  // With * for the model's name.
   Dialect dialect;
@@ -49,7 +51,7 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "embeddings", kOpenAi, CreateEmbeddings},
     {"GET", "v1/models", kOpenAi, ListModels},
     {"GET", "v1/models/*", kOpenAi, RetrieveModel},
-    {"POST", "v1/rerank", kCohere, CohereRerank},
+    {"POST", "v1/rerank", kCohere, JinaRerank},
     {"POST", "v2/rerank", kCohere, CohereRerank},
     {"POST", "rerank", kTei, Rerank},
     {"POST", "embed", kTei, Embed},
@@ -69,17 +71,7 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"GET", "openapi.json", kTei, OpenApi, kNeedsNoToken},
 });
 
-std::string PercentDecode(std::string_view text) {
-  std::string decoded;
-  while (!text.empty()) {
-    std::string byte;
-    const bool escaped = text.size() >= 3 && text.starts_with('%') &&
-                         absl::HexStringToBytes(text.substr(1, 2), &byte);
-    decoded += escaped ? byte.front() : text.front();
-    text.remove_prefix(escaped ? 3 : 1);
-  }
-  return decoded;
-}
+}  // namespace
 
 struct Match {
   const Route* route = nullptr;  // It has the path, but perhaps another method.
@@ -91,8 +83,13 @@ struct Match {
   Dialect dialect() const { return route != nullptr ? route->dialect : kOpenInference; }
 };
 
+namespace {
+
 // Takes out /models/NAME and /versions/N, and leaves * for any other name of a model.
 std::string PathOf(std::string_view target, Match& match) {
+  // As a proxy is addressed: with the scheme and the host.
+  if (const size_t scheme = target.find("://"); scheme < target.find_first_of("/?"))
+    target.remove_prefix(std::min(target.find_first_of("/?", scheme + 3), target.size()));
   std::vector<std::string_view> parts =
       absl::StrSplit(target.substr(0, target.find('?')), '/', absl::SkipEmpty());
   if (parts.size() >= 2 && parts[0] == "models") {
@@ -128,21 +125,29 @@ Match Find(const Request& request) {
   return match;
 }
 
-Caller CallerOf(const Request& request, const Match& match, PeerId peer) {
-  const bool found = match.has_method;
-  return {.peer = peer,
-          .method = found ? match.route->method : "HTTP",
-          .route = found ? match.route->path : "",
-          .traceparent = std::string(request.Header("traceparent").value_or("")),
-          .tracestate = std::string(request.Header("tracestate").value_or(""))};
-}
-
 Response WithHeaders(Response response, const Headers& headers) {
   response.headers.insert(response.headers.end(), headers.begin(), headers.end());
   return response;
 }
 
 }  // namespace
+
+Caller Router::CallerOf(const Request& request, const Match& match, const Origin& origin) const {
+  const bool found = match.has_method;
+  Caller caller{.peer = PeerOf(origin.connection, origin.host,
+                         request.Joined("forwarded") + request.Joined("x-forwarded-for")),
+          .method = found ? match.route->method : "HTTP",
+          .route = found ? match.route->path : "",
+          .secure = !site_.settings.tls_cert.empty()};
+  if (site_.parts.dispatcher.has_telemetry())
+    caller.NoteTraceHeaders([&](const char* name) { return request.Joined(name); });
+  return caller;
+}
+
+bool Router::IsProbe(const Request& head) {
+  const Match match = Find(head);
+  return match.has_method && match.route->open && match.route->handler != OpenApi;
+}
 
 Headers Router::CorsFor(const Request& request) const {
   return CorsHeaders(request, site_.settings.allowed_origins).value_or(Headers());
@@ -154,8 +159,9 @@ Response Router::Error(Dialect dialect, const absl::Status& why) const {
 
 Response Router::Refuse(const Request& request, const absl::Status& why) const {
   const Match match = Find(request);
-  site_.parts.dispatcher.CountRefusal(CallerOf(request, match, /*peer=*/0), why);
-  return WithHeaders(Error(match.dialect(), why), CorsFor(request));
+  Response response = Error(match.dialect(), why);
+  site_.parts.dispatcher.CountRefusal(CallerOf(request, match, {}), why, response.status);
+  return WithHeaders(std::move(response), CorsFor(request));
 }
 
 std::optional<Response> Router::Screen(const Request& head) const {
@@ -164,6 +170,10 @@ std::optional<Response> Router::Screen(const Request& head) const {
   if (std::optional<Response> response = AnswerPreflight(head))
     return WithHeaders(*std::move(response), *cors);
   const Match match = Find(head);
+  if (site_.only_metrics) {
+    if (match.has_method && match.route->handler == Metrics) return std::nullopt;
+    return Error(kOpenInference, Refusal(Fault::kNoRoute, "this port has only GET /metrics"));
+  }
   if (match.route == nullptr) {
     const std::string why =
         "there is no route " + Quote(head.target) + "; /openapi.json lists them";
@@ -181,44 +191,64 @@ std::optional<Response> Router::Screen(const Request& head) const {
   return allowed.ok() ? std::nullopt : std::optional(Refuse(head, allowed));
 }
 
-Dispatcher::Pending Router::Handle(Request request, PeerId peer, Respond respond) const {
-  if (Headers cors = CorsFor(request); !cors.empty()) {
-    respond = [cors = std::move(cors), plain = std::move(respond)](Response response) mutable {
+Dispatcher::Pending Router::Handle(Request request, const Origin& origin, Respond respond,
+                                   SendResponsePart send_part) const {
+  if (const Headers cors = CorsFor(request); !cors.empty()) {
+    respond = [cors, plain = std::move(respond)](Response response) mutable {
       std::move(plain)(WithHeaders(std::move(response), cors));
+    };
+    send_part = [cors, plain = std::move(send_part)](Response part, auto sent) mutable {
+      plain(WithHeaders(std::move(part), cors), std::move(sent));
     };
   }
   Match match = Find(request);
-  const Caller caller = CallerOf(request, match, peer);
+  const Caller caller = CallerOf(request, match, origin);
+  auto kept = std::make_unique<Request>(std::move(request));
   Call call{.site = site_,
-            .request = request,
+            .request = *kept,
             .dialect = match.dialect(),
             .model = std::move(match.model),
             .version = std::move(match.version)};
-  absl::StatusOr<Outcome> outcome = Catching([&]() -> absl::StatusOr<Outcome> {
-    ABSL_RETURN_IF_ERROR(Inflate(site_.budget.max_message_bytes, request));
-    return match.route->handler(call);
-  });
-  call.json.reset();
-  const auto finish = [&](std::unique_ptr<HttpCodec> codec) {
-    return [this, dialect = call.dialect, codec = std::move(codec),
-            respond = std::move(respond)](const absl::Status& status) mutable {
-      if (!status.ok()) return std::move(respond)(Error(dialect, status));
-      std::move(respond)(codec ? std::move(codec->response()) : Response());
-    };
-  };
-  if (!outcome.ok()) {
-    if (request.method == "POST") site_.parts.dispatcher.CountRefusal(caller, outcome.status());
-    finish(nullptr)(outcome.status());
-  } else if (auto* const response = std::get_if<Response>(&*outcome)) {
-    std::move(respond)(std::move(*response));
-  } else if (auto* const work = std::get_if<TaskThread::Work>(&*outcome)) {
-    site_.parts.manager_thread.Post(std::move(*work), finish(nullptr));
-  } else {
-    auto& owner = std::get<std::unique_ptr<HttpCodec>>(*outcome);
-    HttpCodec& codec = *owner;
-    return site_.parts.dispatcher.Infer(caller, codec, finish(std::move(owner)));
+  if (!match.route->infers()) {
+    Answer(*match.route->handler, call, caller, std::move(respond));
+    return {};
   }
-  return {};
+  auto owner = std::make_unique<RouteCodec>(*match.route->handler, std::move(kept), std::move(call),
+                                            std::move(send_part));
+  RouteCodec& codec = *owner;
+  return site_.parts.dispatcher.Infer(
+      caller, codec,
+      [this, owner = std::move(owner),
+       respond = std::move(respond)](const absl::Status& status) mutable {
+        std::move(respond)(status.ok() ? std::move(owner->response())
+                                       : Error(owner->dialect(), status));
+      });
+}
+
+// On the connection's own thread, so only a small body is read.
+void Router::Answer(Handler& handler, Call& call, const Caller& caller, Respond respond) const {
+  constexpr int64_t kMostBodyBytes = int64_t{64} << 10;
+  absl::StatusOr<Outcome> outcome = Catching([&]() -> absl::StatusOr<Outcome> {
+    if (std::ssize(call.request.body) > kMostBodyBytes)
+      return PastLimit(Limit::kMessageBytes,
+                       absl::StrCat("this route takes at most ", kMostBodyBytes, " bytes"));
+    ABSL_RETURN_IF_ERROR(InflateBody(kMostBodyBytes, call.request));
+    return handler(call);
+  });
+  if (!outcome.ok()) {
+    Response response = Error(call.dialect, outcome.status());
+    if (call.request.method == "POST")
+      site_.parts.dispatcher.CountRefusal(caller, outcome.status(), response.status);
+    return std::move(respond)(std::move(response));
+  }
+  if (auto* const response = std::get_if<Response>(&*outcome))
+    return std::move(respond)(std::move(*response));
+  site_.parts.manager_thread.Post(
+      std::get<TaskThread::Work>(*std::move(outcome)),
+      [this, dialect = call.dialect,
+       respond = std::move(respond)](const absl::Status& status) mutable {
+        std::move(respond)(status.ok() ? Response() : Error(dialect, status));
+      });
 }
 
 }  // namespace lengthwise::http

@@ -20,7 +20,7 @@ Handler Tokenize, Decode;
 Handler Health, Info, Metrics, OpenApi;
 
 // rerank.cc. The first takes TEI's form too.
-Handler Rerank, CohereRerank;
+Handler Rerank, CohereRerank, JinaRerank;
 
 // pipeline.cc: the model's own task, as huggingface_hub asks for it.
 Handler RunPipeline;

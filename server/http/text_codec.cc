@@ -8,6 +8,7 @@
 
 #include "core/base/status.h"
 #include "core/json/json.h"
+#include "core/json/tensor_json.h"
 #include "core/text/unicode.h"
 
 namespace lengthwise::http {
@@ -16,11 +17,11 @@ namespace {
 using Kind = Json::Kind;
 
 // No answer depends on these.
-constexpr auto kIgnoredFields = std::to_array<std::string_view>(
-    {"batch_size", "model", "options", "priority", "request_id", "user"});
+constexpr auto kIgnoredFields =
+    std::to_array<std::string_view>({"batch_size", "model", "options", "request_id", "user"});
 
 Ids ReadIds(const Json& list) {
-  const std::string bytes = list.Elements(DType::kInt32);
+  const std::string bytes = ElementsFromJson(list, DType::kInt32);
   Ids ids(bytes.size() / sizeof(int32_t));
   bytes.copy(reinterpret_cast<char*>(ids.data()), bytes.size());
   return ids;
@@ -63,7 +64,8 @@ std::string_view TextCodec::Keep(std::string_view text) {
 }
 
 std::vector<Json> TextCodec::ReadList(const Json& list) {
-  std::vector<Json> items = list.Items(kMostTexts);
+  if (const absl::Status fits = CheckItemCount(list.size()); !fits.ok()) list.Fail(fits);
+  std::vector<Json> items = list.Items(kMostItems);
   if (items.empty()) list.Fail(Refusal(Fault::kEmpty, "is empty; send at least one"));
   return items;
 }
@@ -90,28 +92,49 @@ absl::StatusOr<Codec::Envelope> TextCodec::Open() {
       .model = model_.name, .version = model_.version, .bytes = bytes_, .has_text = true};
 }
 
-absl::StatusOr<Codec::Decoded> TextCodec::Decode(const Model& model) {
+absl::StatusOr<Codec::Outline> TextCodec::Inspect(const Model& model) {
   ABSL_RETURN_IF_ERROR(model.preprocessor().status());
-  const TimePoint began = std::chrono::steady_clock::now();
-  Decoded decoded{.request = {.items = Items(model.signature()),
-                              .outputs = AllOutputs(model.signature()),
-                              .dimensions = question_.parameters.dimensions}};
-  Items& items = decoded.request.items;
-  ABSL_ASSIGN_OR_RETURN(decoded.reply_bytes, AddItems(model.pipeline(), items));
+  slices_ = model.pipeline().Cut(question_);
+  decoded_ = 0;
   token_count_ = 0;
-  for (const Row& row : items.rows()) token_count_ += row.lengths.front();
-  tokenizing_ = std::chrono::steady_clock::now() - began;
-  return decoded;
+  reply_bytes_ = bytes_at_end_;
+  return Outline{.slices = slices_, .streams = streams_};
 }
 
-absl::StatusOr<int64_t> TextCodec::Encode(const Listing& listing, InferenceReply reply) {
-  JsonWriter json(response().body);
-  ABSL_RETURN_IF_ERROR(Write(listing, reply, json));
-  AddHeaders(listing, reply);
+absl::StatusOr<InferenceRequest> TextCodec::Decode(const Model& model, size_t slice) {
+  const Question part = question_.Slice(slices_[slice].items);
+  InferenceRequest request{.items = Items(model.signature(), part.parameters.text.first),
+                           .outputs = AllOutputs(model.signature()),
+                           .priority = part.parameters.priority.value_or(kDefaultPriority),
+                           .dimensions = part.parameters.dimensions};
+  ABSL_ASSIGN_OR_RETURN(const double bytes, AddItems(model.pipeline(), part, request.items));
+  if (slice < decoded_) return request;
+  ++decoded_;
+  reply_bytes_ += bytes;
+  const size_t repeated = part.task == Task::kCompare && slice > 0 ? 1 : 0;
+  for (const Row& row : request.items.rows().subspan(repeated)) token_count_ += row.lengths.front();
+  return request;
+}
+
+absl::StatusOr<int64_t> TextCodec::Collect(const Listing& listing, size_t slice,
+                                           InferenceReply reply) {
+  if (slice == 0) Begin(listing, json_);
+  ABSL_RETURN_IF_ERROR(Write(listing, question_.Slice(slices_[slice].items), reply, json_));
   return std::ssize(response().body);
 }
 
-void TextCodec::AddHeaders(const Listing& listing, const InferenceReply& reply) {
+Response TextCodec::TakePart(const Listing& listing, const Summary& summary) {
+  AddHeaders(listing, summary);
+  return std::exchange(response(), {});
+}
+
+absl::StatusOr<int64_t> TextCodec::Encode(const Listing& listing, const Summary& summary) {
+  End(listing, json_);
+  AddHeaders(listing, summary);
+  return std::ssize(response().body);
+}
+
+void TextCodec::AddHeaders(const Listing& listing, const Summary& summary) {
   const bool on_cpu = listing.served->model().facts().device == "cpu";
   Headers& headers = response().headers;
   const auto add_time = [&](const char* name, Duration time) {
@@ -124,10 +147,10 @@ void TextCodec::AddHeaders(const Listing& listing, const InferenceReply& reply) 
   headers.emplace_back("x-compute-tokens", absl::StrCat(token_count_));
   add_time("x-compute-time", total);
   add_time("x-total-time", total);
-  add_time("x-tokenization-time", tokenizing_);
-  add_time("x-queue-time", reply.timings.queued);
-  add_time("x-inference-time", reply.timings.running);
-  if (reply.truncated) headers.emplace_back("x-truncated", "true");
+  add_time("x-tokenization-time", summary.decoding);
+  add_time("x-queue-time", summary.timings.queued);
+  add_time("x-inference-time", summary.timings.running);
+  if (summary.truncated) headers.emplace_back("x-truncated", "true");
 }
 
 QuestionCodec::QuestionCodec(const Json& body, std::initializer_list<std::string_view> own,
@@ -136,24 +159,25 @@ QuestionCodec::QuestionCodec(const Json& body, std::initializer_list<std::string
   question_.task = *tasks.begin();
 }
 
-absl::StatusOr<double> QuestionCodec::AddItems(const TaskPipeline& pipeline, Items& items) {
-  return pipeline.Prepare(question_, items);
+absl::StatusOr<double> QuestionCodec::AddItems(const TaskPipeline& pipeline, const Question& slice,
+                                               Items& items) {
+  return pipeline.Prepare(slice, items);
 }
 
-absl::Status QuestionCodec::Write(const Listing& listing, const InferenceReply& reply,
-                                  JsonWriter& json) {
+void QuestionCodec::Begin(const Listing& /*listing*/, JsonWriter& json) {
+  if (in_list_) json.BeginList();
+}
+
+absl::Status QuestionCodec::Write(const Listing& listing, const Question& slice,
+                                  const InferenceReply& reply, JsonWriter& json) {
   ABSL_ASSIGN_OR_RETURN(const TaskAnswers answers,
-                        listing.served->model().pipeline().Finish(question_, reply.outputs));
-  WriteAnswers(listing, answers, json);
+                        listing.served->model().pipeline().Finish(slice, reply.outputs));
+  for (const TaskAnswer& answer : answers) Add(answer, json);
   return absl::OkStatus();
 }
 
-void QuestionCodec::WriteAnswers(const Listing& /*listing*/, const TaskAnswers& answers,
-                                 JsonWriter& json) {
-  const auto write_each = [&] {
-    for (const TaskAnswer& answer : answers) WriteAnswer(answer, json);
-  };
-  in_list_ ? void(json.List(write_each)) : write_each();
+void QuestionCodec::End(const Listing& /*listing*/, JsonWriter& json) {
+  if (in_list_) json.EndList();
 }
 
 }  // namespace lengthwise::http

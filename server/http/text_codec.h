@@ -13,6 +13,7 @@
 
 #include "absl/status/status_macros.h"
 
+#include "core/base/limits.h"
 #include "core/json/json_writer.h"
 #include "server/http/call.h"
 #include "server/http/choice.h"
@@ -32,21 +33,29 @@ class TextCodec : public HttpCodec {
   static absl::StatusOr<Outcome> Start(const Call& call, std::unique_ptr<TextCodec> codec);
 
   absl::StatusOr<Envelope> Open() final;
-  absl::StatusOr<Decoded> Decode(const Model& model) final;
-  absl::StatusOr<int64_t> Encode(const Listing& listing, InferenceReply reply) final;
+  absl::StatusOr<Outline> Inspect(const Model& model) final;
+  absl::StatusOr<InferenceRequest> Decode(const Model& model, size_t slice) final;
+  ReplySize Weigh() const final { return {.expected = reply_bytes_}; }
+  absl::StatusOr<int64_t> Collect(const Listing& listing, size_t slice, InferenceReply reply) final;
+  Response TakePart(const Listing& listing, const Summary& summary) final;
+  absl::StatusOr<int64_t> Encode(const Listing& listing, const Summary& summary) final;
 
  protected:
   // Reads `model`, and takes each other field but the route's `own` for a parameter, whether at the
   // top or under `parameters`. So no field is ever dropped. `tasks` is as for ChooseModel.
   TextCodec(const Json& body, std::initializer_list<std::string_view> own, std::vector<Task> tasks);
 
-  // Adds the items, and returns about how many bytes the reply will take. Nothing that is made here
-  // may be kept: if the reply has to wait for memory, it is called again.
-  virtual absl::StatusOr<double> AddItems(const TaskPipeline& pipeline, Items& items) = 0;
+  // Adds the items of a slice, and returns about how many bytes their part of the reply will take.
+  // Nothing that is made here may be kept: it may be called again.
+  virtual absl::StatusOr<double> AddItems(const TaskPipeline& pipeline, const Question& slice,
+                                          Items& items) = 0;
 
+  // The reply is what these three write, and a list unless the first and the last are overridden.
   // `reply` has all the model's outputs.
-  virtual absl::Status Write(const Listing& listing, const InferenceReply& reply,
-                             JsonWriter& json) = 0;
+  virtual void Begin(const Listing& /*listing*/, JsonWriter& json) { json.BeginList(); }
+  virtual absl::Status Write(const Listing& listing, const Question& slice,
+                             const InferenceReply& reply, JsonWriter& json) = 0;
+  virtual void End(const Listing& /*listing*/, JsonWriter& json) { json.EndList(); }
 
   // One string, one list of ids, or a list of either.
   void ReadTextsOrIds(const Json& inputs);
@@ -61,10 +70,12 @@ class TextCodec : public HttpCodec {
   void WriteUsage(JsonWriter& json) const;
 
   Question question_;
+  bool streams_ = true;      // Unless End writes all of the reply.
+  double bytes_at_end_ = 0;  // What it writes besides the answers.
 
  private:
   void ReadParameters(const Json& object, std::initializer_list<std::string_view> own);
-  void AddHeaders(const Listing& listing, const InferenceReply& reply);
+  void AddHeaders(const Listing& listing, const Summary& summary);
 
   const std::vector<Task> tasks_;
   const TimePoint arrived_ = std::chrono::steady_clock::now();
@@ -74,7 +85,10 @@ class TextCodec : public HttpCodec {
   int64_t bytes_ = 0;
   size_t characters_ = 0;
   int64_t token_count_ = 0;
-  Duration tokenizing_ = {};
+  Slices slices_;
+  size_t decoded_ = 0;
+  double reply_bytes_ = 0;
+  JsonWriter json_{response().body};
 };
 
 // A route that asks the model's pipeline its question, and only puts the answers in its own form.
@@ -84,15 +98,19 @@ class QuestionCodec : public TextCodec {
   QuestionCodec(const Json& body, std::initializer_list<std::string_view> own,
                 std::initializer_list<Task> tasks);
 
-  absl::StatusOr<double> AddItems(const TaskPipeline& pipeline, Items& items) override;
+  absl::StatusOr<double> AddItems(const TaskPipeline& pipeline, const Question& slice,
+                                  Items& items) override;
 
-  // Unless it is overridden, as TEI and the pipelines do: in a list, if `in_list_`.
-  virtual void WriteAnswers(const Listing& listing, const TaskAnswers& answers, JsonWriter& json);
+  // Unless they are overridden, as TEI and the pipelines do: in a list, if `in_list_`.
+  void Begin(const Listing& listing, JsonWriter& json) override;
+  virtual void Add(const TaskAnswer& answer, JsonWriter& json) { WriteAnswer(answer, json); }
+  void End(const Listing& listing, JsonWriter& json) override;
 
   bool in_list_ = true;
 
  private:
-  absl::Status Write(const Listing& listing, const InferenceReply& reply, JsonWriter& json) final;
+  absl::Status Write(const Listing& listing, const Question& slice, const InferenceReply& reply,
+                     JsonWriter& json) final;
 };
 
 }  // namespace lengthwise::http

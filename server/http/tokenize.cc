@@ -12,7 +12,7 @@
 namespace lengthwise::http {
 namespace {
 
-// Of all of a request's texts, or of its ids. Nothing is truncated here, and a reply is many times
+// Of one text, or one list of ids. Nothing is truncated here, and a reply is many times
 // the size of its request.
 constexpr size_t kMostInput = size_t{1} << 19;
 constexpr double kTokenBytes = 80;
@@ -28,27 +28,25 @@ class TokenizeCodec final : public TextCodec {
   }
 
  private:
-  absl::StatusOr<double> AddItems(const TaskPipeline& pipeline, Items& /*items*/) override {
+  absl::StatusOr<double> AddItems(const TaskPipeline& pipeline, const Question& slice,
+                                  Items& /*items*/) override {
     ABSL_ASSIGN_OR_RETURN(const std::string_view prompt,
                           pipeline.preprocessor()->Prompt(question_.parameters.text));
     if (question_.parameters.text.max_tokens < SIZE_MAX)
       return Invalid("/tokenize gives all of a text's tokens; leave max_length out");
     size_t bytes = 0;
-    for (const Text& text : question_.texts) bytes += prompt.size() + text.text.size();
-    if (bytes <= kMostInput)
-      return kTokenBytes * static_cast<double>(bytes + question_.texts.size());
+    for (const Text& text : slice.texts) bytes += prompt.size() + text.text.size();
+    if (bytes <= kMostInput) return kTokenBytes * static_cast<double>(bytes + slice.texts.size());
     return Invalid("/tokenize takes at most %d bytes of text, got %d; split it", kMostInput, bytes);
   }
 
-  absl::Status Write(const Listing& listing, const InferenceReply& /*reply*/,
+  absl::Status Write(const Listing& listing, const Question& slice, const InferenceReply& /*reply*/,
                      JsonWriter& json) override {
     ABSL_ASSIGN_OR_RETURN(const Preprocessor* preprocessor, listing.served->model().preprocessor());
     ABSL_ASSIGN_OR_RETURN(const std::string_view prompt,
                           preprocessor->Prompt(question_.parameters.text));
-    json.List([&] {
-      for (const Text& text : question_.texts)
-        WriteTokens(preprocessor->tokenizer(), absl::StrCat(prompt, text.text), json);
-    });
+    for (const Text& text : slice.texts)
+      WriteTokens(preprocessor->tokenizer(), absl::StrCat(prompt, text.text), json);
     return absl::OkStatus();
   }
 
@@ -88,28 +86,27 @@ class DecodeCodec final : public TextCodec {
   }
 
  private:
-  absl::StatusOr<double> AddItems(const TaskPipeline& /*pipeline*/, Items& /*items*/) override {
+  absl::StatusOr<double> AddItems(const TaskPipeline& /*pipeline*/, const Question& slice,
+                                  Items& /*items*/) override {
     size_t count = 0;
-    for (const Ids& ids : question_.ids) count += ids.size();
+    for (const Ids& ids : slice.ids) count += ids.size();
     if (count <= kMostInput) return kSpellingBytes * static_cast<double>(count);
     return Invalid("/decode takes at most %d ids, got %d; split them", kMostInput, count);
   }
 
-  absl::Status Write(const Listing& listing, const InferenceReply& /*reply*/,
+  absl::Status Write(const Listing& listing, const Question& slice, const InferenceReply& /*reply*/,
                      JsonWriter& json) override {
     ABSL_ASSIGN_OR_RETURN(const Preprocessor* preprocessor, listing.served->model().preprocessor());
     const Tokenizer& tokenizer = preprocessor->tokenizer();
-    std::vector<std::string> texts;
-    for (const Ids& ids : question_.ids) {
+    for (const Ids& ids : slice.ids) {
       std::vector<std::string> spellings;
       for (const int32_t id : ids) {
         const std::optional<std::string_view> spelling = tokenizer.Spelling(id);
         if (!spelling) return Invalid("ids: %d is not in the model's vocabulary", id);
         if (!skip_special_tokens_ || !tokenizer.IsSpecial(id)) spellings.emplace_back(*spelling);
       }
-      texts.push_back(tokenizer.Decode(std::move(spellings)));
+      json.Value(tokenizer.Decode(std::move(spellings)));
     }
-    json.List(texts);
     return absl::OkStatus();
   }
 

@@ -25,6 +25,9 @@
 #include "spdlog/spdlog.h"
 
 #include "core/base/status.h"
+#include "opentelemetry/trace/propagation/b3_propagator.h"
+#include "opentelemetry/trace/propagation/http_trace_context.h"
+#include "opentelemetry/trace/propagation/jaeger.h"
 
 namespace lengthwise {
 namespace {
@@ -109,6 +112,9 @@ Exporter HttpExporter(otlp::HttpRequestContentType content_type) {
   spdlog::info("exporting traces by OTLP over HTTP");
   otlp::OtlpHttpExporterOptions set;
   SetTimeout(set.timeout);
+  // The library adds the path to an endpoint without looking for a slash at its end.
+  if (constexpr std::string_view kDoubled = "//v1/traces"; set.url.ends_with(kDoubled))
+    set.url.erase(set.url.size() - kDoubled.size(), 1);
   if (set.ssl_ca_cert_path.empty() && set.ssl_ca_cert_string.empty())
     set.ssl_ca_cert_path = SystemAuthorities();
   auto client = std::make_unique<otlp::OtlpHttpClient>(otlp::OtlpHttpClientOptions(
@@ -162,6 +168,26 @@ ExportLimits ReadExportLimits() {
   return {.queue = Count("OTEL_BSP_MAX_QUEUE_SIZE", 8192),
           .spans = Count("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 2048),
           .delay = std::chrono::milliseconds(Count("OTEL_BSP_SCHEDULE_DELAY", 5000))};
+}
+
+// B3's reads both of its forms. Baggage says nothing of a parent, and we call nobody to pass it to.
+Propagators MakePropagators() {
+  namespace forms = opentelemetry::trace::propagation;
+  Propagators propagators;
+  const std::string names = Variable("OTEL_PROPAGATORS", "tracecontext");
+  for (std::string_view name : absl::StrSplit(names, ',')) {
+    name = absl::StripAsciiWhitespace(name);
+    if (name == "tracecontext") {
+      propagators.push_back(std::make_unique<forms::HttpTraceContext>());
+    } else if (name == "b3" || name == "b3multi") {
+      propagators.push_back(std::make_unique<forms::B3Propagator>());
+    } else if (name == "jaeger") {
+      propagators.push_back(std::make_unique<forms::JaegerPropagator>());
+    } else if (name != "baggage" && name != "none") {
+      spdlog::warn("ignoring {} in OTEL_PROPAGATORS; it takes tracecontext, baggage, b3, b3multi, jaeger or none", Quote(name));
+    }
+  }
+  return propagators;
 }
 
 std::unique_ptr<sdk::trace::Sampler> MakeSampler() {

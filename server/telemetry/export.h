@@ -10,6 +10,8 @@
 #include "opentelemetry/sdk/trace/sampler.h"
 
 #include "core/base/time.h"
+#include <vector>
+#include "opentelemetry/context/propagation/text_map_propagator.h"
 
 namespace lengthwise {
 
@@ -33,6 +35,10 @@ Exporter MakeExporter();
 ExportLimits ReadExportLimits();
 
 std::unique_ptr<opentelemetry::sdk::trace::Sampler> MakeSampler();
+
+// The forms in which a caller may name its trace.
+using Propagators = std::vector<std::unique_ptr<opentelemetry::context::propagation::TextMapPropagator>>;
+Propagators MakePropagators();
 
 }  // namespace lengthwise
 

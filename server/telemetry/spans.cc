@@ -1,17 +1,25 @@
 #include "server/telemetry/spans.h"
 
+#include <algorithm>
+#include <array>
 #include <chrono>
+#include <cstdlib>
 #include <span>
 #include <string>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "opentelemetry/exporters/otlp/otlp_populate_attribute_utils.h"
 #include "opentelemetry/sdk/resource/resource.h"
 #include "opentelemetry/sdk/trace/random_id_generator.h"
 #include "opentelemetry/trace/trace_flags.h"
 
+#include "core/base/parse.h"
+#include "core/json/json.h"
 #include "server/telemetry/request_log.h"
 
 namespace lengthwise {
@@ -32,14 +40,37 @@ void SetIdentity(auto& message, const SpanId& id) {
   message.set_flags(otel::trace::TraceFlags::kIsSampled);
 }
 
-// What OTEL_SERVICE_NAME and OTEL_RESOURCE_ATTRIBUTES say comes first.
+std::string_view Trimmed(const char* name) {
+  const char* const value = std::getenv(name);
+  return absl::StripAsciiWhitespace(value != nullptr ? value : "");
+}
+
+// The library would neither trim OTEL_RESOURCE_ATTRIBUTES nor decode it.
 otel::sdk::resource::Resource DescribeService() {
-  otel::sdk::resource::ResourceAttributes attributes = {{"service.version", LENGTHWISE_VERSION}};
-  const auto given = otel::sdk::resource::Resource::Create({}).GetAttributes();
-  if (otel::nostd::get<std::string>(given.at("service.name")).starts_with("unknown_service"))
-    attributes.SetAttribute("service.name", "lengthwise");
-  if (given.contains("service.version")) attributes.erase("service.version");
-  return otel::sdk::resource::Resource::Create(attributes);
+  otel::sdk::resource::ResourceAttributes attributes = {{"service.name", "lengthwise"},
+                                                        {"service.version", LENGTHWISE_VERSION}};
+  for (const std::string_view entry : absl::StrSplit(Trimmed("OTEL_RESOURCE_ATTRIBUTES"), ',')) {
+    const size_t equals = entry.find('=');
+    if (equals == std::string_view::npos) continue;
+    const auto part = [](std::string_view text) {
+      return AsUtf8(PercentDecode(absl::StripAsciiWhitespace(text)));
+    };
+    attributes.SetAttribute(part(entry.substr(0, equals)), part(entry.substr(equals + 1)));
+  }
+  if (const std::string name(Trimmed("OTEL_SERVICE_NAME")); !name.empty())
+    attributes.SetAttribute("service.name", name);
+  return otel::sdk::resource::Resource::GetDefault().Merge(
+      otel::sdk::resource::Resource(attributes));
+}
+
+// The conventions leave a server's span unmarked when its caller is at fault.
+bool IsServersFault(const RequestRecord& request) {
+  using enum absl::StatusCode;
+  constexpr int kFirstServerError = 500;
+  if (request.http_status != 0) return request.http_status >= kFirstServerError;
+  constexpr std::array kCodes = {kUnknown,  kDeadlineExceeded, kUnimplemented,
+                                 kInternal, kUnavailable,      kDataLoss};
+  return std::ranges::count(kCodes, request.code) > 0;
 }
 
 wire::ScopeSpans& AddScope(ExportRequest& request) {
@@ -88,13 +119,16 @@ class SpanWriter::Span {
   void Link(const SpanId& other) { SetIdentity(*span_->add_links(), other); }
   void MarkAsServer() { span_->set_kind(wire::Span::SPAN_KIND_SERVER); }
 
-  void SetOutcome(std::string_view model, std::string_view version, absl::StatusCode code) {
+  void SetOutcome(std::string_view model, std::string_view version, absl::StatusCode code,
+                  bool is_error) {
     if (!model.empty()) {
       Set("lengthwise.model", model);
       Set("lengthwise.version", version);
     }
     if (code == absl::StatusCode::kOk) return;
     const std::string name = absl::StatusCodeToString(code);
+    Set("lengthwise.status", name);
+    if (!is_error) return;
     Set("error.type", name);
     span_->mutable_status()->set_code(wire::Status::STATUS_CODE_ERROR);
     span_->mutable_status()->set_message(name);
@@ -131,13 +165,22 @@ void SpanWriter::WriteRequest(const RequestRecord& request) {
               request.whole);
   server.SetState(trace.state);
   server.MarkAsServer();
-  server.SetOutcome(request.model, request.version, request.code);
+  server.SetOutcome(request.model, request.version, request.code, IsServersFault(request));
   if (request.submitted) server.Set("lengthwise.rows", request.rows);
   if (request.method.empty()) {
     server.Set("rpc.system", "grpc");
+    const size_t slash = request.route.find('/');
+    server.Set("rpc.service", request.route.substr(0, slash));
+    server.Set("rpc.method", request.route.substr(slash + 1));
+    server.Set("rpc.grpc.status_code", static_cast<int64_t>(request.code));
   } else {
     server.Set("http.request.method", request.method);
     server.Set("http.route", absl::StrCat("/", request.route));
+    server.Set("url.scheme", request.secure ? "https" : "http");
+    // The caller's own path might hold anything.
+    server.Set("url.path",
+               absl::StrReplaceAll(absl::StrCat("/", request.route), {{"*", request.model}}));
+    if (request.http_status != 0) server.Set("http.response.status_code", request.http_status);
   }
   const auto step = [&](std::string_view name, RequestRecord::Interval time) {
     Span span(*this, name, NewSpanId(&trace.id), &trace.id, time);
@@ -155,7 +198,7 @@ void SpanWriter::WriteRequest(const RequestRecord& request) {
 void SpanWriter::WriteBatch(const SpanId& id, const BatchRecord& batch) {
   Span span(*this, "batch", id, &batch.requests.front(),
             {batch.ended - batch.report.compute, batch.ended});
-  span.SetOutcome(batch.model, batch.version, batch.code);
+  span.SetOutcome(batch.model, batch.version, batch.code, /*is_error=*/true);
   span.Set("lengthwise.rows", batch.report.rows);
   span.Set("lengthwise.requests", batch.report.requests);
   span.Set("lengthwise.elements.real", static_cast<int64_t>(batch.report.real_elements));

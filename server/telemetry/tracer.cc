@@ -6,7 +6,7 @@
 
 #include "opentelemetry/common/key_value_iterable.h"
 #include "opentelemetry/trace/context.h"
-#include "opentelemetry/trace/propagation/http_trace_context.h"
+#include "absl/strings/match.h"
 #include "opentelemetry/trace/span_context_kv_iterable.h"
 
 #include "server/telemetry/export.h"
@@ -24,7 +24,10 @@ class CallersHeaders final : public otel::context::propagation::TextMapCarrier {
   explicit CallersHeaders(const Caller& caller) : caller_(caller) {}
 
   otel::nostd::string_view Get(otel::nostd::string_view name) const noexcept override {
-    return name == "traceparent" ? caller_.traceparent : caller_.tracestate;
+    for (const auto& [key, value] : caller_.trace_headers) {
+      if (absl::EqualsIgnoreCase(key, {name.data(), name.size()})) return value;
+    }
+    return "";
   }
 
   void Set(otel::nostd::string_view /*name*/,
@@ -34,12 +37,11 @@ class CallersHeaders final : public otel::context::propagation::TextMapCarrier {
   const Caller& caller_;
 };
 
-// Not valid if the header is missing or malformed.
-otel::trace::SpanContext ParentOf(const Caller& caller) {
-  if (caller.traceparent.empty()) return otel::trace::SpanContext::GetInvalid();
-  otel::context::Context none;
-  const otel::context::Context found =
-      otel::trace::propagation::HttpTraceContext().Extract(CallersHeaders(caller), none);
+// Not valid if the headers are missing or malformed. The last propagator that finds one wins.
+otel::trace::SpanContext ParentOf(const Caller& caller, const Propagators& propagators) {
+  if (caller.trace_headers.empty()) return otel::trace::SpanContext::GetInvalid();
+  otel::context::Context found;
+  for (const auto& propagator : propagators) found = propagator->Extract(CallersHeaders(caller), found);
   return otel::trace::GetSpan(found)->GetContext();
 }
 
@@ -52,7 +54,7 @@ class OpenTelemetryTracer final : public Tracer {
   }
 
   TraceContext Continue(const Caller& caller) override {
-    const otel::trace::SpanContext parent = ParentOf(caller);
+    const otel::trace::SpanContext parent = ParentOf(caller, propagators_);
     TraceContext trace;
     if (parent.IsValid()) {
       SpanId& id = trace.parent.emplace();
@@ -86,6 +88,7 @@ class OpenTelemetryTracer final : public Tracer {
 
  private:
   const bool log_requests_;
+  const Propagators propagators_ = MakePropagators();
   // Both are null unless traces are exported.
   std::unique_ptr<otel::sdk::trace::Sampler> sampler_;
   std::unique_ptr<ExportQueue> queue_;

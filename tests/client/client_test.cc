@@ -63,13 +63,12 @@ TEST(ClientTest, InTheChildOfAForkEveryCallIsRefused) {
   EXPECT_THAT(client->Infer(Tokens()).status(), IsOk());
 }
 
-TEST(ClientTest, AnAsynchronousCallGoesInPartsOnlyIfItsRowsAreTooMany) {
-  const ModelInfo model{
-      .name = "text",
-      .inputs = {{.name = "input_ids", .dtype = DType::kInt64, .dims = {-1, -1}}},
-      .properties = {{"input.input_ids.shape", "(b, l_t)"}, {"max_request_rows", "2"}}};
+TEST(ClientTest, AnAsynchronousCallGoesInPartsOnlyIfItIsTooLarge) {
+  const ModelInfo model{.name = "text",
+                        .inputs = {{.name = "input_ids", .dtype = DType::kInt64, .dims = {-1, -1}}},
+                        .properties = {{"input.input_ids.shape", "(b, l_t)"}}};
   const EchoOptions refusing_once{
-      .models = {model}, .failure = absl::InvalidArgumentError("no"), .failing_calls = 1};
+      .models = {model}, .failure = absl::ResourceExhaustedError("no"), .failing_calls = 1};
   const InferRequest rows{.model = "text",
                           .inputs = {{"input_ids", MakeTensor<int64_t>({5, 1}, {1, 2, 3, 4, 5})}}};
   const EchoServer server(refusing_once);
@@ -79,7 +78,8 @@ TEST(ClientTest, AnAsynchronousCallGoesInPartsOnlyIfItsRowsAreTooMany) {
   EXPECT_EQ(server.calls(), 1 + 3);
 
   const EchoServer other(refusing_once);
-  EXPECT_THAT(other.Connect()->Infer(Tokens()).status(), Fails(StatusCode::kInvalidArgument, "no"));
+  EXPECT_THAT(other.Connect()->Infer(Tokens()).status(),
+              Fails(StatusCode::kResourceExhausted, "no"));
   EXPECT_EQ(other.calls(), 1);
 }
 

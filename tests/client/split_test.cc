@@ -19,9 +19,9 @@ Split ThreeTextsInTwos() {
                             whole),
               IsOk());
   inference::ModelMetadataResponse model;
-  EXPECT_FALSE(Split::Plan(whole, model));
-  (*model.mutable_properties())["max_request_texts"] = "2";
-  return Split::Plan(whole, model).value();
+  EXPECT_FALSE(Split::Plan(whole, model, /*refused=*/false));
+  (*model.mutable_properties())["max_message_bytes"] = "32";
+  return Split::Plan(whole, model, /*refused=*/false).value();
 }
 
 TEST(SplitTest, TextsGoInOrderAndJoinWithTheirShapes) {
@@ -43,6 +43,13 @@ TEST(SplitTest, TextsGoInOrderAndJoinWithTheirShapes) {
   EXPECT_TRUE(joined.truncated());
   EXPECT_THAT(Elements<int32_t>(joined.outputs.at("y")).value(), ElementsAre(1, 0, 2, 0, 3, 4));
   EXPECT_THAT(joined.shapes.at("y"), ElementsAre(Dims{1}, Dims{1}, Dims{2}));
+}
+
+TEST(SplitTest, APartThatIsRefusedIsHalvedDownToOneRow) {
+  Split split = ThreeTextsInTwos();
+  EXPECT_TRUE(split.Halve());
+  EXPECT_THAT(split.NextPart().inputs(0).contents().bytes_contents(), ElementsAre("a"));
+  EXPECT_FALSE(split.Halve());
 }
 
 InferReply From(const std::string& weights, const Strings& answers) {

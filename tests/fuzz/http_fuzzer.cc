@@ -109,17 +109,24 @@ class Site {
     if (std::optional<http::Response> refusal = router_.Screen(request)) return *std::move(refusal);
     std::promise<http::Response> promise;
     std::future<http::Response> answered = promise.get_future();
-    const Dispatcher::Pending pending =
-        router_.Handle(std::move(request), /*peer=*/0,
-                       [promise = std::move(promise)](http::Response response) mutable {
-                         promise.set_value(std::move(response));
-                       });
-    return answered.get();
+    std::string sent;
+    const Dispatcher::Pending pending = router_.Handle(
+        std::move(request), /*origin=*/{},
+        [promise = std::move(promise)](http::Response response) mutable {
+          promise.set_value(std::move(response));
+        },
+        [&sent](const http::Response& part, auto then) {
+          sent += part.body;
+          std::move(then)();
+        });
+    http::Response response = answered.get();
+    if (response.status == 200) response.body.insert(0, sent);
+    return response;
   }
 
   const Settings settings_ = ResolveSettings({}).value();
   Repository repository_;
-  Dispatcher dispatcher_{repository_, kBudget, {.text = 1, .reply = 1}};
+  Dispatcher dispatcher_{repository_, kBudget, {}};
   Intake intake_{kBudget};
   Health health_;
   const BearerToken token_{/*required=*/false};

@@ -22,7 +22,6 @@ namespace {
 using inference::ModelInferRequest;
 using Tensors = std::vector<HostTensor>;
 
-constexpr int64_t kMostItems = 8;
 constexpr int64_t kMostRows = 64;
 constexpr int64_t kMostBatchElements = 1 << 14;
 
@@ -178,8 +177,9 @@ void Serve(const Signature& signature, Module model, std::span<const ModelInferR
     absl::StatusOr<WireRequest> decoded = ReadMessage(message, signature);
     if (decoded.ok() && decoded->outputs.empty()) decoded->outputs = AllOutputs(signature);
     Items items(signature);
+    if (decoded.ok() && CountItems(signature, decoded->tensors) > kMostRows) continue;
     absl::StatusOr<Stack> stack =
-        decoded.ok() ? Stack::Unstack(decoded->tensors, kMostItems, items) : decoded.status();
+        decoded.ok() ? Stack::Unstack(decoded->tensors, items) : decoded.status();
     if (!stack.ok()) {
       CheckRefusal(stack.status());
       ABSL_CHECK(IsOneLine(stack.status().message())) << "it could forge a log line";

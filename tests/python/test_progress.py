@@ -6,8 +6,8 @@ import sys
 import time
 
 import pytest
-
 from lengthwise.client.results_in_order import ResultsInOrder
+
 from lengthwise.exporter import progress
 
 

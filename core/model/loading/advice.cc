@@ -17,6 +17,11 @@ constexpr std::string_view kLowerBound =
     "the package was compiled with a least size; set batching: {min_rows: 2} if the axis is b, or "
     "the length's min if not, or compile it with aot_inductor.check_lowerbound off";
 
+constexpr std::string_view kOtherLayout =
+    "the package takes its inputs in another layout than model.yaml gives; if it was exported "
+    "packed, "
+    "put the line layout: packed back";
+
 // LibTorch gives these errors no types of their own.
 constexpr auto kAdviceByWords = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"to be on the same device", kFixedDevice},
@@ -25,6 +30,7 @@ constexpr auto kAdviceByWords = std::to_array<std::pair<std::string_view, std::s
     {"Cannot initialize CUDA", kFixedDevice},
     {"not linked with support for cuda", kFixedDevice},
     {"dim value is too small", kLowerBound},
+    {"unmatched stride value", kOtherLayout},
 });
 
 }  // namespace

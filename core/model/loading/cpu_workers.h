@@ -2,8 +2,10 @@
 #ifndef LENGTHWISE_CORE_MODEL_LOADING_CPU_WORKERS_H_
 #define LENGTHWISE_CORE_MODEL_LOADING_CPU_WORKERS_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -30,6 +32,14 @@ class CpuWorkers {
   // The most that one batch gets.
   int threads() const { return threads_; }
 
+  int count() const { return count_; }
+
+  // For want of memory. A number that was given stays.
+  void LimitCount(int most) { count_ = divide_threads() ? std::min(count_, most) : count_; }
+
+  // What the package's own kernels chose, such as "avx512_vnni". Empty if it has none.
+  const std::string& instruction_set() const { return instruction_set_; }
+
   std::shared_ptr<Executor> MakeFirst() const { return MakeCpuExecutor(backend_, threads_); }
 
   // These require that the first has run some batches, which shows whether the module has state.
@@ -47,6 +57,7 @@ class CpuWorkers {
   int threads_;
   int count_;
   Backend backend_;
+  std::string instruction_set_;
   uint32_t checksum_ = 0;  // Of its tensors, as they were loaded.
 };
 

@@ -9,7 +9,9 @@
 #include "core/annotation/checks.h"
 #include "core/base/catching.h"
 #include "core/base/status.h"
+#include "core/engine/engine.h"
 #include "core/model/loading/advice.h"
+#include "core/model/loading/batch_memory.h"
 #include "core/model/loading/cpu_workers.h"
 #include "core/model/loading/gpu_workers.h"
 #include "core/model/loading/placement.h"
@@ -77,6 +79,7 @@ class Loader {
     ABSL_ASSIGN_OR_RETURN(CpuWorkers workers, CpuWorkers::Load(package, signature_, options_));
     cpu_.emplace(std::move(workers));
     facts_.device = "cpu";
+    facts_.instruction_set = cpu_->instruction_set();
     facts_.threads = cpu_->threads();
     facts_.divides_threads = cpu_->divide_threads();
     precision_ = cpu_->precision();
@@ -172,6 +175,7 @@ class Loader {
     if (gpus_) {
       ABSL_ASSIGN_OR_RETURN(facts_.graphs, gpus_->Capture(samples, pricing_));
     }
+    if (cpu_ && !spec_.batching.max_elements) LimitBatches(samples, exact);
     StagedRunner serving(signature_, pricing_.grid, executors_.front());
     absl::Status tried =
         Calibrate(signature_, pricing_, samples, serving, *devices_.front(), *costs_);
@@ -190,6 +194,14 @@ class Loader {
     return absl::FailedPreconditionError(WithAdvice(
         absl::StrCat("the model runs some shapes, but fails ", tried.message()),
         "export it with dynamic sizes, or set batching: {max_rows: 1} if it takes only one row"));
+  }
+
+  void LimitBatches(Samples& samples, BatchRunner& runner) {
+    const BatchRoom room =
+        FitToMemory({.workers = cpu_->count(), .max_elements = pricing_.max_elements}, signature_,
+                    pricing_, samples, runner, *devices_.front());
+    cpu_->LimitCount(room.workers);
+    pricing_.max_elements = room.max_elements;
   }
 
   // A guessed size may be what the model rejects, so that is no reason to refuse it. But nothing
@@ -241,6 +253,7 @@ absl::StatusOr<std::unique_ptr<Model>> LoadModel(ModelSpec spec, const RuntimeOp
   ABSL_RETURN_IF_ERROR(CheckServable(spec.annotation.signature()));
   ABSL_RETURN_IF_ERROR(CheckBatching(spec.batching, spec.annotation.signature()));
   ABSL_ASSIGN_OR_RETURN(Model::Parts parts, Catching([&] { return Loader(spec, options).Load(); }));
+  ABSL_RETURN_IF_ERROR(Engine::ReserveThreads(parts.lanes, options.engine));
   return std::make_unique<Model>(std::move(spec), std::move(parts), options);
 }
 

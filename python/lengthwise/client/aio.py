@@ -1,41 +1,32 @@
-"""The asyncio client."""
+"""The client. `./run format` makes blocking.py from aio.py, so change only that."""
 
-import asyncio
-import contextlib
-import itertools
-from collections.abc import (
-    AsyncGenerator,
-    AsyncIterable,
-    AsyncIterator,
-    Callable,
-    Coroutine,
-    Iterable,
-    Mapping,
-    Sequence,
-)
+import functools
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any, Literal, Self, Unpack, overload
 
 import grpc
 
 from lengthwise.client import session
 from lengthwise.client.connection import Attempts
+from lengthwise.client.exchange import Exchange
+from lengthwise.client.flight import AsyncFlight, AsyncItems, Ended, Item
+from lengthwise.client.job import Job
 from lengthwise.client.results import InferenceError, ModelInfo, Reply
-from lengthwise.client.results_in_order import ResultsInOrder
-from lengthwise.client.session import CallOptions, Exchange, ModelId, Options
-
-Items = Iterable[Any] | AsyncIterable[Any]
+from lengthwise.client.session import CallOptions, ModelId, Options
 
 
 class AsyncClient(session.Session):
-    """`Client` for asyncio. It belongs to the event loop of its first call.
+    """Calls the models of a Lengthwise server. A call that fails raises InferenceError.
 
-        async with lengthwise.AsyncClient(model="minilm") as client:
-            reply = await client.infer("The ferry waits.")
+        with lengthwise.Client("127.0.0.1:8001", model="minilm") as client:
+            embedding = client.infer("The ferry waits.")["embedding"]
 
-    Cancelling a task cancels its call on the server too.
+    Threads may share a `Client`. An `AsyncClient` has the same methods for asyncio, and takes
+    asynchronous items too. It belongs to the event loop of its first call, and cancelling a task
+    cancels its call on the server.
     """
 
-    _api = grpc.aio
+    _api = AsyncFlight.api
 
     async def __aenter__(self) -> Self:
         return self
@@ -63,7 +54,26 @@ class AsyncClient(session.Session):
         answer: bool = False,
         parameters: Mapping[str, Any] | None = None,
     ) -> Reply:
-        """See `Client.infer`."""
+        """Runs the model on one item. The reply has a batch axis only if the item has.
+
+        Args:
+            item: A string, a tuple of two that are a pair, or a list of either. Or arrays, tensors,
+                lists or numbers by input name, or just the one value if the model requires one
+                input. Each is cast to the input's type. Rows that are too many for one message
+                are sent in parts.
+            model: In place of the client's.
+            version: In place of the client's, or for another model, of its highest.
+            outputs: The names of those to return. By default, all.
+            timeout: Seconds, in place of the client's.
+            priority: 1 is the most urgent.
+            prompt_name: One of the model's prompts, to go before a text. "" leaves out its default.
+            truncate: Whether a text that is too long is cut, as its library would, or refused.
+            dimensions: Cuts an embedding to its first so many, and does not normalize it again.
+            answer: Asks for the task's answer in place of the outputs: an embedding, labels, a
+                relevance, entities or a span, as the model's library gives it.
+            parameters: Any others, such as `input_type`, `top_k` or `sample_rate`. The server
+                refuses one that it does not know.
+        """
         options = Options(
             model,
             version,
@@ -84,7 +94,7 @@ class AsyncClient(session.Session):
     @overload
     async def map(
         self,
-        items: Items,
+        items: AsyncItems,
         *,
         concurrency: int = ...,
         progress: bool | None = ...,
@@ -95,7 +105,7 @@ class AsyncClient(session.Session):
     @overload
     async def map(
         self,
-        items: Items,
+        items: AsyncItems,
         *,
         concurrency: int = ...,
         progress: bool | None = ...,
@@ -105,21 +115,30 @@ class AsyncClient(session.Session):
 
     async def map(
         self,
-        items: Items,
+        items: AsyncItems,
         *,
         concurrency: int = 64,
         progress: bool | None = None,
         return_errors: bool = False,
         **options: Unpack[CallOptions],
     ) -> list[Any]:
-        """See `Client.map`. `items` may be asynchronous."""
-        results = ResultsInOrder(items, concurrency, progress, return_errors)
-        return [result async for result in self._each(items, results, Options(**options))]
+        """`infer` on each item, many at once so that the server can batch them. Keeps their order.
+
+        Args:
+            items: They are read only as they are sent.
+            concurrency: The most calls in flight. It sends fewer while the server's queue is full.
+            progress: Whether to count on stderr. By default, in a terminal or a notebook.
+            return_errors: Put an item's InferenceError in its place, and go on. Otherwise the
+                first one cancels the other calls and is raised.
+            options: Those of `infer`.
+        """
+        job = Job(items, concurrency, progress, return_errors)
+        return [result async for result in self._each(items, job, Options(**options))]
 
     @overload
     def imap(
         self,
-        items: Items,
+        items: AsyncItems,
         *,
         concurrency: int = ...,
         progress: bool | None = ...,
@@ -130,7 +149,7 @@ class AsyncClient(session.Session):
     @overload
     def imap(
         self,
-        items: Items,
+        items: AsyncItems,
         *,
         concurrency: int = ...,
         progress: bool | None = ...,
@@ -140,32 +159,36 @@ class AsyncClient(session.Session):
 
     def imap(
         self,
-        items: Items,
+        items: AsyncItems,
         *,
         concurrency: int = 64,
         progress: bool | None = None,
         return_errors: bool = False,
         **options: Unpack[CallOptions],
     ) -> AsyncGenerator[Any, None]:
-        """See `Client.imap`. It is for `async for`, and `items` may be asynchronous."""
-        results = ResultsInOrder(items, concurrency, progress, return_errors, streams=True)
-        return self._each(items, results, Options(**options))
+        """`map` that yields each reply in its turn, for more items than memory holds.
+
+        It reads at most four times `concurrency` items ahead. An error is raised in its item's
+        turn. Closing the generator cancels the calls in flight.
+        """
+        job = Job(items, concurrency, progress, return_errors, streams=True)
+        return self._each(items, job, Options(**options))
 
     async def info(
         self, *, model: str | None = None, version: int | str | None = None
     ) -> ModelInfo:
-        """See `Client.info`."""
+        """The model's inputs and outputs."""
         deadline = self._deadline()
         return await self._fetch_info(await self._resolve(model, version, deadline), deadline)
 
     async def models(self) -> list[str]:
-        """See `Client.models`."""
+        """The names of the models that are ready."""
         request = session.index_request(ready=True)
         index = await self._call("RepositoryIndex", request, self._attempts(self._deadline()))
         return session.model_names(index)
 
     async def is_ready(self, *, model: str | None = None, version: int | str | None = None) -> bool:
-        """See `Client.is_ready`."""
+        """Whether the model, or with none named the server, takes calls now. It does not retry."""
         try:
             attempts = self._attempts(self._deadline(), retries=0)
             return bool(
@@ -177,37 +200,44 @@ class AsyncClient(session.Session):
             raise
 
     async def _each(
-        self, items: Items, results: ResultsInOrder, options: Options
+        self, items: AsyncItems, job: Job, options: Options
     ) -> AsyncGenerator[Any, None]:
-        with results:
+        with job:
             deadline = self._deadline(options.timeout)
             named = await self._resolve(options.model, options.version, deadline)
             info = await self._fetch_info(named, deadline)
-            async with contextlib.aclosing(_Flight(results)) as flight:
-
-                def has_room() -> bool:
-                    return results.has_room(len(flight))
-
-                async for index, item in _numbered(items):
-                    deadline = self._deadline(options.timeout)
-                    try:
-                        exchange = self._prepare(item, named, info, options, deadline)
-                    except InferenceError as error:
-                        results.add(index, error)
-                    else:
-                        flight.add(index, self._complete(exchange))
-                    async for result in flight.results_until(has_room):
+            flight = AsyncFlight(self, items, job.reads_apart)
+            try:
+                while not job.is_done:
+                    while deferred := job.next_deferred(len(flight)):
+                        flight.add(*deferred)
+                    match await flight.next_event(job.wants_item(len(flight))):
+                        case Item(item):
+                            index, deadline = job.count_item(), self._deadline(options.timeout)
+                            try:
+                                flight.add(
+                                    index, self._prepare(item, named, info, options, deadline)
+                                )
+                            except InferenceError as error:
+                                job.add(index, error)
+                        case Ended(index, exchange, outcome):
+                            job.end_call(index, exchange, outcome, len(flight))
+                        case None:
+                            job.end_items()
+                    for result in job.take():
                         yield result
-                async for result in flight.results_until(lambda: not flight):
-                    yield result
+            finally:
+                await flight.close()
 
     async def _complete(self, exchange: Exchange) -> Reply:
-        try:
-            while not exchange.is_done:
-                request, attempts = exchange.next_request(), self._attempts(exchange.deadline)
-                exchange.add(await self._call("ModelInfer", request, attempts))
-        except InferenceError as error:
-            raise exchange.blamed(error) from None
+        while not exchange.is_done:
+            attempts = self._attempts(exchange.deadline)
+            try:
+                response = await self._call("ModelInfer", exchange.next_request(), attempts)
+            except InferenceError as error:
+                exchange.add_error(error)
+            else:
+                exchange.add(response)
         return exchange.reply()
 
     async def _resolve(
@@ -229,53 +259,4 @@ class AsyncClient(session.Session):
             try:
                 return await attempts.endpoint.methods[method](request, **self._sending(attempts))
             except grpc.RpcError as failure:
-                await asyncio.sleep(await asyncio.to_thread(self._wait_after, attempts, failure))
-
-
-class _Flight:
-    """The unfinished calls of one `map`."""
-
-    def __init__(self, results: ResultsInOrder) -> None:
-        self._results = results
-        self._indices: dict[asyncio.Task[Reply], int] = {}
-        self._ended: asyncio.Queue[asyncio.Task[Reply]] = asyncio.Queue()
-
-    def __len__(self) -> int:
-        return len(self._indices)
-
-    def add(self, index: int, call: Coroutine[Any, Any, Reply]) -> None:
-        task = asyncio.create_task(call)
-        task.add_done_callback(self._ended.put_nowait)
-        self._indices[task] = index
-
-    async def results_until(self, is_enough: Callable[[], bool]) -> AsyncIterator[Any]:
-        """Those whose turn comes meanwhile."""
-        while True:
-            for result in self._results.take():
-                yield result
-            if is_enough() and self._ended.empty():
-                return
-            self._receive(await self._ended.get())
-
-    def _receive(self, task: asyncio.Task[Reply]) -> None:
-        result: Reply | InferenceError
-        try:
-            result = task.result()
-        except InferenceError as error:
-            result = error
-        self._results.add(self._indices.pop(task), result)
-
-    async def aclose(self) -> None:
-        for task in self._indices:
-            task.cancel()
-        await asyncio.gather(*self._indices, return_exceptions=True)
-
-
-async def _numbered(items: Items) -> AsyncIterator[tuple[int, Any]]:
-    if isinstance(items, Iterable):
-        for pair in enumerate(items):
-            yield pair
-        return
-    indices = itertools.count()
-    async for item in items:
-        yield next(indices), item
+                await AsyncFlight.pause(functools.partial(self._wait_after, attempts, failure))

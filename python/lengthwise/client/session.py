@@ -4,15 +4,14 @@ import math
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, TypedDict
 
-from lengthwise.client import connection, split, wire
+from lengthwise.client import connection, wire
 from lengthwise.client.connection import Attempts, File, Servers
+from lengthwise.client.exchange import Exchange
 from lengthwise.client.messages import CLASSES
-from lengthwise.client.results import InferenceError, ModelInfo, Reply
-
-_MOST_MODEL_CHANGES = 3
+from lengthwise.client.results import InferenceError, ModelInfo
 
 
 class CallOptions(TypedDict, total=False):
@@ -57,72 +56,6 @@ class ModelId(NamedTuple):
     name: str
     # Empty for the highest that is ready.
     version: str
-
-
-@dataclass
-class Exchange:
-    """One item's requests, to be sent one after another, and the responses so far.
-
-    There are several only if it has more rows than the model takes at once.
-    """
-
-    requests: Sequence[Any]
-    as_tensors: bool
-    deadline: float | None
-    responses: list[Any] = field(default_factory=list)
-    model_changes: int = 0
-
-    def __post_init__(self) -> None:
-        if len(self.requests) > 1:
-            self._ask_all("fingerprint", True)
-
-    @property
-    def is_done(self) -> bool:
-        return len(self.responses) == len(self.requests)
-
-    def next_request(self) -> Any:
-        return self.requests[len(self.responses)]
-
-    def add(self, response: Any) -> None:
-        """Starts again from the first part if this one could not be joined with the others."""
-        first = self.requests[0]
-        if self.responses and wire.model_of(response) != wire.model_of(self.responses[0]):
-            self.model_changes += 1
-            if self.model_changes > _MOST_MODEL_CHANGES:
-                raise InferenceError(
-                    "UNAVAILABLE",
-                    "the parts keep reaching different models; name a version, or retry later",
-                )
-            self.responses.clear()
-            return
-        if (
-            len(self.requests) > 1
-            and wire.is_truncated(response)
-            and "keep_padding" not in first.parameters
-        ):
-            # Once a row has been cut, no row of that request gets its padding back.
-            self._ask_all("keep_padding", False)
-            if self.responses and first.raw_input_contents:
-                self.responses.clear()
-                return
-        self.responses.append(response)
-
-    def _ask_all(self, name: str, value: bool) -> None:
-        for request in self.requests:
-            wire.write_parameter(request, name, value)
-
-    def blamed(self, error: InferenceError) -> InferenceError:
-        """The server's message counts rows from the first of the part."""
-        if len(self.requests) == 1:
-            return error
-        part = f"in part {len(self.responses) + 1} of the {len(self.requests)} that it was sent in"
-        return InferenceError(error.code, f"{part}: {error.message}")
-
-    def reply(self) -> Reply:
-        asked = self.requests[0].parameters.get("answer")
-        if asked is not None and asked.bool_param and self.responses[0].outputs[0].name != "answer":
-            raise InferenceError("UNIMPLEMENTED", "the server gives no task's answer; upgrade it")
-        return wire.read_reply(self.responses, self.as_tensors)
 
 
 class Session:
@@ -256,7 +189,7 @@ class Session:
             request.parameters["truncate"].bool_param = False
         if options.dimensions is not None:
             request.parameters["dimensions"].uint64_param = options.dimensions
-        return Exchange(split.parts_of(request, info), as_tensors, deadline)
+        return Exchange(request, info, as_tensors, deadline)
 
     def _wait_after(self, attempts: Attempts, failure: Any) -> float:
         if self._is_closed:

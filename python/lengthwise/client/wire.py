@@ -1,6 +1,7 @@
 """Arrays to messages and back. PyTorch is used only if the caller has already imported it."""
 
 import json
+import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -89,6 +90,21 @@ def read_reply(responses: Sequence[Any], as_tensors: bool) -> Reply:
         outputs[entry.name] = array
     truncated = any(map(is_truncated, responses))
     return Reply(outputs, version=responses[0].model_version, truncated=truncated, shapes=shapes)
+
+
+def content_bytes(request: Any) -> int:
+    """Its size, but for names and parameters. protobuf would encode it to tell, or fail past 2 GiB."""
+    if request.inputs[0].datatype == "BYTES":
+        return sum(
+            sum(map(len, x.contents.bytes_contents)) + 4 * x.shape[0]
+            for x in request.inputs
+            if x.shape
+        )
+    return sum(math.prod(x.shape) * _element_bytes(x.datatype) for x in request.inputs)
+
+
+def _element_bytes(datatype: str) -> int:
+    return 2 if datatype == "BF16" else np.dtype(_DTYPES[datatype]).itemsize
 
 
 def is_truncated(response: Any) -> bool:

@@ -4,10 +4,8 @@
 #include <random>
 
 #include "absl/status/status_macros.h"
-#include "nlohmann/json.hpp"
 
 #include "core/annotation/dtype.h"
-#include "core/json/json.h"
 #include "tests/support.h"
 
 namespace lengthwise {
@@ -17,12 +15,13 @@ using testing::ElementsAre;
 using testing::IsEmpty;
 
 absl::StatusOr<HostTensor> Read(std::string_view text, DType dtype) {
-  ABSL_ASSIGN_OR_RETURN(const nlohmann::json value, ParseJson(text));
-  return TensorFromJson(value, dtype);
+  JsonDocument document(text);
+  ABSL_RETURN_IF_ERROR(document.status());
+  return TensorFromJson(document.root(), dtype);
 }
 
 std::string Rewrite(std::string_view text, DType dtype) {
-  return TensorToJson(Read(text, dtype).value()).dump();
+  return TensorToJson(Read(text, dtype).value());
 }
 
 TEST(JsonTensorTest, NestingGivesTheDims) {
@@ -31,7 +30,7 @@ TEST(JsonTensorTest, NestingGivesTheDims) {
   const HostTensor tensor = Read("[[1,2,3],[4,5,6.0]]", DType::kUint8).value();
   EXPECT_THAT(tensor.dims, ElementsAre(2, 3));
   EXPECT_EQ(tensor.bytes, "\1\2\3\4\5\6");
-  EXPECT_EQ(TensorToJson(tensor).dump(), "[[1,2,3],[4,5,6]]");
+  EXPECT_EQ(TensorToJson(tensor), "[[1,2,3],[4,5,6]]");
 }
 
 TEST(JsonTensorTest, Keeps64BitIntegersExact) {
@@ -63,7 +62,7 @@ TEST(JsonTensorTest, RandomFloatsReadBackBitForBit) {
       const HostTensor tensor{
           .dtype = dtype,
           .bytes = std::string(reinterpret_cast<const char*>(&bits), DTypeBytes(dtype))};
-      const std::string text = TensorToJson(tensor).dump();
+      const std::string text = TensorToJson(tensor);
       ASSERT_EQ(Read(text, dtype).value().bytes, tensor.bytes) << DTypeName(dtype) << ' ' << text;
     }
   }
@@ -82,6 +81,17 @@ TEST(JsonTensorTest, NamesTheElementThatIsWrong) {
   EXPECT_THAT(Read("1e999", DType::kFloat64), IsInvalid("not valid JSON"));
 }
 
+TEST(JsonTensorTest, FlatAndNestedFormsTakeTheSameElements) {
+  for (const auto& [text, dtype] :
+       {std::pair("[2.0, 3]", DType::kInt32),
+        {"[1, false]", DType::kBool},
+        {R"([NaN, "NaN", -Infinity, 100000000000000000000])", DType::kFloat32}}) {
+    JsonDocument document(text);
+    EXPECT_EQ(ElementsFromJson(document.root(), dtype), Read(text, dtype).value().bytes) << text;
+    EXPECT_THAT(document.status(), IsOk());
+  }
+}
+
 TEST(JsonTensorTest, SurvivesDeepNesting) {
   const auto nest = [](size_t depth) {
     return std::string(depth, '[') + "1" + std::string(depth, ']');
@@ -89,7 +99,7 @@ TEST(JsonTensorTest, SurvivesDeepNesting) {
   EXPECT_THAT(Read(nest(16), DType::kInt8), IsOk());
   EXPECT_THAT(Read(nest(17), DType::kInt8), IsInvalid("more than 16 deep"));
   EXPECT_THAT(Read("[1," + nest(60) + "]", DType::kFloat32), IsInvalid("got a list of 1"));
-  EXPECT_THAT(Read("[1," + nest(200'000) + "]", DType::kFloat32), IsInvalid("nests over 64 deep"));
+  EXPECT_THAT(Read("[1," + nest(200'000) + "]", DType::kFloat32), IsInvalid("nests over 100 deep"));
 }
 
 }  // namespace

@@ -16,8 +16,7 @@ class ItemsTest : public testing::Test {
   absl::Status Send(NamedTensors tensors) {
     signature_ = Must(Signature::Create(spec));
     tensors_ = std::move(tensors);
-    absl::StatusOr<Stack> made =
-        Stack::Unstack(AsSent(tensors_), /*max_items=*/3, items.emplace(signature_));
+    absl::StatusOr<Stack> made = Stack::Unstack(AsSent(tensors_), items.emplace(signature_));
     if (!made.ok()) return made.status();
     stack_ = *std::move(made);
     return absl::OkStatus();

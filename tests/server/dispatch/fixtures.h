@@ -69,35 +69,70 @@ struct FakeMessage {
   // What it claims that it and its reply take. Neither is allocated.
   int64_t bytes = 0;
   int64_t reply_bytes = 0;
+  int64_t work_bytes = 0;  // For each slice.
+
+  int64_t slice_items = 1000;
+  bool streams = false;
+  std::optional<Duration> timeout;
+  Gate* decoding = nullptr;
 };
 
 class FakeCodec final : public Codec {
  public:
   explicit FakeCodec(FakeMessage message) : message_(std::move(message)) {}
 
+  Arrival Measure() override { return {.bytes = message_.bytes}; }
+
   absl::StatusOr<Envelope> Open() override {
     return Envelope{.model = message_.model, .bytes = message_.bytes};
   }
 
-  absl::StatusOr<Decoded> Decode(const Model& model) override {
-    Decoded decoded{.request = {.items = Items(model.signature()), .outputs = {0}},
-                    .reply_bytes = static_cast<double>(message_.reply_bytes)};
-    for (const std::vector<double>& item : message_.items) {
+  absl::StatusOr<Outline> Inspect(const Model& /*model*/) override {
+    outline_ = {.timeout = message_.timeout, .streams = message_.streams};
+    const int64_t items = std::ssize(message_.items);
+    for (int64_t start = 0; start < items; start += message_.slice_items) {
+      outline_.slices.push_back({.items = {start, std::min(message_.slice_items, items - start)},
+                                 .work_bytes = message_.work_bytes});
+    }
+    return outline_;
+  }
+
+  absl::StatusOr<InferenceRequest> Decode(const Model& model, size_t slice) override {
+    if (message_.decoding != nullptr) message_.decoding->Pass();
+    InferenceRequest request{.items = Items(model.signature()), .outputs = {0}};
+    const auto [start, size] = outline_.slices[slice].items;
+    for (const std::vector<double>& item : std::span(message_.items).subspan(start, size)) {
       const SentTensor x{
           .name = "x",
           .dtype = DType::kFloat64,
           .dims = {std::ssize(item)},
           .bytes = {reinterpret_cast<const char*>(item.data()), sizeof(double) * item.size()}};
-      ABSL_RETURN_IF_ERROR(decoded.request.items.Add({&x, 1}));
+      ABSL_RETURN_IF_ERROR(request.items.Add({&x, 1}));
     }
-    return decoded;
+    return request;
   }
 
-  absl::StatusOr<int64_t> Encode(const Listing& /*listing*/, InferenceReply reply) override {
-    encoded_on = std::this_thread::get_id();
+  ReplySize Weigh() const override {
+    const auto bytes = static_cast<double>(message_.reply_bytes);
+    return {.expected = bytes, .least = bytes};
+  }
+
+  absl::StatusOr<int64_t> Collect(const Listing& /*listing*/, size_t /*slice*/,
+                                  InferenceReply reply) override {
     for (const HostTensor& item : reply.outputs[0]) replies.push_back(Values(item));
-    timings = reply.timings;
-    return message_.reply_bytes;
+    return unsent_ += message_.reply_bytes / std::ssize(outline_.slices);
+  }
+
+  void SendPart(const Listing& /*listing*/, const Summary& /*summary*/,
+                absl::AnyInvocable<void() &&> sent) override {
+    largest_part = std::max(largest_part, std::exchange(unsent_, 0));
+    std::move(sent)();
+  }
+
+  absl::StatusOr<int64_t> Encode(const Listing& /*listing*/, const Summary& summary) override {
+    encoded_on = std::this_thread::get_id();
+    timings = summary.timings;
+    return unsent_;
   }
 
   const FakeMessage& message() const { return message_; }
@@ -105,9 +140,12 @@ class FakeCodec final : public Codec {
   std::vector<std::vector<double>> replies;
   std::thread::id encoded_on;
   Timings timings;
+  int64_t largest_part = 0;
 
  private:
   FakeMessage message_;
+  Outline outline_;
+  int64_t unsent_ = 0;
 };
 
 // A request that goes straight to the dispatcher. Its reply counts as unsent while this lives.
@@ -174,7 +212,7 @@ batching: {max_rows: 4})");
   const Settings settings;
   const MemoryBudget budget{.part = 100 * kMiB, .max_message_bytes = 4 * kMiB};
   Repository repository;
-  Dispatcher dispatcher{repository, budget, {.text = 1, .reply = 2}};
+  Dispatcher dispatcher{repository, budget, {.quick = 2, .slow = 2}};
   ModelManager manager{folder.path(), settings, repository,
                        std::bind_front(&ServingTest::LoadFake, this), [](const absl::Status&) {}};
   // NOLINTEND(readability-identifier-naming)

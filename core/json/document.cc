@@ -1,32 +1,28 @@
-#include "server/http/json_body.h"
+#include "core/json/document.h"
 
 #include <array>
-#include <limits>
 
+#include "absl/strings/cord.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
+#include "nlohmann/json.hpp"
 #include "simdjson.h"
 
-#include "core/annotation/dtype.h"
+#include "core/base/limits.h"
 #include "core/base/status.h"
-#include "server/http/errors.h"
+#include "core/json/json.h"
+#include "core/json/place.h"
 
-namespace lengthwise::http {
+namespace lengthwise {
 namespace {
 
 using simdjson::dom::element;
 using simdjson::dom::element_type;
 
-constexpr auto kNotFinite = std::to_array<std::pair<std::string_view, Number>>(
-    {{"NaN", std::numeric_limits<Number>::quiet_NaN()},
-     {"Infinity", std::numeric_limits<Number>::infinity()},
-     {"-Infinity", -std::numeric_limits<Number>::infinity()}});
+constexpr auto kNotFinite = std::to_array<std::string_view>({"NaN", "Infinity", "-Infinity"});
+constexpr std::string_view kMalformedPayload = "lengthwise/malformed";
 
-// Begins the string that stands for such a word, to tell it from a text that spells it.
-constexpr std::string_view kBareMark("\0bare ", 6);
-
-// Triton's clients write these words bare, which is not JSON.
+// Python and Triton's clients write these words bare, which is not JSON.
 std::string QuoteNotFinite(std::string_view text) {
   std::string quoted;
   bool in_string = false;
@@ -34,7 +30,7 @@ std::string QuoteNotFinite(std::string_view text) {
     size_t size = in_string && text.starts_with('\\') ? 2 : 1;
     in_string ^= text.starts_with('"');
     bool is_bare = false;
-    for (const auto& [word, value] : kNotFinite) {
+    for (const std::string_view word : kNotFinite) {
       if (in_string || !text.starts_with(word)) continue;
       size = word.size();
       is_bare = true;
@@ -46,53 +42,32 @@ std::string QuoteNotFinite(std::string_view text) {
   return quoted;
 }
 
-std::string Explain(simdjson::error_code error) {
-  switch (error) {
-    case simdjson::UTF8_ERROR:
-      return "the body is not UTF-8; encode it again";
-    case simdjson::STRING_ERROR:
-      return "a string has a bad escape, or half of a surrogate pair such as a lone \\ud800";
-    case simdjson::DEPTH_ERROR:
-      return absl::StrCat("the body nests over ", kDeepestBody, " deep");
-    default:
-      return absl::StrCat("the body is not JSON (", simdjson::error_message(error), ")");
-  }
-}
-
-std::optional<Number> ReadNumber(element value, DType dtype) {
-  if (value.is_bool() != (dtype == DType::kBool)) return std::nullopt;
-  if (value.is_bool()) return value.get_bool().value_unsafe() ? 1 : 0;
-  if (value.is_int64()) return value.get_int64().value_unsafe();
-  if (value.is_uint64()) return value.get_uint64().value_unsafe();
-  if (!IsFloating(dtype)) return std::nullopt;
-  if (value.is_number()) return value.get_double().value_unsafe();
-  for (const auto& [word, number] : kNotFinite) {
-    if (value.is_string() &&
-        absl::StripPrefix(value.get_string().value_unsafe(), kBareMark) == word)
-      return number;
-  }
-  return std::nullopt;
-}
-
-// Stops when `visit` gives false.
-template <typename Visitor>
-bool ForEachElement(element value, const Visitor& visit) {
-  if (!value.is_array()) return visit(value);
-  const simdjson::dom::array items = value.get_array().value_unsafe();
-  for (const element item : items) {  // NOLINT(readability-use-anyofallof): it is no range.
-    if (!ForEachElement(item, visit)) return false;
-  }
-  return true;
+// simdjson does not say where, so a slower parser is asked.
+std::string Explain(simdjson::error_code error, std::string_view text) {
+  if (error == simdjson::DEPTH_ERROR) return absl::StrCat("nests over ", kDeepestDocument, " deep");
+  const absl::Status where = ParseJson(text).status();
+  const std::string_view cause =
+      error == simdjson::UTF8_ERROR ? "; it is not UTF-8, so encode it again"
+      : error == simdjson::STRING_ERROR
+          ? "; a string has a bad escape, or half of a surrogate pair such as a lone \\ud800"
+          : "";
+  if (!where.ok()) return absl::StrCat(where.message(), cause);
+  return absl::StrCat("not valid JSON: ", simdjson::error_message(error));
 }
 
 }  // namespace
 
-struct Json::Place {
-  std::optional<element> value;
-  std::string path;
-};
+absl::Status Malformed(std::string_view message) {
+  absl::Status status = absl::InvalidArgumentError(message);
+  status.SetPayload(kMalformedPayload, absl::Cord());
+  return status;
+}
 
-struct JsonBody::Document {
+bool IsMalformed(const absl::Status& status) {
+  return status.GetPayload(kMalformedPayload).has_value();
+}
+
+struct JsonDocument::Document {
   simdjson::dom::parser parser;
   std::optional<element> root;
   bool has_bare_words = false;
@@ -103,33 +78,36 @@ struct JsonBody::Document {
   }
 };
 
-JsonBody::JsonBody(std::string_view text) : document_(std::make_unique<Document>()) {
-  if (text.empty()) text = "{}";
+JsonDocument::JsonDocument(std::string_view text) : document_(std::make_unique<Document>()) {
+  document_->parser.number_as_string(true);
   element root;
   const auto parse = [&](std::string_view json) {
-    const simdjson::error_code error = document_->parser.allocate(json.size(), kDeepestBody + 1);
+    const simdjson::error_code error =
+        document_->parser.allocate(json.size(), kDeepestDocument + 1);
     return error != simdjson::SUCCESS ? error
                                       : document_->parser.parse(json.data(), json.size()).get(root);
   };
   simdjson::error_code error = parse(text);
+  std::string quoted;
   if (error == simdjson::TAPE_ERROR || error == simdjson::NUMBER_ERROR) {
-    error = parse(QuoteNotFinite(text));
+    text = quoted = QuoteNotFinite(text);
+    error = parse(text);
     document_->has_bare_words = true;
   }
   if (error == simdjson::MEMALLOC) {
-    status_ = absl::UnavailableError("there is no memory to read the body in; retry later");
+    status_ = absl::UnavailableError("there is no memory to read the JSON in; retry later");
   } else if (error != simdjson::SUCCESS) {
-    status_ = Refusal(Fault::kMalformed, Explain(error));
-  } else if (!root.is_object()) {
-    status_ = Invalid("the body must be a JSON object");
+    status_ = Malformed(Explain(error, text));
   } else {
     document_->root = root;
   }
 }
 
-JsonBody::~JsonBody() = default;
+JsonDocument::~JsonDocument() = default;
 
-Json JsonBody::root() { return {*this, std::make_shared<Json::Place>(document_->root, "")}; }
+Json JsonDocument::root() { return {*this, std::make_shared<Json::Place>(document_->root, "")}; }
+
+bool JsonDocument::has_bare_words() const { return document_->has_bare_words; }
 
 Json::Kind Json::kind() const {
   switch (place_->value ? place_->value->type() : element_type::NULL_VALUE) {
@@ -155,10 +133,8 @@ void Json::Fail(const absl::Status& why) const {
 bool Json::Expect(Kind wanted, std::string_view what) const {
   if (kind() == wanted) return true;
   if (kind() == Kind::kNotFinite) {
-    Fail(Refusal(
-        Fault::kMalformed,
-        absl::StrCat("must be ", what,
-                     ", and is a bare NaN or Infinity, as from an empty cell; leave it out")));
+    Fail(Malformed(absl::StrCat(
+        "must be ", what, ", and is a bare NaN or Infinity, as from an empty cell; leave it out")));
   }
   Fail(Invalid("%s %s", present() ? "must be" : "is missing; send", what));
   return false;
@@ -173,6 +149,9 @@ Json Json::operator[](std::string_view key) const {
   }
   return {*body_, std::make_shared<Place>(std::move(member))};
 }
+
+bool Json::IsWritten() const { return place_->value.has_value(); }
+bool Json::IsCount() const { return place_->value && place_->value->is_uint64(); }
 
 std::string_view Json::String() const {
   return Expect(Kind::kString, "a string") ? place_->value->get_string().value_unsafe() : "";
@@ -193,19 +172,24 @@ std::vector<Json> Json::Items(size_t most) const {
   return items;
 }
 
-void Json::ForEachMember(absl::FunctionRef<void(std::string_view, const Json&)> visit) const {
+void Json::ForEachMember(absl::FunctionRef<void(std::string_view, const Json&)> visit,
+                         bool nulls_too) const {
   if (!present() || !Expect(Kind::kObject, "an object")) return;
   const std::string& path = place_->path;
   const simdjson::dom::object members = place_->value->get_object().value_unsafe();
   for (const auto [key, value] : members) {
     if (!body_->status_.ok()) return;
-    if (value.is_null()) continue;
+    if (value.is_null() && !nulls_too) continue;
     visit(key, {*body_,
                 std::make_shared<Place>(value, absl::StrCat(path, path.empty() ? "" : ".", key))});
   }
 }
 
 std::string Json::Text() const { return place_->value ? simdjson::minify(*place_->value) : "null"; }
+
+size_t Json::size() const {
+  return kind() == Kind::kList ? place_->value->get_array().value_unsafe().size() : 0;
+}
 
 Json::Kind Json::FirstKind() const {
   element first;
@@ -240,25 +224,6 @@ std::optional<size_t> Json::Choice(std::span<const std::string_view> names) cons
   return std::nullopt;
 }
 
-std::string Json::Elements(DType dtype) const {
-  std::string bytes;
-  if (!present() && !Expect(Kind::kList, "a list")) return bytes;
-  const size_t width = DTypeBytes(dtype);
-  ForEachElement(*place_->value, [&](element value) {
-    const std::optional<Number> number = ReadNumber(value, dtype);
-    if (!number || !Holds(dtype, *number)) {
-      Fail(
-          Invalid("element %d is no value of type %s", bytes.size() / width, DTypeWireName(dtype)));
-      return false;
-    }
-    std::array<char, sizeof(double)> stored{};
-    Store(dtype, *number, reinterpret_cast<std::byte*>(stored.data()));
-    bytes.append(stored.data(), width);
-    return true;
-  });
-  return bytes;
-}
-
 std::vector<std::string> Json::Strings(size_t most) const {
   std::vector<std::string> strings;
   if (!present() && !Expect(Kind::kList, "a list")) return strings;
@@ -266,12 +231,14 @@ std::vector<std::string> Json::Strings(size_t most) const {
     if (body_->document_->IsBare(value))
       Fail(Invalid("element %d is a bare NaN or Infinity, as from an empty cell; leave it out",
                    strings.size()));
+    if (strings.size() == most)
+      Fail(PastLimit(Limit::kItems, absl::StrCat("may hold at most ", most, " strings")));
     if (!value.is_string() || strings.size() == most) return false;
     strings.emplace_back(value.get_string().value_unsafe());
     return true;
   });
-  if (!read) Fail(Invalid("must hold strings alone, and at most %d", most));
+  if (!read) Fail(Invalid("must hold strings alone, and element %d is not one", strings.size()));
   return strings;
 }
 
-}  // namespace lengthwise::http
+}  // namespace lengthwise

@@ -1,8 +1,10 @@
-"""Puts the results of `map` and `imap` in the order of their items, and shows how far they are."""
+"""One `map` or `imap`: how many calls to have in flight, and the results in their order."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping, Sized
 from typing import Any, Self
 
+from lengthwise.client.exchange import Exchange
 from lengthwise.client.results import InferenceError, Reply
 from lengthwise.progress_bar import is_watched, progress_bar
 
@@ -10,7 +12,7 @@ from lengthwise.progress_bar import is_watched, progress_bar
 _READ_AHEAD = 4
 
 
-class ResultsInOrder:
+class Job:
     """Use it in a `with` block, which ends the progress line.
 
     If it `streams`, it holds a bounded number of results, and an error waits for its turn.
@@ -34,7 +36,13 @@ class ResultsInOrder:
         self._is_shown = is_watched() if progress is None else progress
         self._total = len(items) if isinstance(items, Sized) else None
         self._results: dict[int, Reply | InferenceError] = {}
-        self._taken = 0
+        self._read = self._taken = 0
+        self._has_all_items = False
+        # It narrows when the job has filled the server's queue, and widens again with each reply.
+        self._window = concurrency
+        self._deferred: deque[tuple[int, Exchange]] = deque()
+        # A source that may make it wait is read apart, or replies would wait too.
+        self.reads_apart = streams and self._total is None
         self._bar: Any = None
 
     def __enter__(self) -> Self:
@@ -49,12 +57,37 @@ class ResultsInOrder:
         if self._bar is not None:
             self._bar.close()
 
-    def has_room(self, in_flight: int) -> bool:
+    @property
+    def is_done(self) -> bool:
+        return self._has_all_items and self._taken == self._read
+
+    def wants_item(self, in_flight: int) -> bool:
         """Whether another item may be read and sent."""
-        is_full = (
-            self._streams and in_flight + len(self._results) >= _READ_AHEAD * self._concurrency
-        )
-        return in_flight < self._concurrency and not is_full
+        is_full = self._streams and self._read - self._taken >= _READ_AHEAD * self._concurrency
+        return in_flight < self._window and not (is_full or self._deferred or self._has_all_items)
+
+    def count_item(self) -> int:
+        """Returns its index."""
+        self._read += 1
+        return self._read - 1
+
+    def end_items(self) -> None:
+        self._has_all_items = True
+
+    def next_deferred(self, in_flight: int) -> tuple[int, Exchange] | None:
+        return self._deferred.popleft() if self._deferred and in_flight < self._window else None
+
+    def end_call(
+        self, index: int, exchange: Exchange, result: Reply | InferenceError, in_flight: int
+    ) -> None:
+        """A call that a busy server refused goes again, once one of those in flight has ended."""
+        if isinstance(result, Reply):
+            self._window = min(self._window + 1, self._concurrency)
+        elif in_flight and result.code == "UNAVAILABLE" and "retry later" in result.message:
+            self._window = in_flight
+            self._deferred.append((index, exchange))
+            return
+        self.add(index, result)
 
     def add(self, index: int, result: Reply | InferenceError) -> None:
         self._results[index] = result if self._streams else self._checked(index, result)
