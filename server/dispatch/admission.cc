@@ -47,6 +47,7 @@ absl::Status Exchange::FindModel() {
 }
 
 absl::Status Exchange::Inspect() {
+  Reach(milestones_.opened);
   if (listing_ == nullptr) ABSL_RETURN_IF_ERROR(FindModel());
   ABSL_RETURN_IF_ERROR(listing_->model().status());
   ABSL_ASSIGN_OR_RETURN(outline_, codec_.Inspect(model()));
@@ -107,7 +108,7 @@ absl::Status Exchange::Reserve() {
     return absl::OkStatus();
   }
   phase_ = Phase::kRunning;
-  if (admitted_) std::exchange(admitted_, nullptr)();
+  Reach(milestones_.admitted);
   return absl::OkStatus();
 }
 

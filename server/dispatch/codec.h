@@ -2,10 +2,13 @@
 #ifndef LENGTHWISE_SERVER_DISPATCH_CODEC_H_
 #define LENGTHWISE_SERVER_DISPATCH_CODEC_H_
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/hash/hash.h"
@@ -13,24 +16,23 @@
 
 #include "core/model/model.h"
 #include "server/dispatch/memory_pool.h"
-#include <array>
-#include <utility>
-#include <vector>
 
 namespace lengthwise {
 
 struct Listing;
 
 // Those of W3C's trace context, of B3 and of Jaeger.
-inline constexpr auto kTraceHeaders = std::to_array<const char*>(
-    {"traceparent", "tracestate", "b3", "x-b3-traceid", "x-b3-spanid", "x-b3-sampled", "uber-trace-id"});
+inline constexpr auto kTraceHeaders =
+    std::to_array<const char*>({"traceparent", "tracestate", "b3", "x-b3-traceid", "x-b3-spanid",
+                                "x-b3-sampled", "uber-trace-id"});
 
 // What is known of a request before its message has been read.
 struct Caller {
   // `joined` gives all the headers of a name, between commas.
   void NoteTraceHeaders(const auto& joined) {
     for (const char* name : kTraceHeaders) {
-      if (std::string value = joined(name); !value.empty()) trace_headers.emplace_back(name, std::move(value));
+      if (std::string value = joined(name); !value.empty())
+        trace_headers.emplace_back(name, std::move(value));
     }
   }
 
@@ -38,8 +40,8 @@ struct Caller {
   TimePoint deadline = kNever;
 
   // Only for Telemetry. The first two are literals, and over gRPC there is no `method`.
-  std::string_view method;  // "POST"
-  std::string_view route;   // "v2/models/*/infer"
+  std::string_view method;                                              // "POST"
+  std::string_view route;                                               // "v2/models/*/infer"
   std::vector<std::pair<std::string_view, std::string>> trace_headers;  // Of kTraceHeaders.
   bool secure = false;
 };

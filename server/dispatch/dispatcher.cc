@@ -33,10 +33,10 @@ ThreadPool& Dispatcher::ThreadsFor(int64_t work_bytes, bool of_many) {
 }
 
 Dispatcher::Pending Dispatcher::Infer(const Caller& caller, Codec& codec, Done done,
-                                      Admitted admitted) {
+                                      Milestones milestones) {
   Pending pending;
   pending.exchange_ =
-      std::make_shared<Exchange>(*this, caller, codec, std::move(done), std::move(admitted));
+      std::make_shared<Exchange>(*this, caller, codec, std::move(done), std::move(milestones));
   pending.exchange_->Start();
   return pending;
 }

@@ -30,7 +30,12 @@ class Exchange;
 // and it waits for that if need be, so a caller that reads slowly is slowed down and loses nothing.
 class Dispatcher {
  public:
-  using Admitted = absl::AnyInvocable<void() &&>;
+  // Each that is set is called exactly once, on any thread, and before Done.
+  struct Milestones {
+    absl::AnyInvocable<void() &&> opened;    // The message has been parsed, or never will be.
+    absl::AnyInvocable<void() &&> admitted;  // The request will wait for no more memory.
+  };
+
   using Done = absl::AnyInvocable<void(const absl::Status&) &&>;
 
   // Keep it until the reply has been sent: it holds that memory, and a shutdown waits for it.
@@ -66,10 +71,9 @@ class Dispatcher {
              Telemetry* telemetry = nullptr);
 
   // Does not wait. Calls `done` exactly once, possibly before it returns but never on a model's
-  // worker, and touches `codec` no more after that. Before it, it calls any `admitted`, once the
-  // request will wait for no more memory.
+  // worker, and touches `codec` no more after that.
   [[nodiscard]] Pending Infer(const Caller& caller, Codec& codec, Done done,
-                              Admitted admitted = nullptr);
+                              Milestones milestones = {});
 
   // For a call that is turned away before it has a message.
   void CountRefusal(const Caller& caller, const absl::Status& why, int http_status = 0);

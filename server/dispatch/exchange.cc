@@ -8,13 +8,13 @@
 namespace lengthwise {
 
 Exchange::Exchange(Dispatcher& dispatcher, const Caller& caller, Codec& codec,
-                   Dispatcher::Done done, Dispatcher::Admitted admitted)
+                   Dispatcher::Done done, Dispatcher::Milestones milestones)
     : dispatcher_(dispatcher),
       peer_(caller.peer),
       callers_deadline_(caller.deadline),
       codec_(codec),
       done_(std::move(done)),
-      admitted_(std::move(admitted)),
+      milestones_(std::move(milestones)),
       deadline_(caller.deadline) {
   if (Telemetry* const telemetry = dispatcher.telemetry_)
     record_ = std::make_unique<RequestRecord>(OpenRecord(*telemetry, caller, arrived_));
@@ -159,7 +159,8 @@ void Exchange::Finish(const absl::Status& status) {
     record_->timings = summary_.timings;
   }
   listing_.reset();
-  if (admitted_) std::exchange(admitted_, nullptr)();
+  Reach(milestones_.opened);
+  Reach(milestones_.admitted);
   std::exchange(done_, nullptr)(status);
 }
 

@@ -7,6 +7,7 @@
 #include <list>
 #include <memory>
 #include <optional>
+#include <utility>
 
 #include "absl/container/inlined_vector.h"
 
@@ -24,7 +25,7 @@ namespace lengthwise {
 class Exchange : public std::enable_shared_from_this<Exchange> {
  public:
   Exchange(Dispatcher& dispatcher, const Caller& caller, Codec& codec, Dispatcher::Done done,
-           Dispatcher::Admitted admitted);
+           Dispatcher::Milestones milestones);
 
   // The transport keeps it until the reply has been sent.
   ~Exchange();
@@ -95,6 +96,9 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
 
   const Model& model() const { return listing_->served->model(); }
   int64_t FlightBytes(size_t slice) const;
+  static void Reach(absl::AnyInvocable<void() &&>& milestone) {
+    if (milestone) std::exchange(milestone, nullptr)();
+  }
   static TimePoint Now() { return std::chrono::steady_clock::now(); }
 
   // How much work a thread may do before it hands the request on: a transport's, which so spares a
@@ -113,7 +117,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   const TimePoint callers_deadline_;
   Codec& codec_;
   Dispatcher::Done done_;
-  Dispatcher::Admitted admitted_;
+  Dispatcher::Milestones milestones_;
   std::atomic<int64_t> bytes_ = 0;
   std::unique_ptr<RequestRecord> record_;  // If there is telemetry.
 

@@ -24,20 +24,20 @@ void StreamReactor::MessageRead(std::unique_ptr<Codec> message) {
     }
     owed = &owed_.emplace_back(std::move(message));
   }
-  const Dispatcher::Pending pending = dispatcher_.Infer(
-      caller_, *codec,
-      [self = shared_from_this(), owed](const absl::Status& status) {
-        const MutexLock lock(self->mutex_);
-        owed->status = status;
-        self->Recount(*owed);
-        self->Advance();
-      },
-      [self = shared_from_this(), owed] {
-        const MutexLock lock(self->mutex_);
-        owed->admitted = true;
-        self->Recount(*owed);
-        self->Advance();
-      });
+  const Dispatcher::Pending pending =
+      dispatcher_.Infer(caller_, *codec,
+                        [self = shared_from_this(), owed](const absl::Status& status) {
+                          const MutexLock lock(self->mutex_);
+                          owed->status = status;
+                          self->Recount(*owed);
+                          self->Advance();
+                        },
+                        {.admitted = [self = shared_from_this(), owed] {
+                          const MutexLock lock(self->mutex_);
+                          owed->admitted = true;
+                          self->Recount(*owed);
+                          self->Advance();
+                        }});
   {
     const MutexLock lock(mutex_);
     owed->pending = pending;

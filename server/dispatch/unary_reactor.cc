@@ -27,10 +27,10 @@ void UnaryReactor::MessageRead(Codec* message, int64_t bytes) {
     return Refuse(absl::IsCancelled(gone) ? absl::InvalidArgumentError("the call had no request")
                                           : gone);
   }
+  // It keeps its place until it has been parsed, so that no more are read than can be.
   Dispatcher::Pending pending =
-      dispatcher_.Infer(caller_, *message, [this](const absl::Status& status) { End(status); });
-  // Only now does another part of the budget count the message.
-  intake_.Leave(*this, bytes);
+      dispatcher_.Infer(caller_, *message, [this](const absl::Status& status) { End(status); },
+                        {.opened = [this, bytes] { intake_.Leave(*this, bytes); }});
   {
     const MutexLock lock(mutex_);
     pending_ = std::move(pending);

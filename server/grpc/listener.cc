@@ -68,7 +68,7 @@ class Listener final : public GrpcListener {
   // With no `parts`, it offers health alone.
   Listener(const ServiceParts* parts, int64_t most_connections)
       : roster_(WithinDescriptorLimit(most_connections)),
-        service_(parts != nullptr ? MakeInferenceService() : nullptr),
+        service_(parts != nullptr ? MakeInferenceService(parts->health) : nullptr),
         other_calls_(parts != nullptr ? MakeInferenceCalls(*parts, roster_)
                                       : std::make_unique<grpc::CallbackGenericService>()) {}
 

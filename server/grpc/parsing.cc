@@ -13,7 +13,7 @@
 
 #include "core/base/limits.h"
 #include "core/base/status.h"
-#include "server/dispatch/inflate.h"
+#include "server/dispatch/zipping.h"
 
 namespace lengthwise {
 namespace {
@@ -136,7 +136,13 @@ absl::StatusOr<int64_t> Parse(grpc::ByteBuffer& bytes, const ParseLimits& limits
   if (size > kSmallBytes) {
     const Growth growth(bytes, *message.GetDescriptor(), limits.growth_bytes);
     // A pair is two strings, and there are a few names.
-    if (growth.strings() > 3 * kMostItems) return CheckItemCount(growth.strings());
+    if (growth.strings() > 3 * kMostItems) {
+      return PastLimit(
+          Limit::kItems,
+          absl::StrFormat(
+              "a request may hold at most %d items, and this has far more; send it in parts",
+              kMostItems));
+    }
     if (growth.bytes() > limits.growth_bytes) {
       return PastLimit(
           Limit::kMessageBytes,

@@ -30,12 +30,6 @@ std::string ModelNamedIn(const Request& request) {
   return request.model_name().empty() ? request.repository_name() : request.model_name();
 }
 
-absl::Status Answer(Parts parts, const inference::ServerLiveRequest& /*request*/,
-                    inference::ServerLiveResponse& response) {
-  response.set_live(parts.health.live());
-  return absl::OkStatus();
-}
-
 absl::Status Answer(Parts parts, const inference::ServerReadyRequest& /*request*/,
                     inference::ServerReadyResponse& response) {
   response.set_ready(parts.health.ready());
@@ -161,7 +155,6 @@ struct Method {
 #define LENGTHWISE_QUERY(name) \
   #name, Query<inference::name##Request, inference::name##Response>::Start
 constexpr auto kMethods = std::to_array<Method>({
-    {LENGTHWISE_QUERY(ServerLive), false},
     {LENGTHWISE_QUERY(ServerReady), false},
     {LENGTHWISE_QUERY(ModelReady)},
     {LENGTHWISE_QUERY(ServerMetadata)},
@@ -174,18 +167,40 @@ constexpr auto kMethods = std::to_array<Method>({
 });
 #undef LENGTHWISE_QUERY
 
-class ListedService final : public inference::GRPCInferenceService::Service {
+using Generated = inference::GRPCInferenceService;
+
+// Reflection lists a service only if it keeps a method for itself. This one's request is empty, and
+// so needs no parsing.
+class ListedService final : public Generated::WithRawCallbackMethod_ServerLive<Generated::Service> {
  public:
-  ListedService() {
-    const int methods =
-        inference::ModelInferRequest::descriptor()->file()->service(0)->method_count();
-    for (int method = 0; method < methods; ++method) MarkMethodGeneric(method);
+  explicit ListedService(const Health& health) : health_(health) {
+    const auto* const service = inference::ModelInferRequest::descriptor()->file()->service(0);
+    for (int method = 0; method < service->method_count(); ++method) {
+      if (service->method(method)->name() != "ServerLive") MarkMethodGeneric(method);
+    }
   }
+
+  grpc::ServerUnaryReactor* ServerLive(grpc::CallbackServerContext* context,
+                                       const grpc::ByteBuffer* /*request*/,
+                                       grpc::ByteBuffer* reply) override {
+    inference::ServerLiveResponse response;
+    response.set_live(health_.live());
+    bool owns = false;
+    grpc::ServerUnaryReactor* const reactor = context->DefaultReactor();
+    reactor->Finish(grpc::SerializationTraits<inference::ServerLiveResponse>::Serialize(
+        response, reply, &owns));
+    return reactor;
+  }
+
+ private:
+  const Health& health_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeInferenceService() { return std::make_unique<ListedService>(); }
+std::unique_ptr<grpc::Service> MakeInferenceService(const Health& health) {
+  return std::make_unique<ListedService>(health);
+}
 
 Reactor* StartQuery(const ServiceParts& parts, const grpc::GenericCallbackServerContext& context) {
   const auto* const method = std::ranges::find(

@@ -11,9 +11,8 @@
 
 namespace lengthwise {
 
-// It only lists the methods, for reflection, and leaves them all to calls.h. It must outlive its
-// server.
-std::unique_ptr<grpc::Service> MakeInferenceService();
+// It answers ServerLive, and leaves the other methods to calls.h. It must outlive its server.
+std::unique_ptr<grpc::Service> MakeInferenceService(const Health& health);
 
 // Null if there is no such method. It does not block. `parts` must outlive the call.
 grpc::ServerGenericBidiReactor* StartQuery(const ServiceParts& parts,

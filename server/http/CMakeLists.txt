@@ -8,7 +8,7 @@ lengthwise_library(lengthwise_http_routes
   SOURCES about.cc call.cc choice.cc compression.cc errors.cc infer.cc
           open_inference.cc openai.cc origins.cc pipeline.cc request_parser.cc rerank.cc route_codec.cc router.cc
           tei.cc text_codec.cc tokenize.cc
-  LINKS lengthwise_describe absl::random_random ZLIB::ZLIB)
+  LINKS lengthwise_describe absl::random_random)
 target_include_directories(lengthwise_http_routes PRIVATE ${PROJECT_BINARY_DIR}/generated)
 
 lengthwise_library(lengthwise_http

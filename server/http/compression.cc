@@ -2,35 +2,22 @@
 
 #include <array>
 #include <limits>
-#include <new>
 #include <string>
-#include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "zlib.h"
 
 #include "core/base/status.h"
-#include "server/dispatch/inflate.h"
+#include "server/dispatch/zipping.h"
 #include "server/http/errors.h"
 
 namespace lengthwise::http {
 namespace {
 
 constexpr auto kEncodings = std::to_array<std::string_view>({"gzip", "deflate", "identity"});
-
-// zlib takes the wrapper as an addition to the window's size.
-constexpr int kGzipWrapper = 16;
-
-z_stream StreamFrom(std::string& input) {
-  return {.next_in = reinterpret_cast<Bytef*>(input.data()),
-          .avail_in = static_cast<uInt>(input.size())};
-}
 
 std::optional<std::string_view> FindEncoding(std::string_view name) {
   for (const std::string_view known : kEncodings) {
@@ -73,20 +60,7 @@ std::optional<std::string_view> ChooseEncoding(std::string_view accepted) {
 
 void Compress(std::string_view encoding, Response& response) {
   if (response.body.size() > std::numeric_limits<int>::max()) return;
-  z_stream stream = StreamFrom(response.body);
-  if (deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED,
-                   MAX_WBITS + (encoding == "gzip" ? kGzipWrapper : 0), /*memLevel=*/8,
-                   Z_DEFAULT_STRATEGY) != Z_OK) {
-    throw std::bad_alloc();
-  }
-  const absl::Cleanup end = [&] { deflateEnd(&stream); };
-  std::string compressed(deflateBound(&stream, response.body.size()), '\0');
-  stream.next_out = reinterpret_cast<Bytef*>(compressed.data());
-  stream.avail_out = compressed.size();
-  deflate(&stream, Z_FINISH);
-  compressed.resize(stream.total_out);
-  compressed.shrink_to_fit();
-  response.body = std::move(compressed);
+  response.body = Deflate(response.body, /*as_gzip=*/encoding == "gzip");
   response.headers.emplace_back("Content-Encoding", encoding);
 }
 

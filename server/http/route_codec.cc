@@ -6,7 +6,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/numbers.h"
 
-#include "server/dispatch/inflate.h"
+#include "server/dispatch/zipping.h"
 #include "server/http/compression.h"
 
 namespace lengthwise::http {

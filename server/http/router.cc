@@ -135,10 +135,10 @@ Response WithHeaders(Response response, const Headers& headers) {
 Caller Router::CallerOf(const Request& request, const Match& match, const Origin& origin) const {
   const bool found = match.has_method;
   Caller caller{.peer = PeerOf(origin.connection, origin.host,
-                         request.Joined("forwarded") + request.Joined("x-forwarded-for")),
-          .method = found ? match.route->method : "HTTP",
-          .route = found ? match.route->path : "",
-          .secure = !site_.settings.tls_cert.empty()};
+                               request.Joined("forwarded") + request.Joined("x-forwarded-for")),
+                .method = found ? match.route->method : "HTTP",
+                .route = found ? match.route->path : "",
+                .secure = !site_.settings.tls_cert.empty()};
   if (site_.parts.dispatcher.has_telemetry())
     caller.NoteTraceHeaders([&](const char* name) { return request.Joined(name); });
   return caller;

@@ -22,12 +22,13 @@
 #include "opentelemetry/sdk/trace/samplers/always_on_factory.h"
 #include "opentelemetry/sdk/trace/samplers/parent_factory.h"
 #include "opentelemetry/sdk/trace/samplers/trace_id_ratio_factory.h"
-#include "spdlog/spdlog.h"
-
-#include "core/base/status.h"
 #include "opentelemetry/trace/propagation/b3_propagator.h"
 #include "opentelemetry/trace/propagation/http_trace_context.h"
 #include "opentelemetry/trace/propagation/jaeger.h"
+#include "spdlog/spdlog.h"
+
+#include "core/base/status.h"
+#include "server/telemetry/gzip_client.h"
 
 namespace lengthwise {
 namespace {
@@ -117,14 +118,17 @@ Exporter HttpExporter(otlp::HttpRequestContentType content_type) {
     set.url.erase(set.url.size() - kDoubled.size(), 1);
   if (set.ssl_ca_cert_path.empty() && set.ssl_ca_cert_string.empty())
     set.ssl_ca_cert_path = SystemAuthorities();
-  auto client = std::make_unique<otlp::OtlpHttpClient>(otlp::OtlpHttpClientOptions(
+  otlp::OtlpHttpClientOptions options(
       set.url, set.ssl_insecure_skip_verify, set.ssl_ca_cert_path, set.ssl_ca_cert_string,
       set.ssl_client_key_path, set.ssl_client_key_string, set.ssl_client_cert_path,
       set.ssl_client_cert_string, set.ssl_min_tls, set.ssl_max_tls, set.ssl_cipher,
-      set.ssl_cipher_suite, content_type, set.json_bytes_mapping, set.compression,
+      set.ssl_cipher_suite, content_type, set.json_bytes_mapping, /*input_compression=*/"none",
       set.use_json_name, set.console_debug, set.timeout, set.http_headers,
       set.retry_policy_max_attempts, set.retry_policy_initial_backoff, set.retry_policy_max_backoff,
-      set.retry_policy_backoff_multiplier, /*input_thread_instrumentation=*/nullptr));
+      set.retry_policy_backoff_multiplier, /*input_thread_instrumentation=*/nullptr);
+  auto client = set.compression == "gzip"
+                    ? std::make_unique<otlp::OtlpHttpClient>(std::move(options), MakeGzipClient())
+                    : std::make_unique<otlp::OtlpHttpClient>(std::move(options));
   return [client = std::move(client)](const ExportRequest& request) { client->Export(request); };
 }
 
@@ -184,7 +188,10 @@ Propagators MakePropagators() {
     } else if (name == "jaeger") {
       propagators.push_back(std::make_unique<forms::JaegerPropagator>());
     } else if (name != "baggage" && name != "none") {
-      spdlog::warn("ignoring {} in OTEL_PROPAGATORS; it takes tracecontext, baggage, b3, b3multi, jaeger or none", Quote(name));
+      spdlog::warn(
+          "ignoring {} in OTEL_PROPAGATORS; it takes tracecontext, baggage, b3, b3multi, jaeger or "
+          "none",
+          Quote(name));
     }
   }
   return propagators;

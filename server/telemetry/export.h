@@ -4,14 +4,14 @@
 
 #include <cstddef>
 #include <memory>
+#include <vector>
 
 #include "absl/functional/any_invocable.h"
+#include "opentelemetry/context/propagation/text_map_propagator.h"
 #include "opentelemetry/proto/collector/trace/v1/trace_service.pb.h"
 #include "opentelemetry/sdk/trace/sampler.h"
 
 #include "core/base/time.h"
-#include <vector>
-#include "opentelemetry/context/propagation/text_map_propagator.h"
 
 namespace lengthwise {
 
@@ -37,7 +37,8 @@ ExportLimits ReadExportLimits();
 std::unique_ptr<opentelemetry::sdk::trace::Sampler> MakeSampler();
 
 // The forms in which a caller may name its trace.
-using Propagators = std::vector<std::unique_ptr<opentelemetry::context::propagation::TextMapPropagator>>;
+using Propagators =
+    std::vector<std::unique_ptr<opentelemetry::context::propagation::TextMapPropagator>>;
 Propagators MakePropagators();
 
 }  // namespace lengthwise

@@ -4,9 +4,9 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "opentelemetry/common/key_value_iterable.h"
 #include "opentelemetry/trace/context.h"
-#include "absl/strings/match.h"
 #include "opentelemetry/trace/span_context_kv_iterable.h"
 
 #include "server/telemetry/export.h"
@@ -41,7 +41,8 @@ class CallersHeaders final : public otel::context::propagation::TextMapCarrier {
 otel::trace::SpanContext ParentOf(const Caller& caller, const Propagators& propagators) {
   if (caller.trace_headers.empty()) return otel::trace::SpanContext::GetInvalid();
   otel::context::Context found;
-  for (const auto& propagator : propagators) found = propagator->Extract(CallersHeaders(caller), found);
+  for (const auto& propagator : propagators)
+    found = propagator->Extract(CallersHeaders(caller), found);
   return otel::trace::GetSpan(found)->GetContext();
 }
 

@@ -6,6 +6,7 @@ import json
 import resource
 import shutil
 import socket
+import time
 
 import pytest
 from http_calls import answer, as_bytes, call, connect, exchange, read_reply
@@ -92,12 +93,12 @@ REFUSALS = {
     "cut gzip": (
         lambda: as_bytes("/embed", gzip.compress(b"{}")[:-3], {"Content-Encoding": "gzip"}),
         400,
-        "not whole gzip data",
+        "not whole gzip or deflate data",
     ),
     "brotli": (lambda: as_bytes(INFER, b"a", {"Content-Encoding": "br"}), 501, "use gzip or"),
     "nesting": (lambda: as_bytes("/embed", nested(101)), 400, "nests over 100 deep"),
     "endless nesting": (lambda: as_bytes("/embed", nested(MIB)), 400, "nests over 100 deep"),
-    "texts": (lambda: as_bytes("/embed", {"inputs": [""] * MIB}), 422, "at most 2048 items"),
+    "texts": (lambda: as_bytes("/embed", {"inputs": [""] * MIB}), 413, "at most 65536 items"),
     "ids": (lambda: as_bytes("/embed", {"inputs": [1] * 2 * MIB}), 422, "at most 48 tokens"),
     "text size": (lambda: as_bytes("/embed", {"inputs": "a" * 3 * MIB}), 422, "at most 2097152"),
     "to tokenize": (lambda: as_bytes("/tokenize", {"inputs": "." * MIB}), 422, "at most 524288"),
@@ -166,13 +167,20 @@ def test_a_slow_sender_is_told_and_an_idle_one_is_dropped(holding):
             assert read_reply(waiting).status == 200
 
 
-def test_connections_past_the_limit_are_told_why(holding):
-    with Served(holding, "--max-http-connections", 3) as server:
-        with connect(server), connect(server), connect(server):
-            reply = call(server, "/v2")
-            assert reply.status == 503
-            assert "max_http_connections" in reply.json()["error"]
-        wait_until(lambda: call(server, "/v2").status == 200)
+def test_at_the_limit_idle_connections_give_way_and_a_busy_server_is_alive(tmp_path):
+    write_model(tmp_path / "sums", sums, SUMS + in_batches_of(4))
+    with Served(tmp_path, "--max-http-connections", 3) as server, contextlib.ExitStack() as stack:
+        idle = [stack.enter_context(connect(server)) for _ in range(3)]
+        time.sleep(0.1)  # The kernel tells idleness only to a few milliseconds.
+        busy = [stack.enter_context(connect(server)) for _ in range(3)]
+        assert [connection.recv(1) for connection in idle] == [b""] * 3
+        for connection in busy:
+            connection.sendall(as_bytes(INFER, ONE))
+        server.wait_for_queue("sums", 3)
+        reply = call(server, "/v2")
+        assert (reply.status, "its 3 connections" in reply.json()["error"]) == (503, True)
+        assert [call(server, path).status for path in ("/health", "/v2/health/live")] == [200] * 2
+        assert server.metrics().sum("lengthwise_limit_reached_total", limit="connections") == 6
 
 
 def test_a_caller_that_disconnects_frees_its_place(holding):
@@ -224,5 +232,5 @@ def test_a_taken_port_stops_the_server_even_if_it_is_the_default(holding):
         ports = ("--grpc", "127.0.0.1:0", "--metrics", "off")
         finished = run_program("serve", holding, *ports, env={"LENGTHWISE_DEFAULT_HTTP": address})
     assert finished.returncode == 1
-    assert f"cannot listen for HTTP on {address}" in finished.stderr
+    assert f"cannot listen on {address}" in finished.stderr
     assert "choose another with --http" in finished.stderr

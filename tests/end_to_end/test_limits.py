@@ -89,7 +89,6 @@ def test_the_message_limit_can_be_set(models):
         ([2**32, 2**32], "at most 2147483648 elements"),
         ([2**62, 4], "at most 2147483648 elements"),
         ([0, 2**62], "at most 2147483648 elements"),
-        ([2**31, 0], "from 1 to 64 rows"),
         ([1, 2**31], "takes 8589934592 bytes, got 0"),
     ],
     ids=lambda value: str(value)[:30],
@@ -101,10 +100,17 @@ def test_a_shape_past_the_limits_is_refused_without_allocating(server, shape, wo
         server.stub.ModelInfer(message, timeout=PATIENCE)
 
 
+def test_countless_empty_rows_are_refused_without_allocating(server):
+    message = as_message("sums", {"x": noise(0)})
+    message.inputs[0].shape[:] = [2**31, 0]
+    with fails_with("RESOURCE_EXHAUSTED", "at most 65536 items"):
+        server.stub.ModelInfer(message, timeout=PATIENCE)
+
+
 def test_a_flood_of_tensors_is_refused(server):
     message = as_message("sums", {f"x{i}": noise(0) for i in range(3)})
     flood = message.SerializeToString() * 100_000  # Joining messages joins their lists.
-    with fails_with("INVALID_ARGUMENT", "no input 'x0'"):
+    with fails_with("RESOURCE_EXHAUSTED", "at most 65536 items"):
         server.channel.unary_unary("/inference.GRPCInferenceService/ModelInfer")(flood)
 
 

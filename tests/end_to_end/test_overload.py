@@ -56,7 +56,7 @@ def test_a_backlog_of_low_priority_does_not_count_against_an_urgent_deadline(tmp
                 server.send("gated", {"x": noise(64, 1)}, priority=7)
             server.wait_for_queue("gated", 10)
             with fails_with("DEADLINE_EXCEEDED", "out of reach"):
-                server.infer("gated", {"x": noise(1)}, priority=7, timeout=10_000_000)
+                server.infer("gated", {"x": noise(64, 1)}, priority=7, timeout=10_000_000)
             urgent = server.send("gated", {"x": noise(1)}, priority=1, timeout=10_000_000)
             wait_until(lambda: urgent.done() or server.count("queue_requests", "gated") == 11)
         assert_sums(urgent.result(), noise(1))

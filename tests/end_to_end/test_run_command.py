@@ -50,14 +50,14 @@ def test_each_bad_line_gets_an_error_record_and_the_others_run(folder, tmp_path)
     bad = {
         '{"x": [1, 2': "not valid JSON",
         '{"x": [1, "two"]}': "the text 'two'",
-        '{"x": [NaN]}': 'write "NaN"',
+        '{"text": NaN}': "bare NaN",
         '{"x": []}': "at least 1",
         '{"x": [[1, 2]]}': "with no batch axis",
         '{"x": [1], "label": 3}': "no input 'label'",
         "[1, 2]": "expected an object",
         f'{{"x": [{POISON}]}}': "poison",
         '{"x": [1\0]}': "zero byte",
-        "[" * 50_000_000: "nests over 64 deep",
+        "[" * 4_000_000 + "]" * 4_000_000: "nests over 100 deep",
         " " * (2**26 + 1): "longer than 67108864 bytes",
     }
     file = tmp_path / "data.jsonl"

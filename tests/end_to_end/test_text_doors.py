@@ -63,8 +63,7 @@ def test_metadata_lists_the_tensors_and_says_that_text_is_taken(text_server):
     [
         ({"text": strings("a", b"b\xff")}, "text 1: a text must be UTF-8, and byte 1 is not"),
         ({"text": strings(b"\xed\xa0\x80")}, "must be UTF-8"),
-        ({"text": strings()}, "from 1 to 2048 texts, got 0"),
-        ({"text": strings(*"a" * 2049)}, "at most 2048 texts"),
+        ({"text": strings()}, "at least one text"),
         ({"text": strings("a" * (2**21 + 1))}, "at most 2097152 bytes"),
         ({"text": strings(*"abcd", shape=(2, 2))}, "must have the shape [n] or [n, 1]"),
         ({"TEXT": strings("a")}, "BYTES is only for the inputs text and text_pair"),

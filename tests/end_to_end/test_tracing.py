@@ -142,12 +142,12 @@ def test_a_failure_has_its_code_and_none_of_the_callers_words(models):
             send(server, noise(1), SECRET).result()
         assert call(server, f"/models/{SECRET}/embed", SECRET.encode()).status == 400
     failed = {(s.name, attributes(s)["error.type"]) for s in collector.spans() if s.status.code}
-    assert failed == {
-        (INFER, "INTERNAL"),
-        ("batch", "INTERNAL"),
-        (INFER, "NOT_FOUND"),
-        ("POST /embed", "INVALID_ARGUMENT"),
-    }
+    assert failed == {(INFER, "INTERNAL"), ("batch", "INTERNAL")}
+    # The caller's own faults are no errors of the server's.
+    refused = [attributes(s) for s in collector.spans() if not s.status.code]
+    assert [x["rpc.grpc.status_code"] for x in refused if "rpc.method" in x] == [5]
+    [posted] = [x for x in refused if "url.path" in x]
+    assert (posted["http.response.status_code"], posted["url.scheme"]) == (400, "http")
     assert not any(SECRET.encode() in export.body for export in collector.exports)
     assert len(re.findall(r" request trace_id=", server.log())) == 3
     assert SECRET not in server.log()
@@ -252,3 +252,23 @@ def test_the_process_metrics_agree_with_the_kernel(models):
         assert metrics.sum("process_threads") == pytest.approx(server.threads(), abs=4)
         assert 3 < metrics.sum("process_open_fds") < metrics.sum("process_max_fds")
         assert 0 < time.time() - metrics.sum("process_start_time_seconds") < 3600
+
+
+def test_the_variables_are_read_as_their_specification_says(models):
+    with Collector() as collector:
+        variables = collector.variables | {
+            "OTEL_RESOURCE_ATTRIBUTES": " team = search%2C%20ads ,zone=a",
+            "OTEL_PROPAGATORS": "b3, tracecontext",
+            "OTEL_EXPORTER_OTLP_COMPRESSION": "gzip",
+        }
+        variables["OTEL_EXPORTER_OTLP_ENDPOINT"] += "/"
+        with Served(models, env=variables) as server:
+            call(server, "/embed", {"inputs": "a"}, {"b3": f"{TRACE}-{PARENT}-1"})
+            headers = {"traceparent": SAMPLED, "tracestate": "a=1", "Tracestate": "b=2"}
+            call(server, "/embed", {"inputs": "a"}, headers)
+    [export] = collector.exports
+    assert (export.path, export.headers["content-encoding"]) == ("/v1/traces", "gzip")
+    [service] = collector.resources()
+    assert attributes(service.resource)["team"] == "search, ads"
+    calls = [s for s in collector.spans() if s.name == "POST /embed"]
+    assert [(s.trace_id.hex(), s.trace_state) for s in calls] == [(TRACE, ""), (TRACE, "a=1,b=2")]

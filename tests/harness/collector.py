@@ -1,5 +1,6 @@
 """An OpenTelemetry collector on loopback, built on the protocol's official definitions."""
 
+import gzip
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -97,7 +98,9 @@ class Collector:
 
             def do_POST(self) -> None:
                 headers = {name.lower(): value for name, value in self.headers.items()}
-                take(Export(self.path, headers, self.rfile.read(int(headers["content-length"]))))
+                body = self.rfile.read(int(headers["content-length"]))
+                is_zipped = headers.get("content-encoding") == "gzip"
+                take(Export(self.path, headers, gzip.decompress(body) if is_zipped else body))
                 self.send_response(200)
                 self.send_header("Content-Length", "0")
                 self.end_headers()

@@ -273,7 +273,7 @@ def test_a_call_may_name_another_model(connect):
 
 
 @pytest.mark.parametrize(("model", "rows"), [("double", 64), ("double", 200), ("crowded", 3)])
-def test_more_rows_than_a_request_holds_are_sent_in_parts(connect, model, rows):
+def test_a_request_may_hold_more_rows_than_the_queue_or_max_request_rows(connect, model, rows):
     ids, gain = np.arange(rows * 3).reshape(rows, 3), np.arange(rows * 3.0).reshape(rows, 3) % 7
     client, item = connect(model=model), {"ids": ids, "gain": gain}
     for reply in (client.infer(item), *client.map([item])):
@@ -281,10 +281,10 @@ def test_more_rows_than_a_request_holds_are_sent_in_parts(connect, model, rows):
         assert np.array_equal(reply["total"], ids.sum(1))
 
 
-def test_one_long_item_is_not_taken_for_rows_and_a_part_that_fails_is_named(connect):
+def test_one_long_item_is_not_taken_for_rows_and_a_row_that_fails_is_named(connect):
     assert connect().infer(np.ones(100, int)).truncated
     error = failure(connect().infer, np.arange(936, 1001)[:, None])
-    assert (error.code, error.message[:20]) == ("INVALID_ARGUMENT", "in part 2 of the 2 t")
+    assert (error.code, error.message[:7]) == ("INVALID_ARGUMENT", "row 64:")
 
 
 def test_a_frozen_server_loses_no_call(connect, server, models):

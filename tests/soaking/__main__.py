@@ -8,6 +8,7 @@ from pathlib import Path
 
 from harness.table import format_table
 from soaking.backlog import drain, run_long_file
+from soaking.bulk import mix_bulk_and_short
 from soaking.findings import Finding
 from soaking.memory import crowd
 from soaking.mixed import soak
@@ -20,6 +21,7 @@ _EXPERIMENTS: dict[str, Callable[[Path, argparse.Namespace], list[Finding]]] = {
     "text": lambda scratch, arguments: soak_text(scratch, arguments.texts),
     "overload": lambda scratch, arguments: overload(scratch, arguments.seconds),
     "sharing": lambda scratch, arguments: share(scratch, arguments.seconds),
+    "bulk": lambda scratch, arguments: mix_bulk_and_short(scratch, arguments.seconds),
     "memory": lambda scratch, arguments: crowd(scratch, arguments.burst),
     "backlog": lambda scratch, _: drain(scratch),
     "file": lambda scratch, arguments: run_long_file(scratch, arguments.lines),

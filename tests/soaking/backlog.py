@@ -6,17 +6,18 @@ import time
 from pathlib import Path
 
 import numpy as np
-import tritonclient.grpc as triton
 
+import lengthwise
 from harness.paths import program
 from harness.server import Server
 from soaking.findings import Finding
 from soaking.models import First, write_model
 
 _SHORT_QUEUE = 40_000
-_MOST_RATIO = 13
+_REQUEST_ROWS = 4000
+_MOST_RATIO = 12
 _ROUNDS = 3
-_UNLIMITED = "max_queue: 1000000, max_request_rows: 1000000"
+_UNLIMITED = "max_queue: 1000000"
 
 
 def drain(scratch: Path) -> list[Finding]:
@@ -43,11 +44,11 @@ def drain(scratch: Path) -> list[Finding]:
 
 
 def _cost(server: Server, model: str, rows: int) -> float:
-    """The server's processor time for one request of so many rows."""
-    x = triton.InferInput("x", [rows, 4], "FP32").set_data_from_numpy(np.ones((rows, 4), "f4"))
-    with triton.InferenceServerClient(server.address) as client:
+    """The server's processor time for so many rows, all sent at once."""
+    requests = [np.ones((_REQUEST_ROWS, 4), "f4")] * (rows // _REQUEST_ROWS)
+    with lengthwise.Client(server.address, model=model) as client:
         before = server.cpu_seconds()
-        client.infer(model, [x])
+        client.map(requests, concurrency=len(requests))
         return server.cpu_seconds() - before
 
 

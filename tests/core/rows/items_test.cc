@@ -72,7 +72,7 @@ TEST_F(ItemsTest, NamesWhatIsAllowedAndWhatCame) {
   EXPECT_THAT(Send({{"x", Tensor({1, 1, 1}, {1})}}), IsInvalid("got [1, 1, 1]"));
   EXPECT_THAT(Send({{"x", Tensor({6}, Counting(6))}}), IsInvalid("at most 5, got 6"));
   EXPECT_THAT(Send({{"x", Tensor({1, 0}, {})}}), IsInvalid("at least 1, got 0"));
-  EXPECT_THAT(Send({{"x", Tensor({0, 2}, {})}}), IsInvalid("from 1 to 3 rows"));
+  EXPECT_THAT(Send({{"x", Tensor({0, 2}, {})}}), IsInvalid("at least one row"));
   EXPECT_THAT(Send({{"x", Tensor({2, 1}, {1, 10})}}),
               IsInvalid("row 1: input 'x': values must be from 0 to 9, got 10"));
   EXPECT_THAT(Send({{"x", Tensor({1}, {NAN})}}), IsInvalid("got nan"));

@@ -46,6 +46,7 @@ class PolicyDriver {
     std::optional<Duration> budget;
     int priority = kDefaultPriority;
     BatchKey key;
+    CallerId caller = 0;
   };
 
   explicit PolicyDriver(PolicySpec spec) : policy(std::move(spec), {{DeviceSpec()}}) {}
@@ -54,7 +55,8 @@ class PolicyDriver {
     rows_.push_back({.lengths = {send.length}, .key = send.key});
     const Demand demand{.rows = {&rows_.back(), 1},
                         .deadline = send.budget ? now + *send.budget : kNever,
-                        .priority = send.priority};
+                        .priority = send.priority,
+                        .caller = send.caller};
     return policy.Admit(rows_.size() - 1, demand, /*devices=*/1, now, refused);
   }
 

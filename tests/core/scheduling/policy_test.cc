@@ -88,6 +88,51 @@ TEST(AdmissionTest, WorkQueuedDuringASlowSpellIsRepricedWhenThatEnds) {
   EXPECT_THAT(driver.Admit({.budget = 50ms}), IsOk());
 }
 
+TEST(FairnessTest, ANewcomerIsAdmittedAndRunsNextBesideACallerThatHasFilledTheQueue) {
+  PolicyDriver driver(OneByOne(/*max_queue=*/1000));
+  EXPECT_EQ(driver.AdmitMany(1001, {}), 1000);
+  driver.now += 5s;
+  ASSERT_THAT(driver.Admit({.budget = 100ms, .caller = 1}), IsOk());
+  driver.now += 10ms;
+  EXPECT_THAT(driver.Start(), ElementsAre(1001));
+  EXPECT_THAT(driver.Admit({}), Fails(StatusCode::kUnavailable, "queue is full"));
+}
+
+TEST(FairnessTest, CallersWithOneRequestEachGoInOrderOfArrival) {
+  PolicyDriver driver(OneByOne());
+  for (CallerId caller = 0; caller < 200; ++caller) {
+    ASSERT_THAT(driver.Admit({.length = 200 - static_cast<int64_t>(caller), .caller = caller}),
+                IsOk());
+    driver.now += 1ms;
+  }
+  for (RequestId next = 0; next < 200; ++next) {
+    ASSERT_THAT(driver.Start(), ElementsAre(next));
+    driver.Finish(10ms);
+  }
+}
+
+TEST(FairnessTest, BusyCallersGetLikeSharesOfTheTimeWhateverTheyKeepWaiting) {
+  PolicyDriver driver(SpecFor({.max_rows = 1}, {.each_cell = 1e-3}, /*cpu_workers=*/1));
+  const std::array<PolicyDriver::Send, 2> sends = {
+      {{.length = 100, .caller = 0}, {.length = 10, .caller = 1}}};
+  std::vector<CallerId> owners;
+  const auto send = [&](CallerId caller) {
+    ASSERT_THAT(driver.Admit(sends[caller]), IsOk());
+    owners.push_back(caller);
+  };
+  for (int i = 0; i < 2040; ++i) send(i < 2000 ? 0 : 1);
+  std::array<double, 2> milliseconds = {};
+  for (int batch = 0; batch < 40'000; ++batch) {
+    const CallerId caller = owners[driver.Start().front()];
+    driver.Finish(sends[caller].length * 1ms);
+    milliseconds[caller] += static_cast<double>(sends[caller].length);
+    send(caller);
+  }
+  // In order of arrival the second would get a five-hundredth.
+  EXPECT_GT(milliseconds[1], milliseconds[0] / 3);
+  EXPECT_GT(milliseconds[0], milliseconds[1] / 3);
+}
+
 TEST(PolicyTest, APlanReadsNoMoreOfALongQueueThanOfAShortOne) {
   PolicyDriver driver(SpecFor({.max_rows = 16, .max_queue = 100'000}, {.each_row = 0.01}));
   for (const int more : {1000, 20'000}) {

@@ -103,6 +103,21 @@ TEST(SimulatorTest, BatchesShrinkWhileMemoryIsShortAndGrowAgainAfterwards) {
   EXPECT_LT(once_short.batches - ample.batches, (always_short.batches - ample.batches) / 3);
 }
 
+TEST(SimulatorTest, ABulkJobCostsAQueryTwoBatchesAtMostAndKeepsItsRate) {
+  for (const DeviceSpec& device : {Scenario().device, {.workers = 1, .cores = 1}}) {
+    for (const Bulk& bulk :
+         {Bulk{.requests = 2}, {.rows = 32, .requests = 64}, {.requests = 2, .callers = 0}}) {
+      Scenario scenario = MiniLm(Workload::kSkewed);
+      scenario.device = device;
+      scenario.arrivals = 300;
+      const Interference found = Interfere(scenario, bulk, /*rate=*/5);
+      EXPECT_LE(found.batches_of_delay, 2)
+          << bulk.rows << " rows, " << device.workers << " workers";
+      EXPECT_GE(found.bulk_rate_with_own_work, 0.95);
+    }
+  }
+}
+
 TEST(SimulatorTest, AModelThatIsFloodedLeavesAnotherItsShareOfTheDevice) {
   Scenario light = MiniLm(Workload::kText);
   const double goodput = Goodput(light, kLimit);

@@ -74,7 +74,7 @@ TEST_F(IntakeTest, SmallOnesWidenTheWindowUntilALargeOneComes) {
   Arrive(800, /*first_peer=*/0, /*peers=*/50);
   for (int i = 0; i < 200; ++i) FinishOldest(1000);
   const int64_t widened = Reading();
-  EXPECT_GT(widened, 100);
+  EXPECT_EQ(widened, 260 / 8) << "it stays within the part, even if all are of the largest size";
   FinishOldest(8 * kMiB);
   EXPECT_EQ(Reading(), widened - 1);
 }

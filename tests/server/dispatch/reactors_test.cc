@@ -13,8 +13,10 @@ using absl::StatusCode;
 
 class FakeUnary final : public UnaryReactor {
  public:
-  FakeUnary(Dispatcher& dispatcher, Intake& intake, PeerId peer, FakeMessage message)
-      : UnaryReactor(dispatcher, intake, {.peer = peer}), codec(std::move(message)) {}
+  FakeUnary(Dispatcher& dispatcher, Intake& intake, PeerId peer, FakeMessage message,
+            TimePoint deadline = kNever)
+      : UnaryReactor(dispatcher, intake, {.peer = peer, .deadline = deadline}),
+        codec(std::move(message)) {}
 
   // Reads the message if the call asks for it, and returns how it ends.
   absl::Status Complete() {
@@ -178,6 +180,30 @@ TEST_F(ReactorsTest, AStreamStopsReadingBeforeItsRepliesHaveBeenMade) {
   device.gate.Open();
   EXPECT_THAT(stream.Converse(0, Numbered), IsOk());
   EXPECT_EQ(stream.replies.size(), 32);
+}
+
+// Were the later ones read, they would take the memory that the first needs, and never be sent.
+TEST_F(ReactorsTest, AStreamReadsOnOnlyOnceItsLastRequestHasRoom) {
+  Gate decoding;
+  decoding.Close();
+  FakeStream& stream = OpenStream();
+  const FakeMessage quick{.reply_bytes = 40 * kMiB};
+  ASSERT_TRUE(stream.Send(
+      FakeMessage{.reply_bytes = 45 * kMiB, .work_bytes = kMiB, .decoding = &decoding}));
+  EXPECT_FALSE(stream.Send(quick));
+  decoding.Open();
+  EXPECT_THAT(stream.Converse(5, [&](int /*number*/) { return quick; }), IsOk());
+  EXPECT_EQ(stream.replies.size(), 6);
+}
+
+TEST_F(ReactorsTest, ACallThatExpiresBeforeItIsReadIsCounted) {
+  std::deque<FakeUnary> calls;
+  for (int i = 0; i < 20; ++i)
+    calls.emplace_back(dispatcher, intake, /*peer=*/0, FakeMessage(), TimePoint())
+        .Start(absl::OkStatus());
+  calls.back().Cancel();
+  EXPECT_EQ(repository.unmatched().statistics().failed.count, 1);
+  for (FakeUnary& call : calls) EXPECT_THAT(call.Complete(), Fails(StatusCode::kDeadlineExceeded));
 }
 
 TEST_F(ReactorsTest, ACancelEndsAStreamWhereverItFindsIt) {

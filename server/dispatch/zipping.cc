@@ -1,4 +1,4 @@
-#include "server/dispatch/inflate.h"
+#include "server/dispatch/zipping.h"
 
 #include <algorithm>
 #include <array>
@@ -12,11 +12,37 @@
 #include "core/json/document.h"
 
 namespace lengthwise {
+namespace {
+
+// zlib takes the wrapper as an addition to the window's size.
+constexpr int kGzipWrapper = 16;
+constexpr int kEitherWrapper = 32;
+
+z_stream StreamFrom(std::string_view input) {
+  return {.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(input.data())),
+          .avail_in = static_cast<uInt>(input.size())};
+}
+
+}  // namespace
+
+std::string Deflate(std::string_view plain, bool as_gzip) {
+  z_stream stream = StreamFrom(plain);
+  if (deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, MAX_WBITS + (as_gzip ? kGzipWrapper : 0),
+                   /*memLevel=*/8, Z_DEFAULT_STRATEGY) != Z_OK) {
+    throw std::bad_alloc();
+  }
+  const absl::Cleanup end = [&] { deflateEnd(&stream); };
+  std::string compressed(deflateBound(&stream, plain.size()), '\0');
+  stream.next_out = reinterpret_cast<Bytef*>(compressed.data());
+  stream.avail_out = compressed.size();
+  deflate(&stream, Z_FINISH);
+  compressed.resize(stream.total_out);
+  compressed.shrink_to_fit();
+  return compressed;
+}
 
 absl::StatusOr<std::string> Inflate(std::string_view compressed, int64_t limit) {
-  constexpr int kEitherWrapper = 32;  // zlib takes it as an addition to the window's size.
-  z_stream stream{.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(compressed.data())),
-                  .avail_in = static_cast<uInt>(compressed.size())};
+  z_stream stream = StreamFrom(compressed);
   if (inflateInit2(&stream, MAX_WBITS + kEitherWrapper) != Z_OK) throw std::bad_alloc();
   const absl::Cleanup end = [&] { inflateEnd(&stream); };
   std::string inflated;

@@ -1,6 +1,6 @@
-// Undoes gzip or deflate, within a limit.
-#ifndef LENGTHWISE_SERVER_DISPATCH_INFLATE_H_
-#define LENGTHWISE_SERVER_DISPATCH_INFLATE_H_
+// gzip and deflate.
+#ifndef LENGTHWISE_SERVER_DISPATCH_ZIPPING_H_
+#define LENGTHWISE_SERVER_DISPATCH_ZIPPING_H_
 
 #include <cstdint>
 #include <string>
@@ -9,6 +9,9 @@
 #include "absl/status/statusor.h"
 
 namespace lengthwise {
+
+// For speed, not size. Requires less than 2 GiB.
+std::string Deflate(std::string_view plain, bool as_gzip);
 
 // It stops as soon as `limit` bytes are passed, with Limit::kMessageBytes. Malformed if the data is
 // damaged or cut short.
@@ -19,4 +22,4 @@ int64_t MostInflated(int64_t bytes, int64_t limit);
 
 }  // namespace lengthwise
 
-#endif  // LENGTHWISE_SERVER_DISPATCH_INFLATE_H_
+#endif  // LENGTHWISE_SERVER_DISPATCH_ZIPPING_H_
