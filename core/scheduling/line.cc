@@ -11,10 +11,14 @@ namespace {
 // upset the order of arrival for nothing, and cost a tenth of the goodput of a padded model.
 void EvenOutChance(std::vector<WaitingRow>& rows) {
   constexpr double kByChance = 4;
-  double mean = 0;
-  for (const WaitingRow& row : rows) mean += row.crowd / static_cast<double>(rows.size());
+  if (rows.size() < 2) return;
+  std::vector<double> crowds(rows.size());
+  std::ranges::transform(rows, crowds.begin(), &WaitingRow::crowd);
+  const auto middle = crowds.begin() + std::ssize(crowds) / 2;
+  std::ranges::nth_element(crowds, middle);
+  const double usual = *middle;
   for (WaitingRow& row : rows) {
-    if (row.crowd < kByChance * mean && mean < kByChance * row.crowd) row.crowd = mean;
+    if (row.crowd < kByChance * usual && usual < kByChance * row.crowd) row.crowd = usual;
   }
 }
 
@@ -109,7 +113,7 @@ void Line::Count(Caller& caller, const Totals& change) {
 
 std::vector<WaitingRow> Line::Front(size_t most, TimePoint now) const {
   // A caller's few rows say little of what its rows cost, so so many average ones count with them.
-  constexpr double kPriorRows = 64;
+  constexpr double kPriorRows = 16;
   const double mean_cost = std::max(totals_.cost / static_cast<double>(totals_.rows), 1e-12);
   const auto costliness = [&](const Totals& own) {
     return (own.cost / mean_cost + kPriorRows) / (static_cast<double>(own.rows) + kPriorRows);

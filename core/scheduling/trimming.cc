@@ -51,6 +51,7 @@ void TrimToWhatPays(const Situation& situation, Candidates& rows) {
   const double sharers = std::min<double>(situation.rules->cpu_workers, waiting);
   Tally batch;
   double batch_seconds = 0;
+  double shares_inside = 0;  // A row with less of a crowd than the next minds its delay more.
   double gain = 0;
   double best_gain = 0;
   int64_t best = 1;
@@ -61,7 +62,9 @@ void TrimToWhatPays(const Situation& situation, Candidates& rows) {
     batch.Add(row->lengths);
     const double added = situation.Seconds(batch) - batch_seconds;
     batch_seconds += added;
-    gain += (waiting - inside) * (situation.Seconds(alone) - added) / sharers - inside * added;
+    gain += (waiting - inside) * (situation.Seconds(alone) - added) / sharers -
+            shares_inside * row->crowd * added;
+    shares_inside += 1 / row->crowd;
     // Padding makes the steps uneven, so a row that loses may be followed by ones that win.
     if (gain >= best_gain || batch_seconds <= kUnfeltSeconds) {
       best_gain = gain;

@@ -1,6 +1,7 @@
 // lengthwise. Exits with 0 on success, 1 on failure and 2 if it cannot parse its arguments.
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <iostream>
 #include <string>
@@ -13,6 +14,7 @@
 
 #include "config/settings.h"
 #include "core/base/catching.h"
+#include "core/base/resources.h"
 #include "core/model/loading/loader.h"
 #include "server/cli/commands.h"
 #include "server/cli/logging.h"
@@ -160,6 +162,11 @@ int Main(int argc, char** argv) {
   // After a parallel region LLVM's OpenMP threads spin for 200 ms, on cores that by then belong to
   // another batch. This covers the gap between two regions of one batch.
   setenv("KMP_BLOCKTIME", "300us", /*replace=*/0);
+  // Convolutions keep about 128 KiB for each shape that they have seen. They get a 32nd of the
+  // memory.
+  const std::string shapes = std::to_string(std::clamp<int64_t>(UsableMemory() >> 22, 128, 1024));
+  for (const char* cache : {"ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"})
+    setenv(cache, shapes.c_str(), /*replace=*/0);
   absl::InitializeLog();
 
   Arguments arguments;

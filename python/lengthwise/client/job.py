@@ -40,6 +40,8 @@ class Job:
         self._has_all_items = False
         # It narrows when the job has filled the server's queue, and widens again with each reply.
         self._window = concurrency
+        self._replies = 0
+        self._replies_when_sent: dict[int, int] = {}
         self._deferred: deque[tuple[int, Exchange]] = deque()
         # A source that may make it wait is read apart, or replies would wait too.
         self.reads_apart = streams and self._total is None
@@ -68,6 +70,7 @@ class Job:
 
     def count_item(self) -> int:
         """Returns its index."""
+        self._replies_when_sent[self._read] = self._replies
         self._read += 1
         return self._read - 1
 
@@ -75,21 +78,27 @@ class Job:
         self._has_all_items = True
 
     def next_deferred(self, in_flight: int) -> tuple[int, Exchange] | None:
-        return self._deferred.popleft() if self._deferred and in_flight < self._window else None
+        if not self._deferred or in_flight >= self._window:
+            return None
+        self._replies_when_sent[self._deferred[0][0]] = self._replies
+        return self._deferred.popleft()
 
     def end_call(
         self, index: int, exchange: Exchange, result: Reply | InferenceError, in_flight: int
     ) -> None:
-        """A call that a busy server refused goes again, once one of those in flight has ended."""
+        """A call that a busy server refused goes again, if it was busy with this job."""
+        had_company = in_flight > 0 or self._replies > self._replies_when_sent[index]
         if isinstance(result, Reply):
+            self._replies += 1
             self._window = min(self._window + 1, self._concurrency)
-        elif in_flight and result.code == "UNAVAILABLE" and "retry later" in result.message:
-            self._window = in_flight
+        elif had_company and result.code == "UNAVAILABLE" and "retry later" in result.message:
+            self._window = max(in_flight, 1)
             self._deferred.append((index, exchange))
             return
         self.add(index, result)
 
     def add(self, index: int, result: Reply | InferenceError) -> None:
+        del self._replies_when_sent[index]
         self._results[index] = result if self._streams else self._checked(index, result)
         if self._bar is not None:
             self._bar.update()

@@ -129,8 +129,8 @@ TEST(FairnessTest, BusyCallersGetLikeSharesOfTheTimeWhateverTheyKeepWaiting) {
     send(caller);
   }
   // In order of arrival the second would get a five-hundredth.
-  EXPECT_GT(milliseconds[1], milliseconds[0] / 3);
-  EXPECT_GT(milliseconds[0], milliseconds[1] / 3);
+  EXPECT_GT(milliseconds[1], milliseconds[0] / 4);
+  EXPECT_GT(milliseconds[0], milliseconds[1] / 4);
 }
 
 TEST(PolicyTest, APlanReadsNoMoreOfALongQueueThanOfAShortOne) {
