@@ -61,7 +61,7 @@ max_connection_age: 0
 # its body; reading the reply. Keep it above a balancer's idle timeout.
 http_timeout: 65s
 
-# More are refused. It is held to three quarters of the limit on open files.
+# For more, idle ones are closed. It is held to three quarters of the limit on open files.
 max_http_connections: 10000
 
 # After SIGTERM, how long to go on serving while not ready, so that a balancer can notice.

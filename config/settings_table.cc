@@ -181,7 +181,7 @@ constexpr auto kSettings = std::to_array<Setting>({
      "sending its body; reading the reply. Keep it above a balancer's idle timeout.",
      [](Text text, Settings& s) { return Set(s.http_timeout, PositiveTime(text)); }},
     {"max_http_connections", "N", "10000", kServe,
-     "More are refused. It is held to three quarters of the limit on open files.",
+     "For more, idle ones are closed. It is held to three quarters of the limit on open files.",
      [](Text text, Settings& s) { return Set(s.max_http_connections, Positive(text)); }},
     {"drain_delay", "TIME", "0", kServe,
      "After SIGTERM, how long to go on serving while not ready, so that a balancer can notice.",

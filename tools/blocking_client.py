@@ -17,7 +17,10 @@ def _made() -> str:
             [str(_FOLDER / "aio.py")], [unasync.Rule(str(_FOLDER), scratch, _NAMES)]
         )
         text = Path(scratch, "aio.py").read_text()
-    for step in (["check", "--select=I,UP", "--fix-only", "--quiet"], ["format"]):
+    for step in (
+        ["check", "--select=C4,I,UP", "--fix-only", "--unsafe-fixes", "--quiet"],
+        ["format"],
+    ):
         command = ["ruff", *step, "--stdin-filename", str(_BLOCKING), "-"]
         text = subprocess.run(
             command, input=text, stdout=subprocess.PIPE, text=True, check=True

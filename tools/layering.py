@@ -74,7 +74,12 @@ RULES = (
     Rule(_CLIENT, _SERVER, "the client does not depend on the server"),
     Rule(_CORE, (*_GRPC, "prometheus/", "yaml-cpp/"), "core uses no gRPC, Prometheus or YAML"),
     Rule(_SERVER, _GRPC, "only server/grpc/ uses gRPC and protobuf", exempt=("server/grpc/",)),
-    Rule((*_SERVER, *_CORE), ("boost/",), "only server/http/ uses Boost", exempt=("server/http/",)),
+    Rule(
+        (*_SERVER, *_CORE),
+        ("boost/",),
+        "only server/http/ and server/net/ use Boost",
+        exempt=("server/http/", "server/net/"),
+    ),
     Rule(
         (*_SERVER, *_CORE),
         ("opentelemetry/",),

@@ -22,14 +22,14 @@ std::vector<DeviceSpec> DevicesOf(const std::vector<Lane>& lanes) {
 
 }  // namespace
 
-absl::Status Engine::ReserveThreads(std::span<const Lane> lanes, const EngineOptions& options) {
+absl::Status ReserveThreads(std::span<const Lane> lanes, const EngineOptions& options) {
   size_t workers = 1;  // For the next model's batch, while this one's is handed out.
   for (const Lane& lane : lanes) workers += lane.runners.size();
   ABSL_RETURN_IF_ERROR(options.workers->Reserve(workers));
   return options.watchdogs->Reserve(1);
 }
 
-Engine::Engine(PolicySpec policy, std::vector<Lane> lanes, EngineOptions options)
+Engine::Engine(PolicySpec policy, std::vector<Lane> lanes, const EngineOptions& options)
     : options_(options),
       clock_(*options.clock),
       observer_(options.observer != nullptr ? *options.observer : no_observer_),

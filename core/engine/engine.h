@@ -8,7 +8,6 @@
 #include <deque>
 #include <memory>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -33,10 +32,7 @@ class Engine {
   // A longer gap between two of the watchdog's rounds means that the process was paused.
   static constexpr Duration kWatchInterval = std::chrono::seconds(1);
 
-  // Starts the threads without which an engine of these lanes might never answer.
-  static absl::Status ReserveThreads(std::span<const Lane> lanes, const EngineOptions& options);
-
-  Engine(PolicySpec policy, std::vector<Lane> lanes, EngineOptions options);
+  Engine(PolicySpec policy, std::vector<Lane> lanes, const EngineOptions& options);
 
   // Drains.
   ~Engine();

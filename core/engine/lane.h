@@ -5,6 +5,7 @@
 #include <chrono>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "core/base/clock.h"
@@ -34,6 +35,9 @@ struct EngineOptions {
   Clock* clock = &Clock::Real();
   EngineObserver* observer = nullptr;
 };
+
+// Starts the threads without which an engine of these lanes might never answer.
+absl::Status ReserveThreads(std::span<const Lane> lanes, const EngineOptions& options);
 
 }  // namespace lengthwise
 

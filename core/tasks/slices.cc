@@ -18,17 +18,19 @@ constexpr int64_t kItemWork = 2048;
 
 class Cutter {
  public:
-  void Add(int64_t work_bytes, double output_bytes) {
+  // `shared_work` is done once for each slice, as for a query that comes with every document. A
+  // slice may do as much again for its own items, so that repeating it at most doubles the cost.
+  void Add(int64_t work_bytes, double output_bytes, int64_t shared_work = 0) {
     work_bytes += kItemWork;
     if (const Slice& last = slices_.back();
         last.items.size == kMostSliceItems ||
-        (last.items.size > 0 && (last.work_bytes + work_bytes > kMostSliceWork ||
+        (last.items.size > 0 && (last.work_bytes + work_bytes > kMostSliceWork + 2 * shared_work ||
                                  output_bytes_ + output_bytes > kMostSliceOutputs))) {
       slices_.push_back({.items = {.start = last.items.end()}});
       output_bytes_ = 0;
     }
-    ++slices_.back().items.size;
-    slices_.back().work_bytes += work_bytes;
+    Slice& slice = slices_.back();
+    slice.work_bytes += work_bytes + (slice.items.size++ == 0 ? shared_work : 0);
     output_bytes_ += output_bytes;
   }
 
@@ -62,15 +64,20 @@ Slices TaskPipeline::Cut(const Question& question) const {
                          signature_->windowed >= 0 || !preprocessor_.ok();
   const size_t most_tokens = reads_all ? SIZE_MAX : preprocessor_->max_tokens();
   Cutter cutter;
-  const auto add = [&](size_t bytes) {
-    const size_t tokens = std::min(bytes + kAddedTokens, most_tokens);
+  const auto add = [&](size_t bytes, size_t shared) {
+    const size_t tokens = std::min(bytes + shared + kAddedTokens, most_tokens);
     cutter.Add(kTextWork * static_cast<int64_t>(bytes),
-               OutputBytes(*signature_, static_cast<double>(tokens)));
+               OutputBytes(*signature_, static_cast<double>(tokens)),
+               kTextWork * static_cast<int64_t>(shared));
   };
-  for (const Ids& ids : question.ids) add(ids.size());
-  for (const Text& text :
-       std::span(question.texts).subspan(question.task == Task::kCompare ? 1 : 0))
-    add(text.text.size() + text.pair.value_or("").size());
+  for (const Ids& ids : question.ids) add(ids.size(), 0);
+  const bool compares = question.task == Task::kCompare;
+  for (const auto& [text, pair] : std::span(question.texts).subspan(compares ? 1 : 0)) {
+    const std::string_view first = question.texts.front().text;
+    const bool is_query = pair && text.data() == first.data();
+    add((is_query ? 0 : text.size()) + pair.value_or("").size(),
+        is_query || compares ? first.size() : 0);
+  }
   return std::move(cutter).slices();
 }
 

@@ -164,7 +164,7 @@ class Call {
 // Thread-safe. Errors carry the server's code and message. Unavailable, which also covers a server
 // that cannot be reached, is worth retrying; Internal also covers a malformed reply.
 //
-// A request with more rows than its model takes at once is sent in parts, and gets one reply. If
+// A request that is too large for one message is sent in parts, and gets one reply. If
 // the model is replaced meanwhile, they are all sent again.
 //
 // After fork(), a child of a process that had a client gets FailedPrecondition from every client.

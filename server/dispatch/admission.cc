@@ -163,6 +163,7 @@ void Exchange::StopWaiting() {
   if (const auto alarm = std::exchange(alarm_, {})) dispatcher_.alarms_.Cancel(*alarm);
   const MutexLock lock(mutex_);
   if (granted_) reply_memory_.emplace(*std::move(granted_));
+  granted_.reset();
 }
 
 absl::Status Exchange::RefuseReply(double bytes, int64_t of_items) const {

@@ -119,6 +119,8 @@ def test_a_tuple_of_texts_is_only_ever_a_pair(text_server):
 
 def test_the_part_that_fails_is_named(tmp_path):
     x = np.array([[1.0], [1.0], [POISON]]) * np.eye(1, 32)
-    with Served(write_model(tmp_path / "m", sums, SUMS), *SMALL) as server:
-        with pytest.raises(lengthwise.InferenceError, match="in the part with rows 2 to 2"):
-            through_python(server, "m", {"x": x})
+    with (
+        Served(write_model(tmp_path / "m", sums, SUMS), *SMALL) as server,
+        pytest.raises(lengthwise.InferenceError, match="in the part with rows 2 to 2"),
+    ):
+        through_python(server, "m", {"x": x})

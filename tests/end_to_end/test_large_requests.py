@@ -173,12 +173,15 @@ def test_a_query_passes_a_job_that_has_filled_the_queue(tmp_path):
 def test_map_by_default_gets_through_more_than_the_queue_holds(tmp_path):
     gate = Gate(tmp_path / "m", "batching: {max_queue: 8}")
     items = [np.full((4, 1), n, "f4") for n in range(40)]
-    with Served(tmp_path) as server, ThreadPoolExecutor() as pool:
-        with lengthwise.Client(server.address, retries=0) as client:
-            with gate.closed(server):
-                job = pool.submit(client.map, items)
-                wait_until(lambda: server.count("requests_total", "m", code="UNAVAILABLE") >= 38)
-            replies = job.result(PATIENCE)
+    with (
+        Served(tmp_path) as server,
+        ThreadPoolExecutor() as pool,
+        lengthwise.Client(server.address, retries=0) as client,
+    ):
+        with gate.closed(server):
+            job = pool.submit(client.map, items)
+            wait_until(lambda: server.count("requests_total", "m", code="UNAVAILABLE") >= 38)
+        replies = job.result(PATIENCE)
     assert [next(iter(reply.values())).flat[0] for reply in replies] == list(range(40))
 
 

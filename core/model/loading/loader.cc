@@ -9,7 +9,6 @@
 #include "core/annotation/checks.h"
 #include "core/base/catching.h"
 #include "core/base/status.h"
-#include "core/engine/engine.h"
 #include "core/model/loading/advice.h"
 #include "core/model/loading/batch_memory.h"
 #include "core/model/loading/cpu_workers.h"
@@ -253,7 +252,7 @@ absl::StatusOr<std::unique_ptr<Model>> LoadModel(ModelSpec spec, const RuntimeOp
   ABSL_RETURN_IF_ERROR(CheckServable(spec.annotation.signature()));
   ABSL_RETURN_IF_ERROR(CheckBatching(spec.batching, spec.annotation.signature()));
   ABSL_ASSIGN_OR_RETURN(Model::Parts parts, Catching([&] { return Loader(spec, options).Load(); }));
-  ABSL_RETURN_IF_ERROR(Engine::ReserveThreads(parts.lanes, options.engine));
+  ABSL_RETURN_IF_ERROR(ReserveThreads(parts.lanes, options.engine));
   return std::make_unique<Model>(std::move(spec), std::move(parts), options);
 }
 

@@ -133,7 +133,7 @@ class Client(session.Session):
             options: Those of `infer`.
         """
         job = Job(items, concurrency, progress, return_errors)
-        return [result for result in self._each(items, job, Options(**options))]
+        return list(self._each(items, job, Options(**options)))
 
     @overload
     def imap(
@@ -218,8 +218,7 @@ class Client(session.Session):
                             job.end_call(index, exchange, outcome, len(flight))
                         case None:
                             job.end_items()
-                    for result in job.take():
-                        yield result
+                    yield from job.take()
             finally:
                 flight.close()
 

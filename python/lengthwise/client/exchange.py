@@ -10,7 +10,7 @@ _MOST_MODEL_CHANGES = 3
 
 
 class Exchange:
-    """It sends a request whole, unless that or its reply is too large. Parts go one after another."""
+    """It sends a request whole, or in one part after another if it or its reply is too large."""
 
     def __init__(
         self, request: Any, model: ModelInfo, as_tensors: bool, deadline: float | None

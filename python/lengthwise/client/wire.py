@@ -93,7 +93,7 @@ def read_reply(responses: Sequence[Any], as_tensors: bool) -> Reply:
 
 
 def content_bytes(request: Any) -> int:
-    """Its size, but for names and parameters. protobuf would encode it to tell, or fail past 2 GiB."""
+    """Its size, less names and parameters. protobuf would encode it to tell, up to 2 GiB."""
     if request.inputs[0].datatype == "BYTES":
         return sum(
             sum(map(len, x.contents.bytes_contents)) + 4 * x.shape[0]
