@@ -6,15 +6,15 @@ import sys
 import time
 
 import pytest
-from lengthwise.client.results_in_order import ResultsInOrder
 
+from lengthwise.client.job import Job
 from lengthwise.exporter import progress
 
 
 def count(items, shown: bool | None) -> None:
-    with ResultsInOrder(items, concurrency=1, progress=shown, return_errors=False) as results:
-        for index, item in enumerate(items):
-            results.add(index, item)
+    with Job(items, concurrency=1, progress=shown, return_errors=False) as job:
+        for item in items:
+            job.add(job.count_item(), item)
 
 
 def test_a_log_gets_a_line_for_each_step_and_note(capsys):
