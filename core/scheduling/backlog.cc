@@ -45,6 +45,8 @@ const Row* Backlog::Find(RowId row) const {
 
 void Backlog::Take(RowId row) {
   Entry& entry = entries_.find(row.request)->second;
+  if (entry.waits[row.index])
+    lines_[entry.demand.priority - kHighestPriority].Charge(entry.places[row.index]);
   Remove(entry, row.index);
   if (entry.waiting == 0) Forget(row.request, entry.demand);
 }

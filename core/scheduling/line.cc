@@ -43,7 +43,9 @@ void Line::Add(RequestId request, const Demand& demand, std::span<const double> 
                .bytes = demand.bytes,
                .cost = std::accumulate(costs.begin(), costs.end(), 0.0)};
   const double ends = served_ + Depth(demand, added.cost);
-  Caller& caller = callers_.try_emplace(demand.caller, Caller{.id = demand.caller}).first->second;
+  Caller& caller =
+      callers_.try_emplace(demand.caller, Caller{.id = demand.caller, .served = served_})
+          .first->second;
   const RequestId first = demand.continues.value_or(request);
   Request& whole =
       requests_.try_emplace(first, Request{.id = first, .caller = &caller}).first->second;
@@ -87,10 +89,15 @@ double Line::CostAhead(const Demand& demand, double cost) const {
   return std::min(totals_.cost, each * static_cast<double>(totals_.callers));
 }
 
+void Line::Charge(Place place) {
+  const Node& node = place->second;
+  node.request->caller->served += node.cost;
+  served_ += node.cost / static_cast<double>(totals_.callers);
+}
+
 void Line::Remove(Place place, int64_t bytes) {
   const auto& [row, cost, request] = place->second;
   Caller& caller = *request->caller;
-  served_ += cost / static_cast<double>(totals_.callers);
   Count(caller, {.callers = caller.totals.rows == 1 ? -1 : 0,
                  .requests = --request->rows == 0 ? -1 : 0,
                  .rows = -1,
@@ -114,18 +121,26 @@ void Line::Count(Caller& caller, const Totals& change) {
 std::vector<WaitingRow> Line::Front(size_t most, TimePoint now) const {
   // A caller's few rows say little of what its rows cost, so so many average ones count with them.
   constexpr double kPriorRows = 16;
+  // Less of a lead than so many average rows is a burst, or the luck of one batch.
+  constexpr double kMostRowsAhead = 32;
   const double mean_cost = std::max(totals_.cost / static_cast<double>(totals_.rows), 1e-12);
   const auto costliness = [&](const Totals& own) {
     return (own.cost / mean_cost + kPriorRows) / (static_cast<double>(own.rows) + kPriorRows);
   };
   std::vector<WaitingRow> rows;
   rows.reserve(std::min(most, nodes_.size()));
+  std::vector<size_t> ahead;
+  double most_crowded = 1;
   for (auto next = nodes_.begin(); next != nodes_.end() && rows.size() < most; ++next) {
     const Request& request = *next->second.request;
     const Caller& caller = *request.caller;
     const auto others = static_cast<double>(caller.most_requests * request.most_rows - 1);
+    if (totals_.callers > 1 && caller.served - served_ > kMostRowsAhead * mean_cost)
+      ahead.push_back(rows.size());
     rows.emplace_back(next->second.row).crowd = 1 + others * costliness(caller.totals);
+    most_crowded = std::max(most_crowded, rows.back().crowd);
   }
+  for (const size_t row : ahead) rows[row].crowd = most_crowded;
   EvenOutChance(rows);
   const auto wait = [now](const WaitingRow& row) { return row.WeightedWait(now); };
   if (!std::ranges::is_sorted(rows, std::greater(), wait))

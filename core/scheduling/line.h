@@ -36,6 +36,9 @@ double CellsOf(const Lengths& lengths);
 //
 // There, rows rank by their wait over their crowd. One of 2,048 rows that has waited for 10 s ranks
 // with a lone row that has waited for 5 ms. Waits grow without bound, so nothing starves.
+//
+// Crowds are estimates, and a deadline cuts a wait short. So a caller that has had well over its
+// share passes nobody until the others have caught up.
 class Line {
   struct Node;
 
@@ -48,6 +51,9 @@ class Line {
 
   // `bytes` is what its demand holds if it is the last of that, and otherwise 0.
   void Remove(Place place, int64_t bytes);
+
+  // The row is about to run. Call it before Remove.
+  void Charge(Place place);
 
   // The first `most` rows, by weighted wait.
   std::vector<WaitingRow> Front(size_t most, TimePoint now) const;
@@ -68,6 +74,7 @@ class Line {
     CallerId id = 0;
     Totals totals;
     int64_t most_requests = 0;
+    double served = 0;  // As `served_`, with which it starts, but by what it has really had.
   };
 
   struct Request {

@@ -1,5 +1,6 @@
 """Very many rows: in the queue at once, and in a file."""
 
+import json
 import subprocess
 import sys
 import time
@@ -62,7 +63,7 @@ def run_long_file(scratch: Path, lines: int) -> list[Finding]:
     status = subprocess.run([*command, "--threads", "1"], cwd=scratch, check=False).returncode
     seconds = time.monotonic() - began
     with (scratch / "results").open() as results:
-        right = sum(result == f'{{"y":{line}.0}}\n' for line, result in enumerate(results))
+        right = sum(json.loads(result) == {"y": line} for line, result in enumerate(results))
     return [
         Finding(
             "lengthwise run answers each line, in order",

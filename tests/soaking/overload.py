@@ -18,16 +18,21 @@ _DEADLINE = "500ms"
 _LONG_SHARE = 0.05
 _LIGHT_LOAD = 0.3
 _LEAST_GOODPUT = 0.9
+_LEAST_SHARE = 0.4
 _MOST_SLOWDOWN = 2
 # A shared machine's speed drifts, so capacity and bursts are measured by turns, and summed.
 _ROUNDS = 5
+
+# Inclusive. Heavy costs in proportion to length.
+_LONG, _SHORT = (LONGEST * 7 // 8, LONGEST), (4, LONGEST // 4)
+_MEAN_LENGTH = _LONG_SHARE * statistics.mean(_LONG) + (1 - _LONG_SHARE) * statistics.mean(_SHORT)
 
 Figures = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class _Callers:
-    """Long and short requests come from two clients, so that each has figures of its own."""
+    """Long and short requests come from two clients, which share the model equally."""
 
     server: Server
     files: Path
@@ -57,9 +62,15 @@ class _Round:
     short: Figures
     after: Figures
 
+    def work(self) -> tuple[float, float]:
+        """Of the long and the short requests that were answered, in requests of the mean length."""
+        return (
+            _answered(self.long) * statistics.mean(_LONG) / _MEAN_LENGTH,
+            _answered(self.short) * statistics.mean(_SHORT) / _MEAN_LENGTH,
+        )
+
     def goodput(self) -> float:
-        seconds = float(max(self.long["seconds"], self.short["seconds"]))
-        return (_answered(self.long) + _answered(self.short)) / seconds
+        return sum(self.work()) / float(max(self.long["seconds"], self.short["seconds"]))
 
 
 def overload(scratch: Path, seconds: float) -> list[Finding]:
@@ -85,8 +96,8 @@ def _run_round(callers: _Callers, factor: int, seconds: float) -> _Round:
 
 def _write_requests(folder: Path) -> None:
     draw = random.Random(0)
-    long = [draw.randint(LONGEST * 7 // 8, LONGEST) for _ in range(round(1000 * _LONG_SHARE))]
-    short = [draw.randint(4, LONGEST // 4) for _ in range(1000 - len(long))]
+    long = [draw.randint(*_LONG) for _ in range(round(1000 * _LONG_SHARE))]
+    short = [draw.randint(*_SHORT) for _ in range(1000 - len(long))]
     both = draw.sample(long + short, 1000)
     for kind, lengths in {"long": long, "short": short, "both": both}.items():
         (folder / kind).write_text("".join(json.dumps({"x": [1] * n}) + "\n" for n in lengths))
@@ -105,7 +116,13 @@ def _judge_bursts(factor: int, rounds: list[_Round]) -> list[Finding]:
     capacity = statistics.mean(each.capacity for each in rounds)
     long_share = _share_answered([each.long for each in rounds])
     short_share = _share_answered([each.short for each in rounds])
+    long, short = map(sum, zip(*(each.work() for each in rounds), strict=True))
     return [
+        Finding(
+            f"{factor}x: each caller gets at least {_LEAST_SHARE:.0%} of the work",
+            f"{long / (long + short):.0%} for the long requests",
+            min(long, short) >= _LEAST_SHARE * (long + short),
+        ),
         Finding(
             f"{factor}x: at least {_LEAST_GOODPUT:.0%} of capacity answered in time",
             f"{goodput:.0f} of {capacity:.0f} requests/s",

@@ -111,6 +111,28 @@ TEST(FairnessTest, CallersWithOneRequestEachGoInOrderOfArrival) {
   }
 }
 
+// One caller's peak makes it look crowded, and its deadlines end the wait that would make up for
+// it.
+TEST(FairnessTest, ACallerWithFewRowsWaitingCannotStarveOneWithDeadlines) {
+  PolicyDriver driver(OneByOne());
+  std::vector<CallerId> owners;
+  const auto send = [&](const PolicyDriver::Send& request) {
+    owners.push_back(request.caller);
+    driver.Admit(request).IgnoreError();
+  };
+  for (int request = 0; request < 90; ++request) send({.budget = 1s, .caller = 0});
+  for (int request = 0; request < 3; ++request) send({.caller = 1});
+  std::array<int, 2> ran = {};
+  for (int batch = 0; batch < 2000; ++batch) {
+    const CallerId owner = owners.at(driver.Start().at(0));
+    ++ran.at(owner);
+    driver.Finish(10ms);
+    if (owner == 1) send({.caller = 1});
+    for (int request = 0; request < 2; ++request) send({.budget = 1s, .caller = 0});
+  }
+  EXPECT_NEAR(ran[0], 1000, 50);
+}
+
 TEST(FairnessTest, BusyCallersGetLikeSharesOfTheTimeWhateverTheyKeepWaiting) {
   PolicyDriver driver(SpecFor({.max_rows = 1}, {.each_cell = 1e-3}, /*cpu_workers=*/1));
   const std::array<PolicyDriver::Send, 2> sends = {
