@@ -26,6 +26,7 @@ RUN --mount=type=secret,id=certificates \
 COPY LICENSE pyproject.toml ./
 COPY python python
 COPY tools/fit_torchvision.py tools/
+COPY tools/wheel tools/wheel
 COPY tools/image/exporter tools/image/
 RUN --mount=type=secret,id=certificates tools/image/exporter /opt/lengthwise
 

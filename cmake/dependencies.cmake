@@ -6,7 +6,6 @@ find_package(Torch CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(libzip CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
-find_package(OpenMP REQUIRED COMPONENTS CXX)  # To set the number of threads that LibTorch uses.
 find_package(OpenSSL REQUIRED)  # gRPC brings it.
 find_package(opentelemetry-cpp CONFIG REQUIRED COMPONENTS sdk exporters_otlp_grpc exporters_otlp_http)
 find_package(prometheus-cpp CONFIG REQUIRED)
@@ -39,4 +38,5 @@ find_library(ONIGURUMA_LIBRARY onig REQUIRED)
 if(LENGTHWISE_BUILD_TESTS)
   find_package(GTest CONFIG REQUIRED)
   find_package(benchmark CONFIG REQUIRED)
+  find_package(OpenMP REQUIRED COMPONENTS CXX)
 endif()

@@ -47,6 +47,9 @@ absl::StatusOr<FoundModels> FindModels(const std::filesystem::path& directory, b
 // the line and the likely fix.
 absl::StatusOr<ModelSpec> ReadModel(const ModelFolder& model);
 
+// Lays `text`, which has keys of model.yaml's `batching` in YAML or JSON, over the folder's own.
+absl::Status OverrideBatching(const std::string& text, ModelSpec& spec);
+
 // The files of fixed names that a load reads, or would read if they existed.
 std::vector<std::filesystem::path> SpecFiles(const ModelFolder& model);
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <filesystem>
 #include <utility>
 
@@ -52,10 +53,16 @@ absl::StatusOr<std::vector<fs::path>> ReadModules(const Field& root, const fs::p
   return modules;
 }
 
-absl::Status ReadThresholds(const Field& field, BatchingSpec& batching) {
-  ABSL_ASSIGN_OR_RETURN(const std::span<const Field> entries, field.Entries());
+// A plain list stands for the edges of a model's one length.
+absl::Status ReadThresholds(const Field& field, const Signature& signature,
+                            BatchingSpec& batching) {
+  const std::span<const std::string> labels = signature.input_length_names();
+  const bool is_plain = field.is_list() && labels.size() == 1;
+  ABSL_ASSIGN_OR_RETURN(const std::span<const Field> entries,
+                        is_plain ? std::span(&field, 1) : field.Entries());
   for (const Field& entry : entries) {
-    std::vector<int64_t>& edges = batching.thresholds[CanonicalLabel(entry.key())];
+    std::vector<int64_t>& edges =
+        batching.thresholds[is_plain ? labels.front() : CanonicalLabel(entry.key())];
     for (const Field& edge : entry.is_list() ? *entry.Items() : std::span(&entry, 1)) {
       ABSL_ASSIGN_OR_RETURN(edges.emplace_back(), edge.As(ParseInteger));
     }
@@ -64,12 +71,12 @@ absl::Status ReadThresholds(const Field& field, BatchingSpec& batching) {
   return absl::OkStatus();
 }
 
-absl::Status ReadBatching(const Field& field, BatchingSpec& batching) {
+absl::Status ReadBatching(const Field& field, const Signature& signature, BatchingSpec& batching) {
   ABSL_RETURN_IF_ERROR(
       field.ExpectKeys({"grouper", "thresholds", "min_rows", "max_rows", "max_elements", "max_wait",
                         "max_queue", "max_request_rows", "spare_rows", "mixing"}));
   if (const Field* edges = field.Find("thresholds"))
-    ABSL_RETURN_IF_ERROR(ReadThresholds(*edges, batching));
+    ABSL_RETURN_IF_ERROR(ReadThresholds(*edges, signature, batching));
   ABSL_RETURN_IF_ERROR(field.Read("grouper", OneOf<GrouperKind>({"adaptive", "thresholds", "fifo"}),
                                   batching.grouper));
   ABSL_RETURN_IF_ERROR(field.Read("min_rows", ParseInteger, batching.min_rows));
@@ -172,7 +179,7 @@ absl::StatusOr<ModelSpec> ReadModel(const ModelFolder& model) {
   ModelSpec spec{.annotation = std::move(annotation)};
   ABSL_ASSIGN_OR_RETURN(spec.modules, ReadModules(root, model.folder));
   if (const Field* batching = root.Find("batching"))
-    ABSL_RETURN_IF_ERROR(ReadBatching(*batching, spec.batching));
+    ABSL_RETURN_IF_ERROR(ReadBatching(*batching, spec.annotation.signature(), spec.batching));
   if (const Field* check = root.Find("check")) ABSL_RETURN_IF_ERROR(ReadCheck(*check, spec.check));
   ABSL_RETURN_IF_ERROR(root.Locate(CheckServable(spec.annotation.signature())));
   ABSL_RETURN_IF_ERROR(root.Locate(CheckBatching(spec.batching, spec.annotation.signature())));
@@ -184,6 +191,16 @@ absl::StatusOr<ModelSpec> ReadModel(const ModelFolder& model) {
   if (fs::exists(model.folder / kAnswers))
     spec.answers = {.file = model.folder / kAnswers, .settings = SettingsOf(root)};
   return spec;
+}
+
+absl::Status OverrideBatching(const std::string& text, ModelSpec& spec) {
+  ABSL_ASSIGN_OR_RETURN(const Field root, Field::Parse(text, "batching"));
+  if (root.Find("thresholds") != nullptr || root.Find("grouper") != nullptr)
+    spec.batching.thresholds.clear();
+  const Mixing safe = spec.batching.mixing;
+  ABSL_RETURN_IF_ERROR(ReadBatching(root, spec.annotation.signature(), spec.batching));
+  spec.batching.mixing = std::max(spec.batching.mixing, safe);
+  return absl::OkStatus();
 }
 
 std::vector<fs::path> SpecFiles(const ModelFolder& model) {

@@ -178,7 +178,11 @@ class Field::Builder {
 
 absl::StatusOr<Field> Field::Load(const std::filesystem::path& file) {
   ABSL_ASSIGN_OR_RETURN(const std::string text, ReadFile(file));
-  Builder builder({.path = file.string(), .hint = NoBreakSpaceHint(text)});
+  return Parse(text, file.string());
+}
+
+absl::StatusOr<Field> Field::Parse(const std::string& text, const std::string& name) {
+  Builder builder({.path = name, .hint = NoBreakSpaceHint(text)});
   Field root = builder.At(1, "the file");
   std::vector<YAML::Node> documents;
   try {

@@ -26,6 +26,9 @@ class Field {
   // Refuses a file over 4 MiB, nesting over 32 deep, over a million values, and repeated keys.
   static absl::StatusOr<Field> Load(const std::filesystem::path& file);
 
+  // The same for `text`, which errors call `name`.
+  static absl::StatusOr<Field> Parse(const std::string& text, const std::string& name);
+
   const std::string& key() const { return key_; }  // For an item of a list, the list's.
   bool is_scalar() const { return kind_ == Kind::kScalar; }
   bool is_list() const { return kind_ == Kind::kList; }
@@ -48,8 +51,8 @@ class Field {
   const Field* Find(std::string_view key) const;
 
   // Passes a scalar's text to `parse`, which returns a Status or a StatusOr.
-  template <typename Parse>
-  std::invoke_result_t<Parse, std::string_view> As(const Parse& parse) const {
+  template <typename Parser>
+  std::invoke_result_t<Parser, std::string_view> As(const Parser& parse) const {
     if (!is_scalar()) return Fault(key_ + " must be a single value");
     auto parsed = parse(std::string_view(text_));
     if (parsed.ok()) return parsed;
@@ -61,8 +64,8 @@ class Field {
   }
 
   // Sets `target` from the entry `key`, if there is one.
-  template <typename Parse, typename Target>
-  absl::Status Read(std::string_view key, const Parse& parse, Target& target) const {
+  template <typename Parser, typename Target>
+  absl::Status Read(std::string_view key, const Parser& parse, Target& target) const {
     if (const Field* entry = Find(key)) {
       ABSL_ASSIGN_OR_RETURN(target, entry->As(parse));
     }

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "server/dispatch/file_stamps.h"
+#include "config/file_stamps.h"
 
 namespace lengthwise {
 

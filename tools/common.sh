@@ -73,6 +73,11 @@ build() {
   if [[ -n ${CI:-} ]] && ! grep -qs '^LENGTHWISE_WERROR:BOOL=ON' "$root/build/CMakeCache.txt"; then
     options+=(-DLENGTHWISE_WERROR=ON)
   fi
+  # The binding needs the Python packages, which an image's build does without.
+  if [[ -e $environment/.pip-stamp ]] &&
+    ! grep -qs '^LENGTHWISE_BUILD_PYTHON:BOOL=ON' "$root/build/CMakeCache.txt"; then
+    options+=(-DLENGTHWISE_BUILD_PYTHON=ON)
+  fi
   if [[ ! -f $root/build/build.ninja || ${#options[@]} -gt 0 ]]; then
     step "Configuring"
     cmake -S "$root" -B "$root/build" -G Ninja --log-level=WARNING "${options[@]}" >&2

@@ -29,7 +29,7 @@ def _public(*names: str) -> tuple[str, ...]:
 
 _CORE = ("core/", *_public("annotation", "collection", "grouper", "module", "ops", "padder"))
 _CLIENT = ("client/", *_public("client"))
-_SERVER = ("server/", "config/")
+_SERVER = ("server/", "local/", "config/")
 # The folders of core/, from the top down, as the manual lists them.
 _MANUAL = (Path(__file__).parents[1] / "docs/architecture.md").read_text(encoding="utf-8")
 CORE_ORDER = tuple(
@@ -50,6 +50,7 @@ _WITHOUT_TORCH = (
     "core/scheduling/",
     "core/tasks/",
     "core/text/",
+    "local/",
     "server/",
     *_public("annotation", "grouper"),
     *_CLIENT,
@@ -68,7 +69,8 @@ RULES = (
         ("server/grpc/", "server/http/", "server/telemetry/", "server/parts.h", "server/server.h"),
         "server/dispatch/ depends on nothing above it",
     ),
-    Rule(("config/",), ("server/",), "config/ depends on nothing above it"),
+    Rule(("config/",), ("server/", "local/"), "config/ depends on nothing above it"),
+    Rule(("local/", "python/native/"), ("server/", *_GRPC), "a model in process needs no server"),
     Rule(_SERVER, ("client/",), "the server does not depend on the client"),
     Rule(_CORE, (*_SERVER, "client/"), "core depends on nothing above it"),
     Rule(_CLIENT, _SERVER, "the client does not depend on the server"),

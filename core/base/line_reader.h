@@ -25,6 +25,9 @@ class LineReader {
   static absl::StatusOr<LineReader> Open(const std::string& path,
                                          size_t max_line_bytes = kMaxLineBytes);
 
+  // Takes an open stream over. Errors call it `name`.
+  LineReader(std::FILE* file, std::string name, size_t max_line_bytes = kMaxLineBytes);
+
   // The next line, valid until the next call, or nothing at the end. An error, which names the
   // place, ends the reading: a line is too long, the file is UTF-16 or binary, or it is unreadable.
   absl::StatusOr<std::optional<std::string_view>> Next();
@@ -46,8 +49,6 @@ class LineReader {
   struct Closer {
     void operator()(std::FILE* file) const;
   };
-
-  LineReader(std::FILE* file, std::string name, size_t max_line_bytes);
 
   // Fills `line_` up to the next line end or the end of the file.
   absl::Status ReadLine();

@@ -9,7 +9,6 @@
 namespace lengthwise {
 namespace {
 
-constexpr int64_t kMostRows = int64_t{1} << 20;
 constexpr double kMostElements = 0x1p60;
 constexpr double kDefaultLongestRows = 64;
 constexpr auto kLongestWait = std::chrono::hours(1);
@@ -31,8 +30,8 @@ absl::Status CheckBatching(const BatchingSpec& spec, const Signature& signature)
   for (const auto& [key, rows] : {std::pair("max_rows", spec.max_rows),
                                   {"max_queue", spec.max_queue},
                                   {"max_request_rows", spec.max_request_rows}}) {
-    if (rows < 1 || rows > kMostRows) {
-      return entry.Fault(key, "%s must be from 1 to %d, got %d", key, kMostRows, rows);
+    if (rows < 1 || rows > kMostQueuedRows) {
+      return entry.Fault(key, "%s must be from 1 to %d, got %d", key, kMostQueuedRows, rows);
     }
   }
   if (spec.min_rows < 1 || spec.min_rows > spec.max_rows) {

@@ -32,6 +32,8 @@ enum class Mixing : uint8_t {
 
 std::string_view MixingName(Mixing mixing);
 
+inline constexpr int64_t kMostQueuedRows = int64_t{1} << 20;
+
 // The `batching` section of model.yaml.
 struct BatchingSpec {
   GrouperKind grouper = GrouperKind::kAdaptive;

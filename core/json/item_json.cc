@@ -95,20 +95,24 @@ absl::StatusOr<std::pair<std::string, nlohmann::json>> ParseParameter(std::strin
   return std::pair(std::string(text.substr(0, equals)), ParseJson(value).value_or(value));
 }
 
-absl::StatusOr<std::optional<OwnedText>> TextFromJson(const Json& item, Keys skipped) {
+absl::StatusOr<std::optional<OwnedText>> TextFromJson(const Json& item, Keys skipped,
+                                                      const TextKeys& keys) {
   if (item.kind() == Kind::kString) return OwnedText{.text = std::string(item.String())};
-  if (item.kind() != Kind::kObject || std::ranges::count(skipped, "text") > 0) return std::nullopt;
-  const Json first = item["text"];
+  if (item.kind() != Kind::kObject || std::ranges::count(skipped, keys.text) > 0)
+    return std::nullopt;
+  const Json first = item[keys.text];
   if (first.kind() == Kind::kNotFinite)
-    return Invalid("text is a bare NaN or Infinity, as from an empty cell; leave the record out");
+    return Invalid("%s is a bare NaN or Infinity, as from an empty cell; leave the record out",
+                   keys.text);
   if (first.kind() != Kind::kString) return std::nullopt;
   OwnedText text{.text = std::string(first.String())};
   ABSL_RETURN_IF_ERROR(ForEachMember(item, skipped, [&](std::string_view key, const Json& value) {
-    if (key == "text") return absl::OkStatus();
-    if (key != "text_pair")
-      return Invalid("an item of text has only text and text_pair, not %s", Quote(key));
+    if (key == keys.text) return absl::OkStatus();
+    if (key != keys.pair)
+      return Invalid("an item of text has only %s and %s, not %s", keys.text, keys.pair,
+                     Quote(key));
     if (value.kind() != Kind::kString)
-      return Invalid("text_pair must be a string, got a JSON %s", NameOf(value.kind()));
+      return Invalid("%s must be a string, got a JSON %s", keys.pair, NameOf(value.kind()));
     text.pair = value.String();
     return absl::OkStatus();
   }));

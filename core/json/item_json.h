@@ -41,8 +41,14 @@ struct OwnedText {
   std::optional<std::string> pair;
 };
 
+struct TextKeys {
+  std::string text = "text";
+  std::string pair = "text_pair";
+};
+
 // Reads "a", {"text": "a"} or {"text": "a", "text_pair": "b"}. Nothing if the item is not text.
-absl::StatusOr<std::optional<OwnedText>> TextFromJson(const Json& item, Keys skipped = {});
+absl::StatusOr<std::optional<OwnedText>> TextFromJson(const Json& item, Keys skipped = {},
+                                                      const TextKeys& keys = {});
 
 }  // namespace lengthwise
 

@@ -1,5 +1,5 @@
 lengthwise_library(lengthwise_model
-  SOURCES model.cc options.cc
+  SOURCES model.cc options.cc properties.cc wire_request.cc
   LINKS lengthwise_engine lengthwise_probing lengthwise_tasks)
 
 # Apart from the rest, which builds without LibTorch.

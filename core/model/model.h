@@ -53,6 +53,12 @@ struct InferenceReply {
   Timings timings;
 };
 
+// In bytes, before the model has run.
+struct ReplySize {
+  double expected = 0;
+  double least = 0;
+};
+
 // Whether a model with a task gave NaN or infinity, which no embedding or score may have.
 bool IsNotFinite(const absl::Status& status);
 

@@ -30,6 +30,7 @@ struct Backend {
   c10::Device device = c10::kCPU;
   bool capturable = false;            // Whether `forward` might be recorded as a CUDA graph.
   DType precision = DType::kFloat32;  // Of its coarsest weights.
+  std::string instruction_set;  // That its own kernels chose, such as "avx512_vnni", if it has any.
 };
 
 struct BackendOptions {

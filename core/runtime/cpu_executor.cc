@@ -1,21 +1,13 @@
-#include <ATen/Parallel.h>
 #include <c10/core/InferenceMode.h>
-#include <omp.h>
 
 #include <utility>
 
 #include "core/base/catching.h"
 #include "core/runtime/executor.h"
+#include "core/runtime/threads.h"
 
 namespace lengthwise {
 namespace {
-
-// OpenMP keeps a count for each calling thread, which LibTorch, MKL and compiled models all follow.
-// at::set_num_threads would also clear caches and rebuild a pool, too much to do for each batch.
-void SetThreadCount(int threads) {
-  at::get_num_threads();  // Its first call in a thread would undo the setting.
-  omp_set_num_threads(threads);
-}
 
 class CpuExecutor final : public Executor {
  public:
@@ -26,7 +18,10 @@ class CpuExecutor final : public Executor {
 
   absl::StatusOr<Pending> Start(const Tensors& inputs, Staging& /*outputs*/) override {
     return Catching([&]() -> absl::StatusOr<Pending> {
-      if (threads_) SetThreadCount(*threads_);
+      if (threads_) {
+        UseTorchThreads(*threads_);
+        LimitSpinning();
+      }
       const c10::InferenceMode inference;
       Tensors outputs = backend_.forward(inputs);
       for (at::Tensor& output : outputs) {

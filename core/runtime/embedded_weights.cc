@@ -106,9 +106,9 @@ std::set<std::string> LoadedLibraries() {
   return paths;
 }
 
-EmbeddedWeights::EmbeddedWeights(const std::set<std::string>& before) {
+EmbeddedWeights::EmbeddedWeights(const std::set<std::string>& libraries) {
   for (const Library& library : ListLibraries()) {
-    if (before.contains(library.path)) continue;
+    if (!libraries.contains(library.path)) continue;
     const uintptr_t start = AddressOf(library, "_binary_constants_bin_start");
     const uintptr_t end = AddressOf(library, "_binary_constants_bin_end");
     if (start == 0) continue;

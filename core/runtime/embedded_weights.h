@@ -16,9 +16,9 @@ std::set<std::string> LoadedLibraries();
 // it. Its weights would then stay in memory, and in the temporary folder, after every unload.
 class EmbeddedWeights {
  public:
-  // Those of every library that has been loaded since `before` was listed. The package has
-  // copied them by now, so this takes the library's own copy out of resident memory.
-  explicit EmbeddedWeights(const std::set<std::string>& before);
+  // Those of a package's `libraries`. The package has copied them by now, so this takes each
+  // library's own copy out of resident memory.
+  explicit EmbeddedWeights(const std::set<std::string>& libraries);
 
   // Cuts the weights out of each such library whose file has been deleted. Nothing may read them
   // afterwards.

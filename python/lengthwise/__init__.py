@@ -1,7 +1,7 @@
-"""Python tools for the Lengthwise inference server: a client, and an exporter of PyTorch models.
+"""Runs PyTorch models on inputs of varying length: in this process, or on a Lengthwise server.
 
-The names in `__all__` are the public interface. The submodules may change in any release.
-Importing this package imports neither PyTorch, which only `export` needs, nor gRPC.
+`map` and the names in `__all__` are the public interface. The submodules may change in any release.
+Importing this package imports neither PyTorch nor gRPC. The clients need no PyTorch.
 """
 
 import importlib
@@ -10,29 +10,47 @@ from typing import TYPE_CHECKING
 from lengthwise.exporter.api import export
 from lengthwise.exporter.errors import ExportError
 from lengthwise.exporter.report import ExportReport
+from lengthwise.results import InferenceError, LoadError, ModelInfo, Reply, TensorInfo
 
 __version__ = "0.1.0"
 
+# `map` is left out, so that importing * does not hide Python's own.
 __all__ = [
+    "ArrowModel",
     "AsyncClient",
     "Client",
     "ExportError",
     "ExportReport",
     "InferenceError",
+    "LoadError",
+    "LocalModel",
     "ModelInfo",
     "Reply",
     "TensorInfo",
     "export",
+    "load",
 ]
 
 if TYPE_CHECKING:
-    from lengthwise.client import AsyncClient, Client, InferenceError, ModelInfo, Reply, TensorInfo
+    from lengthwise.client import AsyncClient, Client
+    from lengthwise.local.arrow import ArrowModel
+    from lengthwise.local.loading import load
+    from lengthwise.local.model import LocalModel
+    from lengthwise.mapping.api import map as map
 else:
+    _HOMES = {
+        "ArrowModel": "local.arrow",
+        "AsyncClient": "client",
+        "Client": "client",
+        "LocalModel": "local.model",
+        "load": "local.loading",
+        "map": "mapping.api",
+    }
 
     def __getattr__(name: str) -> object:
-        if name not in __all__:
+        if name not in _HOMES:
             raise AttributeError(f"module 'lengthwise' has no attribute '{name}'")
-        return getattr(importlib.import_module("lengthwise.client"), name)
+        return getattr(importlib.import_module(f"lengthwise.{_HOMES[name]}"), name)
 
     def __dir__() -> list[str]:
-        return [*__all__, "__version__"]
+        return [*__all__, "map", "__version__"]

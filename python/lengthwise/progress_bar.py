@@ -23,6 +23,12 @@ def progress_bar(**options: Any) -> "tqdm[NoReturn]":
     return tqdm(file=_WholeLines(), mininterval=LOG_SECONDS, miniters=1, **options)
 
 
+def counter(total: int | None) -> "tqdm[NoReturn]":
+    """A line that counts items."""
+    count = f"{{n:,}}/{total:,} items, {{remaining}} left" if total else "{n:,} items"
+    return progress_bar(total=total, unit="", bar_format=count + ", {rate_noinv_fmt}")
+
+
 class _WholeLines:
     """Turns each of tqdm's redraws into a line of its own, and drops its erasures."""
 

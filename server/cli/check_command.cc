@@ -7,9 +7,9 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 
+#include "config/load.h"
 #include "core/model/loading/loader.h"
 #include "server/cli/commands.h"
-#include "server/dispatch/load.h"
 
 namespace lengthwise {
 namespace {

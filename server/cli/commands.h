@@ -7,11 +7,15 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 
 #include "config/settings.h"
 
 namespace lengthwise {
+
+// `model` itself, unless it names a Hugging Face model or a folder that holds one. That is exported
+// into the user's cache, once.
+absl::StatusOr<std::string> FolderFor(const std::string& model, const DeviceChoice& device);
 
 // An error unless every model's batched answers agree with its lone ones.
 absl::Status CheckModels(const std::string& directory, const Settings& settings);
@@ -21,9 +25,11 @@ absl::Status RecordAnswers(const std::string& directory, const Settings& setting
 
 struct RunFlags {
   std::string file;
-  std::string output;             // Empty: standard output.
-  std::vector<std::string> keep;  // Keys to copy from each line to its result.
-  std::vector<std::string> only;  // The outputs to write. Empty means all.
+  std::string output;                      // Empty: standard output.
+  std::vector<std::string> keep;           // Keys to copy from each line to its result.
+  std::vector<std::string> only;           // The outputs to write. Empty means all.
+  std::optional<std::string> text_column;  // The key or column that holds the text.
+  std::optional<std::string> pair_column;
   bool resume = false;
   std::optional<std::string> prompt_name;
   bool truncate = true;

@@ -4,17 +4,16 @@
 
 #include <algorithm>
 #include <atomic>
-#include <filesystem>
 #include <iostream>
 #include <map>
 #include <optional>
 #include <thread>
 #include <utility>
 
-#include "absl/crc/crc32c.h"
 #include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
+#include "local/local_job.h"
 #include "nlohmann/json.hpp"
 #include "spdlog/spdlog.h"
 
@@ -22,61 +21,20 @@
 #include "core/base/status.h"
 #include "core/json/item_json.h"
 #include "core/json/json.h"
-#include "server/cli/ordered_lines.h"
 #include "server/cli/progress.h"
 
 namespace lengthwise {
 namespace {
 
-constexpr int64_t kMostBytesInHand = int64_t{256} << 20;
 constexpr size_t kMostBytesUnwritten = size_t{1} << 20;
 
-// The input's lines, with a checksum of those that have been read.
-class Input {
- public:
-  explicit Input(LineReader reader) : reader_(std::move(reader)) {}
-
-  // Goes to the next line. False at the end.
-  absl::StatusOr<bool> Advance() {
-    const absl::StatusOr<std::optional<std::string_view>> next = reader_.Next();
-    if (!next.ok() && !reader_.SkipBadLine()) return next.status();
-    if (next.ok() && !*next) return false;
-    if (next.ok()) {
-      text_ = next->value_or("");
-    } else {
-      text_ = Invalid("%s", absl::StripPrefix(next.status().message(), reader_.Where() + ": "));
-    }
-    crc_ = absl::ExtendCrc32c(absl::ExtendCrc32c(crc_, text_.value_or("")), "\n");
-    return true;
-  }
-
-  // The error is this line's alone.
-  const absl::StatusOr<std::string_view>& text() const { return text_; }
-  int64_t bytes() const { return std::ssize(text_.value_or("")) + 1; }
-  uint32_t crc() const { return static_cast<uint32_t>(crc_); }
-  const LineReader& reader() const { return reader_; }
-
- private:
-  LineReader reader_;
-  absl::StatusOr<std::string_view> text_;
-  absl::crc32c_t crc_{0};
-};
-
-struct Line {
+struct Line : LocalCall {
   int64_t number = 0;
   int64_t text_bytes = 0;
   uint32_t input_crc = 0;                   // Up to its end.
   std::map<std::string, std::string> kept;  // As JSON.
-  NamedTensors tensors;
+  NamedTensors tensors;                     // The request borrows this or the next.
   std::optional<OwnedText> text;
-  WireRequest request;  // It borrows those two.
-  WireCall call;
-  absl::StatusOr<InferenceReply> reply;
-
-  // For OrderedLines.
-  int64_t rows = 1;
-  int64_t bytes = 0;
-  bool complete = false;
 };
 
 // Each takes 24 bytes while its line is read. A photo of 1920 by 1080 has 8.3 million.
@@ -99,10 +57,13 @@ absl::StatusOr<std::string> AsWritten(JsonDocument& document, std::string_view t
   return MembersAsWritten(text).at(key);
 }
 
-int64_t SizeOf(const std::string& file) {
-  std::error_code unknown;
-  const auto size = static_cast<int64_t>(std::filesystem::file_size(file, unknown));
-  return unknown ? 0 : size;
+std::vector<std::string> KeptKeys(const RunFlags& flags, const Signature& signature) {
+  std::vector<std::string> keys = flags.keep;
+  if (std::ranges::count(keys, kIdKey) == 0 && !FindByWireName(signature.inputs, kIdKey).ok() &&
+      !FindByWireName(signature.outputs, kIdKey).ok()) {
+    keys.emplace_back(kIdKey);
+  }
+  return keys;
 }
 
 // This thread reads and submits, the engine batches, and one more thread writes.
@@ -110,11 +71,18 @@ class FileRun {
  public:
   FileRun(const FileJob& job, Input& input, int64_t skipped_bytes)
       : job_(job),
-        model_(job.model),
+        model_(job.model->model()),
+        kept_keys_(KeptKeys(job.flags, model_.signature())),
+        text_keys_{.text = job.flags.text_column.value_or("text"),
+                   .pair = job.flags.pair_column.value_or("text_pair")},
         input_(input),
-        progress_(SizeOf(job.flags.file) - skipped_bytes, std::cerr,
+        progress_(input.total_bytes() - skipped_bytes, std::cerr,
                   /*redraw=*/isatty(STDERR_FILENO) != 0 &&
                       (!job.flags.output.empty() || isatty(STDOUT_FILENO) == 0)),
+        window_(job.model,
+                [this](const LocalCall& line, int64_t /*items*/) {
+                  progress_.Advance(static_cast<const Line&>(line).text_bytes);
+                }),
         tally_(job.output.resumed()) {}
 
   absl::StatusOr<JobTally> Run() && {
@@ -136,78 +104,77 @@ class FileRun {
     while (!write_failed_) {
       ABSL_ASSIGN_OR_RETURN(const bool more, input_.Advance());
       if (!more) break;
-      auto owned = std::make_unique<Line>();
-      Line& line = *owned;
-      line.number = input_.reader().line_number();
-      line.input_crc = input_.crc();
-      line.bytes = line.text_bytes = input_.bytes();
-      absl::StatusOr<InferenceRequest> request = Catching([&] { return Parse(line); });
-      window_.Add(std::move(owned));
-      auto done = [this, &line](absl::StatusOr<InferenceReply> reply) {
-        Complete(line, std::move(reply));
-      };
-      if (request.ok()) {
-        model_.Submit(*std::move(request), done);
-      } else {
-        done(request.status());
-      }
+      auto line = std::make_shared<Line>();
+      line->number = input_.line_number();
+      line->input_crc = input_.crc();
+      line->text_bytes = input_.bytes();
+      if (absl::Status read = Catching([&] { return Parse(*line); }); !read.ok())
+        line->outputs = std::move(read);
+      line->bytes = line->text_bytes + BytesOf(line->tensors);
+      window_.HasRoom(kNever);
+      window_.Add(std::move(line));
     }
     return absl::OkStatus();
   }
 
-  absl::StatusOr<InferenceRequest> Parse(Line& line) const {
+  absl::Status Parse(Line& line) const {
     ABSL_ASSIGN_OR_RETURN(const std::string_view text, input_.text());
     ABSL_RETURN_IF_ERROR(CheckValueCount(text));
     JsonDocument document(text);
     ABSL_RETURN_IF_ERROR(document.status());
     const Json record = document.root();
     std::vector<std::string_view> notes;
-    for (const std::string& key : job_.flags.keep) {
+    for (const std::string& key : kept_keys_) {
       if (record.kind() != Json::Kind::kObject || !record.Has(key)) continue;
       ABSL_ASSIGN_OR_RETURN(line.kept[key], AsWritten(document, text, key));
       // Beside token ids, a text is only a note to keep.
-      const bool is_text = (key == "text" || key == "text_pair") && model_.preprocessor().ok() &&
-                           !record.Has("input_ids");
+      const bool is_text = (key == text_keys_.text || key == text_keys_.pair) &&
+                           model_.preprocessor().ok() && !record.Has("input_ids");
       if (!is_text && !FindByWireName(model_.signature().inputs, key).ok()) notes.push_back(key);
     }
     line.request = job_.request;
-    ABSL_RETURN_IF_ERROR(ReadItem(record, notes, line));
-    ABSL_RETURN_IF_ERROR(line.call.Inspect(model_, line.request).status());
-    ABSL_ASSIGN_OR_RETURN(InferenceRequest request,
-                          line.call.Decode(model_, line.request, /*slice=*/0));
-    line.rows = std::ssize(request.items.rows());
-    line.bytes += BytesOf(line.tensors) + request.items.kept_bytes();
-    return request;
+    return ReadItem(record, notes, line);
+  }
+
+  // For a model that takes text, a record with none of its inputs is meant to have text.
+  absl::Status CheckHasInput(const Json& record) const {
+    const auto is_sent = [&](const Leaf& input) {
+      return record.Has(input.spec.wire_name.substr(0, input.spec.wire_name.find('.'))) ||
+             record.Has(input.spec.wire_name);
+    };
+    if (!model_.preprocessor().ok() || record.kind() != Json::Kind::kObject ||
+        std::ranges::any_of(model_.signature().inputs, is_sent)) {
+      return absl::OkStatus();
+    }
+    return Invalid(
+        "there is no string under %s; fill it in, name the text's key with --text-column, or send "
+        "input_ids",
+        Quote(text_keys_.text));
   }
 
   absl::Status ReadItem(const Json& record, Keys notes, Line& line) const {
-    absl::StatusOr<std::optional<OwnedText>> text = TextFromJson(record, notes);
-    if (!text.ok() && record["text"].kind() != Json::Kind::kString) return text.status();
-    if (!text.ok()) return Invalid("%s; name it with --keep", text.status().message());
+    absl::StatusOr<std::optional<OwnedText>> text = TextFromJson(record, notes, text_keys_);
+    if (!text.ok()) {
+      const bool is_stray = absl::StartsWith(text.status().message(), "an item of text has only");
+      return is_stray ? Invalid("%s; name it with --keep", text.status().message()) : text.status();
+    }
+    if (*text && job_.flags.pair_column && !(*text)->pair)
+      return Invalid("there is no string under %s; fill it in", Quote(text_keys_.pair));
     line.text = *std::move(text);
     if (line.text) {
       line.request.text = {.elements = {line.text->text}};
       if (line.text->pair) line.request.text_pair = {.elements = {*line.text->pair}};
       return absl::OkStatus();
     }
+    ABSL_RETURN_IF_ERROR(CheckHasInput(record));
     ABSL_ASSIGN_OR_RETURN(line.tensors, TensorsFromJson(record, model_.signature().inputs, notes));
     const std::vector<SentTensor> sent = AsSent(line.tensors);
     line.request.tensors.assign(sent.begin(), sent.end());
     return absl::OkStatus();
   }
 
-  void Complete(Line& line, absl::StatusOr<InferenceReply> reply) {
-    int64_t bytes = 0;
-    for (size_t output = 0; reply.ok() && output < reply->outputs.size(); ++output) {
-      for (const HostTensor& item : reply->outputs[output]) bytes += std::ssize(item.bytes);
-    }
-    line.reply = std::move(reply);
-    progress_.Advance(line.text_bytes);
-    window_.Complete(line, bytes);
-  }
-
   void WriteAll() {
-    while (const std::unique_ptr<Line> line = window_.Take()) {
+    while (const auto line = std::static_pointer_cast<Line>(window_.Take())) {
       // Nothing may follow a result that was lost.
       if (written_.ok()) written_ = Catching([&] { return Write(*line); });
       write_failed_ = !written_.ok();
@@ -216,17 +183,10 @@ class FileRun {
   }
 
   absl::Status Write(Line& line) {
-    const bool truncated = line.reply.ok() && line.reply->truncated;
-    const auto outputs = [&]() -> absl::StatusOr<std::vector<WireOutput>> {
-      ABSL_RETURN_IF_ERROR(line.reply.status());
-      ABSL_RETURN_IF_ERROR(
-          line.call.Collect(model_, line.request, /*slice=*/0, *std::move(line.reply)).status());
-      return line.call.Outputs(model_, line.request);
-    };
     Result result{.line = line.number,
                   .kept = std::move(line.kept),
-                  .outputs = Catching(outputs),
-                  .truncated = truncated};
+                  .outputs = std::move(line.outputs),
+                  .truncated = line.truncated};
     if (!result.outputs.ok()) {
       result.outputs = About(absl::StrCat("line ", line.number), result.outputs.status());
       if (tally_.failures++ == 0) tally_.first_failure = result.outputs.status().message();
@@ -235,15 +195,17 @@ class FileRun {
     ++tally_.lines;
     tally_.input_crc = line.input_crc;
     unwritten_ += job_.format.Row(result);
-    if (unwritten_.size() < kMostBytesUnwritten && window_.NextIsReady()) return absl::OkStatus();
+    if (unwritten_.size() < kMostBytesUnwritten && window_.IsReady()) return absl::OkStatus();
     return job_.output.Append(std::exchange(unwritten_, {}), tally_);
   }
 
   const FileJob& job_;
   const Model& model_;
+  const std::vector<std::string> kept_keys_;
+  const TextKeys text_keys_;
   Input& input_;
   Progress progress_;
-  OrderedLines<Line> window_{kMostRowsInHand, kMostBytesInHand};
+  LocalJob window_;
   std::atomic<bool> write_failed_ = false;
 
   // The writer's.
@@ -265,7 +227,7 @@ absl::StatusOr<int64_t> Skip(const JobTally& done, Input& input) {
     return Invalid(
         "--resume found %d results, but they are not for the first lines of %s; drop --resume to "
         "run it all again, or name another file",
-        done.lines, input.reader().name());
+        done.lines, input.name());
   }
   if (done.lines > 0) spdlog::info("resuming after {} results", done.lines);
   return bytes;
@@ -273,8 +235,7 @@ absl::StatusOr<int64_t> Skip(const JobTally& done, Input& input) {
 
 }  // namespace
 
-absl::StatusOr<JobTally> RunLines(const FileJob& job, LineReader reader) {
-  Input input(std::move(reader));
+absl::StatusOr<JobTally> RunLines(const FileJob& job, Input& input) {
   ABSL_ASSIGN_OR_RETURN(const int64_t skipped_bytes, Skip(job.output.resumed(), input));
   return FileRun(job, input, skipped_bytes).Run();
 }

@@ -2,21 +2,19 @@
 #ifndef LENGTHWISE_SERVER_CLI_FILE_RUN_H_
 #define LENGTHWISE_SERVER_CLI_FILE_RUN_H_
 
-#include <cstdint>
+#include <memory>
 
 #include "absl/status/statusor.h"
+#include "local/local_model.h"
 
-#include "core/base/line_reader.h"
 #include "server/cli/commands.h"
+#include "server/cli/input.h"
 #include "server/cli/output.h"
 
 namespace lengthwise {
 
-// The window of lines in hand. More gives the Grouper more to choose from.
-inline constexpr int64_t kMostRowsInHand = 2048;
-
 struct FileJob {
-  const Model& model;
+  std::shared_ptr<const LocalModel> model;
   const RunFlags& flags;
   const WireRequest& request;  // What each line asks, but for its item.
   const ResultFormat& format;
@@ -25,7 +23,7 @@ struct FileJob {
 
 // Passes over the lines that `job.output` already has, if they are the same, and runs the others. A
 // line that fails is counted, and is no error. It does not finish the output.
-absl::StatusOr<JobTally> RunLines(const FileJob& job, LineReader reader);
+absl::StatusOr<JobTally> RunLines(const FileJob& job, Input& input);
 
 }  // namespace lengthwise
 

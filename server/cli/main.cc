@@ -4,8 +4,10 @@
 #include <algorithm>
 #include <cstdlib>
 #include <iostream>
+#include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "CLI/CLI.hpp"
 #include "absl/log/initialize.h"
@@ -31,6 +33,7 @@ struct Arguments {
   SettingSources sources;
   RunFlags run;
   ThresholdsFlags thresholds;
+  std::vector<std::string> further;  // Values that follow an option's first, as in --keep a b.
   bool markdown = false;
 };
 
@@ -47,7 +50,9 @@ TextByName Environment() {
 CLI::App* AddModelCommand(CLI::App& app, const std::string& name, const std::string& help,
                           Arguments& arguments) {
   CLI::App* command = app.add_subcommand(name, help);
-  command->add_option("dir", arguments.directory, "A model folder, or a folder of them")
+  command
+      ->add_option("dir", arguments.directory,
+                   "A model folder, a folder of them, or a Hugging Face model")
       ->required()
       ->type_name("DIR");
   command
@@ -66,16 +71,25 @@ CLI::App* AddModelCommand(CLI::App& app, const std::string& name, const std::str
 }
 
 void AddRunCommand(CLI::App& app, Arguments& arguments) {
-  CLI::App* run = AddModelCommand(
-      app, "run", "Run a JSON Lines file through a model, with no server", arguments);
-  run->add_option("file", arguments.run.file, "One item on each line; - for standard input")
+  CLI::App* run =
+      AddModelCommand(app, "run", "Run a file through a model, with no server", arguments);
+  run->add_option("file", arguments.run.file,
+                  "JSON Lines or a table: .jsonl, .csv or .tsv, each also as .gz, or .parquet; "
+                  "- for JSON Lines on standard input")
       ->required()
       ->type_name("FILE");
   run->add_option("-o,--output", arguments.run.output,
-                  "Where results go, as JSON Lines or a .npy array; by default, standard output")
+                  "Where results go: .jsonl, .npy or .parquet; by default, standard output")
       ->type_name("FILE");
+  run->add_option("further", arguments.further)->group("");
+  run->add_option("--text-column", arguments.run.text_column,
+                  "The key or column that holds the text; by default, text")
+      ->type_name("KEY");
+  run->add_option("--pair-column", arguments.run.pair_column,
+                  "The one that holds a pair's second text; by default, text_pair")
+      ->type_name("KEY");
   run->add_option("--keep", arguments.run.keep,
-                  "A key, such as id, to copy from each line to its result")
+                  "Keys or columns to copy from each item to its result, as id always is")
       ->type_name("KEY")
       ->allow_extra_args(false);
   run->add_option("--only", arguments.run.only, "An output to write; by default, all")
@@ -95,6 +109,26 @@ void AddRunCommand(CLI::App& app, Arguments& arguments) {
   run->add_flag("!--no-truncate", arguments.run.truncate, "Fail a text that is too long");
   run->add_option("--dimensions", arguments.run.dimensions, "Cut an embedding to its first N")
       ->type_name("N");
+}
+
+// Gives each further value to the list that it follows. If the lists took such values themselves,
+// they would also take a FILE that comes after them.
+void PlaceFurtherValues(const CLI::App& run, Arguments& arguments) {
+  const std::map<std::string, std::vector<std::string>*> lists = {
+      {"--keep", &arguments.run.keep},
+      {"--only", &arguments.run.only},
+      {"--parameter", &arguments.run.parameters}};
+  auto list = lists.end();
+  size_t placed = 0;
+  for (const CLI::Option* option : run.parse_order()) {
+    if (option != run.get_option("further")) {
+      list = lists.find(option->get_name());
+    } else if (list == lists.end()) {
+      throw CLI::ExtrasError(run.get_name(), std::vector{arguments.further.at(placed)});
+    } else {
+      list->second->push_back(arguments.further.at(placed++));
+    }
+  }
 }
 
 void AddCommands(CLI::App& app, Arguments& arguments) {
@@ -140,6 +174,10 @@ absl::Status RunCommand(const std::string& command, Arguments& arguments) {
   }
   arguments.sources.variables = Environment();
   ABSL_ASSIGN_OR_RETURN(const Settings settings, ResolveSettings(arguments.sources));
+  if (command != "record") {
+    ABSL_ASSIGN_OR_RETURN(arguments.directory,
+                          FolderFor(arguments.directory, settings.runtime.device));
+  }
   if (command == "serve") NeverWaitForTheLog();
   StartLogging(settings);
   for (const std::string& message : StrayVariables(arguments.sources.variables))
@@ -159,8 +197,7 @@ absl::Status RunCommand(const std::string& command, Arguments& arguments) {
 int Main(int argc, char** argv) {
   // Before any thread can read the environment.
   setenv("AOTI_RUNTIME_CHECK_INPUTS", "1", /*replace=*/0);
-  // After a parallel region LLVM's OpenMP threads spin for 200 ms, on cores that by then belong to
-  // another batch. This covers the gap between two regions of one batch.
+  // Finer than LimitSpinning can set it. It covers the gap between two regions of one batch.
   setenv("KMP_BLOCKTIME", "300us", /*replace=*/0);
   // Convolutions keep about 128 KiB for each shape that they have seen. They get a 32nd of the
   // memory.
@@ -176,6 +213,7 @@ int Main(int argc, char** argv) {
   AddCommands(app, arguments);
   try {
     app.parse(argc, argv);
+    PlaceFurtherValues(*app.get_subcommand("run"), arguments);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? EXIT_SUCCESS : kExitUsage;
   }

@@ -48,6 +48,10 @@ std::optional<Record> ReadRecord(const fs::path& file) {
 
 bool HasContent(const fs::path& file) { return fs::exists(file) && fs::file_size(file) > 0; }
 
+fs::path Beside(const fs::path& path, const std::string& suffix) {
+  return path.parent_path() / ("." + path.filename().string() + suffix);
+}
+
 class Stream final : public Output {
  public:
   Stream(File file, std::string name) : file_(std::move(file)), name_(std::move(name)) {}
@@ -67,13 +71,12 @@ class ResumableFile final : public Output {
   ResumableFile(const fs::path& path, File lock, const ResultFormat& format)
       : path_(path),
         partial_path_(path.string() + ".partial"),
+        rows_path_(format.NeedsPacking() ? Beside(path, ".rows") : partial_path_),
         record_file_(std::move(lock)),
         format_(format),
         header_bytes_(std::ssize(format.Header(0))) {}
 
-  static fs::path RecordPath(const fs::path& path) {
-    return path.parent_path() / ("." + path.filename().string() + ".resume");
-  }
+  static fs::path RecordPath(const fs::path& path) { return Beside(path, ".resume"); }
 
   absl::Status Start(const JobIdentity& identity) {
     record_ = {.identity = identity};
@@ -85,14 +88,14 @@ class ResumableFile final : public Output {
     const std::optional<Record> earlier = ReadRecord(RecordPath(path_));
     if (!earlier && HasContent(path_)) return Refuse("nothing says how it was made");
     // A run may have died between renaming the file and noting that.
-    const bool in_output = earlier && (earlier->finished || !fs::exists(partial_path_));
+    const bool in_output = earlier && (earlier->finished || !fs::exists(rows_path_));
     if (!earlier || earlier->tally.lines == 0 || (in_output && !HasContent(path_)))
       return Start(identity);
     if (earlier->identity.model != identity.model) return Refuse("the model has changed");
     if (earlier->identity.flags != identity.flags) return Refuse("the flags have changed");
     record_ = *earlier;
     record_.finished = in_output;
-    const fs::path& rows = in_output ? path_ : partial_path_;
+    const fs::path& rows = in_output ? path_ : rows_path_;
     if (ExtendChecksum(absl::crc32c_t{0}, rows, header_bytes_, record_.bytes) !=
             absl::crc32c_t{record_.crc} ||
         (in_output && std::cmp_not_equal(fs::file_size(rows), header_bytes_ + record_.bytes))) {
@@ -106,7 +109,8 @@ class ResumableFile final : public Output {
 
   absl::Status Append(std::string_view rows, const JobTally& tally) override {
     if (record_.finished) {
-      fs::copy_file(path_, partial_path_, fs::copy_options::overwrite_existing);
+      if (format_.NeedsPacking()) return Refuse("the input has grown, and Parquet cannot");
+      fs::copy_file(path_, rows_path_, fs::copy_options::overwrite_existing);
       record_.finished = false;
       ABSL_RETURN_IF_ERROR(OpenPartial());
     }
@@ -121,11 +125,19 @@ class ResumableFile final : public Output {
   absl::StatusOr<std::string> Finish() override {
     if (!partial_) return path_.string();
     ABSL_RETURN_IF_ERROR(partial_->Sync());
+    ABSL_RETURN_IF_ERROR(format_.Pack(rows_path_.string(), partial_path_.string()));
     if (record_.tally.failures > 0 && !extends_output_ && HasContent(path_))
       return partial_path_.string();
+    if (format_.NeedsPacking()) {
+      fs::permissions(partial_path_, fs::status(rows_path_).permissions());
+      record_.bytes = static_cast<int64_t>(fs::file_size(partial_path_));
+      record_.crc = static_cast<uint32_t>(
+          ExtendChecksum(absl::crc32c_t{0}, partial_path_).value_or(absl::crc32c_t{0}));
+    }
     fs::rename(partial_path_, path_);
     record_.finished = true;
     ABSL_RETURN_IF_ERROR(Save());
+    fs::remove(rows_path_);
     return path_.string();
   }
 
@@ -139,10 +151,10 @@ class ResumableFile final : public Output {
 
   // Drops whatever follows the rows that are on record.
   absl::Status OpenPartial() {
-    ABSL_ASSIGN_OR_RETURN(File file, File::Open(partial_path_.string(), O_CREAT));
+    ABSL_ASSIGN_OR_RETURN(File file, File::Open(rows_path_.string(), O_CREAT));
     if (fs::exists(path_))
-      fs::permissions(partial_path_, fs::status(path_).permissions() | fs::perms::owner_write);
-    fs::resize_file(partial_path_, header_bytes_ + record_.bytes);
+      fs::permissions(rows_path_, fs::status(path_).permissions() | fs::perms::owner_write);
+    fs::resize_file(rows_path_, header_bytes_ + record_.bytes);
     return partial_.emplace(std::move(file)).Write(format_.Header(record_.tally.lines), 0);
   }
 
@@ -156,6 +168,7 @@ class ResumableFile final : public Output {
 
   const fs::path path_;
   const fs::path partial_path_;
+  const fs::path rows_path_;  // The same, unless the format needs packing.
   const File record_file_;
   const ResultFormat& format_;
   const int64_t header_bytes_;
@@ -171,8 +184,8 @@ absl::StatusOr<std::unique_ptr<Output>> Output::Open(const std::string& path, bo
                                                      const ResultFormat& format) {
   if (path.empty()) return std::make_unique<Stream>(File::StandardOutput(), "standard output");
   if (path.starts_with("/dev/std") || (fs::exists(path) && !fs::is_regular_file(path))) {
-    if (resume || !format.Header(0).empty())
-      return Invalid("--resume and .npy need a regular file, and %s is none", path);
+    if (resume || !format.Header(0).empty() || format.NeedsPacking())
+      return Invalid("--resume, .npy and .parquet need a regular file, and %s is none", path);
     ABSL_ASSIGN_OR_RETURN(File file, File::Open(path, O_APPEND));
     return std::make_unique<Stream>(std::move(file), path);
   }

@@ -7,10 +7,10 @@
 
 #include "absl/status/status_macros.h"
 
+#include "config/load.h"
 #include "core/base/status.h"
 #include "core/model/loading/loader.h"
 #include "server/cli/commands.h"
-#include "server/dispatch/load.h"
 
 namespace lengthwise {
 namespace {

@@ -10,8 +10,8 @@
 
 #include "absl/status/statusor.h"
 
+#include "core/model/wire_request.h"
 #include "server/cli/commands.h"
-#include "server/dispatch/wire_request.h"
 
 namespace lengthwise {
 
@@ -31,6 +31,12 @@ class ResultFormat {
   virtual std::string Header(int64_t /*rows*/) const { return ""; }
 
   virtual std::string Row(const Result& result) const = 0;
+
+  // Whether the rows are not yet the file, which Pack makes from all of them.
+  virtual bool NeedsPacking() const { return false; }
+  virtual absl::Status Pack(const std::string& /*rows*/, const std::string& /*file*/) const {
+    return absl::OkStatus();
+  }
 };
 
 // A JSON object on each line.
@@ -40,6 +46,11 @@ std::unique_ptr<ResultFormat> JsonLinesFormat();
 // row of NaN, or of 0 if the type has none, and its error is logged.
 absl::StatusOr<std::unique_ptr<ResultFormat>> NpyFormat(const Model& model,
                                                         const WireRequest& request);
+
+// A table with the kept columns, one for each output, `truncated` and `error`. If `input` is
+// Parquet too, kept columns have their types from it. An error if the Python package cannot write
+// one.
+absl::StatusOr<std::unique_ptr<ResultFormat>> ParquetFormat(const std::string& input);
 
 }  // namespace lengthwise
 

@@ -16,7 +16,6 @@
 #include "core/model/loading/loader.h"
 #include "server/cli/commands.h"
 #include "server/cli/file_run.h"
-#include "server/dispatch/load.h"
 
 namespace lengthwise {
 namespace {
@@ -26,34 +25,15 @@ namespace fs = std::filesystem;
 constexpr auto kJsonLinesExtensions =
     std::to_array<std::string_view>({"", ".json", ".jsonl", ".ndjson"});
 
-absl::StatusOr<bool> IsNpy(const RunFlags& flags) {
-  const std::string extension = absl::AsciiStrToLower(fs::path(flags.output).extension().string());
-  if (extension != ".npy" && std::ranges::count(kJsonLinesExtensions, extension) == 0)
-    return Invalid("--output cannot write a %s file; name one that ends in .jsonl or .npy",
-                   extension);
-  if (extension == ".npy" && !flags.keep.empty())
-    return Invalid("a .npy file has no place for --keep; its rows are in the lines' order");
-  return extension == ".npy";
-}
+enum class OutputKind : uint8_t { kJsonLines, kNpy, kParquet };
 
-absl::StatusOr<LoadedFolder> LoadOnlyModel(const std::string& directory, RuntimeOptions options) {
-  ABSL_ASSIGN_OR_RETURN(FoundModels found, ListModels(directory));
-  std::vector<ModelFolder>& folders = found.models;
-  // If the directory is itself a model, that is the one meant.
-  const auto is_other = [&](const ModelFolder& model) { return model.name != found.own_name; };
-  if (!std::ranges::all_of(folders, is_other)) std::erase_if(folders, is_other);
-  if (folders.front().name != folders.back().name) {
-    return Invalid("%s holds several models; name the folder of one, such as %s", directory,
-                   folders.front().folder.string());
-  }
-  options.engine.stuck_after = std::nullopt;
-  const auto load = [](ModelSpec spec, const RuntimeOptions& given) {
-    // The window bounds the queue, and nobody is waiting for a quick answer or for more rows.
-    spec.batching.max_queue = kMostRowsInHand;
-    spec.batching.max_wait = Duration::zero();
-    return LoadModel(std::move(spec), given);
-  };
-  return LoadFolder(folders.back(), options, load);
+absl::StatusOr<OutputKind> KindOf(const std::string& output) {
+  const std::string extension = absl::AsciiStrToLower(fs::path(output).extension().string());
+  if (extension == ".npy") return OutputKind::kNpy;
+  if (extension == ".parquet") return OutputKind::kParquet;
+  if (std::ranges::count(kJsonLinesExtensions, extension) > 0) return OutputKind::kJsonLines;
+  return Invalid("--output cannot write a %s file; name one that ends in .jsonl, .npy or .parquet",
+                 extension);
 }
 
 // The flags that stand for parameters, and those that are given as such.
@@ -79,6 +59,7 @@ absl::Status CheckRequest(const WireRequest& request, const RunFlags& flags, con
     if (key == "error" || key == "truncated" || is_output)
       return Invalid("--keep %s would clash with the result's own key of that name", key);
   }
+  if (flags.text_column || flags.pair_column) ABSL_RETURN_IF_ERROR(model.preprocessor().status());
   const Parameters& parameters = request.parameters;
   ABSL_RETURN_IF_ERROR(request.Check(model, /*has_text=*/true));
   if (parameters.dimensions) ABSL_RETURN_IF_ERROR(model.CheckDimensions(*parameters.dimensions));
@@ -91,37 +72,46 @@ absl::Status CheckRequest(const WireRequest& request, const RunFlags& flags, con
 
 absl::Status RunFile(const std::string& directory, const RunFlags& flags,
                      const Settings& settings) {
-  ABSL_ASSIGN_OR_RETURN(const bool is_npy, IsNpy(flags));
+  ABSL_ASSIGN_OR_RETURN(const OutputKind kind, KindOf(flags.output));
   ABSL_ASSIGN_OR_RETURN(const nlohmann::json parameters, ParametersOf(flags));
   WireRequest request{.batch_axis = BatchAxis::kAbsent};
   for (const auto& parameter : parameters.items())
     ABSL_RETURN_IF_ERROR(request.SetParameter(parameter.key(), parameter.value()));
-  ABSL_ASSIGN_OR_RETURN(LineReader reader, LineReader::Open(flags.file));
+  // A table is opened again once the model has said which columns it takes.
+  ABSL_ASSIGN_OR_RETURN(Input input, Input::OpenLines(flags.file));
   for (const char* suffix : {"", ".partial"}) {
     if (std::error_code absent; fs::equivalent(flags.file, flags.output + suffix, absent))
       return Invalid("%s%s is the input file; name another --output", flags.output, suffix);
   }
 
-  ABSL_ASSIGN_OR_RETURN(const LoadedFolder loaded, LoadOnlyModel(directory, settings.runtime));
-  const Model& model = *loaded.model;
+  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const LocalModel> local,
+                        LocalModel::Open(directory, settings.runtime, LoadModel));
+  const Model& model = local->model();
   for (const std::string& name : flags.only)
     ABSL_RETURN_IF_ERROR(request.AskFor(model.signature(), name, /*class_count=*/0));
   ABSL_RETURN_IF_ERROR(CheckRequest(request, flags, model));
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<ResultFormat> format,
-                        is_npy ? NpyFormat(model, request) : JsonLinesFormat());
-  const JobIdentity identity{.model = loaded.fingerprint,
-                             .flags = absl::StrCat(absl::ComputeCrc32c(FormatJson(
-                                 nlohmann::json::array({parameters, flags.keep, flags.only}))))};
+                        kind == OutputKind::kNpy       ? NpyFormat(model, request)
+                        : kind == OutputKind::kParquet ? ParquetFormat(flags.file)
+                                                       : JsonLinesFormat());
+  if (IsTable(flags.file)) {
+    ABSL_ASSIGN_OR_RETURN(input, Input::OpenTable(flags, model));
+  }
+  nlohmann::json choices = nlohmann::json::array({parameters, flags.keep, flags.only});
+  if (flags.text_column || flags.pair_column)
+    choices.push_back({flags.text_column.value_or(""), flags.pair_column.value_or("")});
+  const JobIdentity identity{.model = local->fingerprint(),
+                             .flags = absl::StrCat(absl::ComputeCrc32c(FormatJson(choices)))};
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Output> output,
                         Output::Open(flags.output, flags.resume, identity, *format));
 
   ABSL_ASSIGN_OR_RETURN(const JobTally tally,
-                        RunLines({model, flags, request, *format, *output}, std::move(reader)));
+                        RunLines({local, flags, request, *format, *output}, input));
   ABSL_ASSIGN_OR_RETURN(const std::string place, output->Finish());
   if (tally.failures == 0) return absl::OkStatus();
   return Invalid("%d of %d lines failed, and have %s in %s. The first: %s", tally.failures,
-                 tally.lines, is_npy ? "rows of NaN, or of 0," : "error records", place,
-                 tally.first_failure);
+                 tally.lines, kind == OutputKind::kNpy ? "rows of NaN, or of 0," : "error records",
+                 place, tally.first_failure);
 }
 
 }  // namespace lengthwise

@@ -77,11 +77,6 @@ class Codec {
     bool streams = false;  // Whether it has SendPart.
   };
 
-  struct ReplySize {
-    double expected = 0;
-    double least = 0;
-  };
-
   struct Summary {
     bool truncated = false;
     Duration decoding = {};

@@ -9,12 +9,12 @@
 #include "absl/strings/str_cat.h"
 #include "spdlog/spdlog.h"
 
+#include "config/load.h"
 #include "core/base/catching.h"
 #include "core/base/resources.h"
 #include "core/base/spare_memory.h"
 #include "core/base/status.h"
 #include "core/json/json.h"
-#include "server/dispatch/load.h"
 
 namespace lengthwise {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "absl/status/statusor.h"
 
-#include "server/dispatch/load.h"
+#include "config/load.h"
 #include "server/dispatch/metrics.h"
 #include "server/dispatch/telemetry.h"
 

@@ -6,34 +6,11 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 
-#include "server/grpc/properties.h"
+#include "core/model/properties.h"
+#include "server/dispatch/memory_budget.h"
 
 namespace lengthwise {
 namespace {
-
-constexpr int64_t kVaries = -1;
-
-// The sizes after the batch axis. A run of any axes shows as one.
-Dims ItemDims(const Leaf& leaf) {
-  Dims dims;
-  for (const LeafAxis& axis : leaf.item_axes) {
-    dims.push_back(axis.kind == Axis::Kind::kFixed ? axis.size : kVaries);
-  }
-  return dims;
-}
-
-// A photo of any size is resized to the module's.
-Dims InputDims(const Model& model, const Leaf& input) {
-  Dims dims = ItemDims(input);
-  if (model.description().image && input.spec.wire_name == kImageInput) dims[0] = dims[1] = kVaries;
-  return dims;
-}
-
-Dims OutputDims(const Signature& signature, const Leaf& output) {
-  Dims dims = ItemDims(output);
-  if (GainsWindowAxis(signature, output)) dims.insert(dims.begin(), kVaries);
-  return dims;
-}
 
 void DescribeTensor(const Leaf& leaf, const Dims& dims,
                     inference::ModelMetadataResponse::TensorMetadata& tensor) {
@@ -73,6 +50,8 @@ void AddMetadata(const Model& model, inference::ModelMetadataResponse& metadata)
     DescribeTensor(output, OutputDims(signature, output), *metadata.add_outputs());
   }
   for (const auto& [key, value] : Properties(model)) (*metadata.mutable_properties())[key] = value;
+  if (model.preprocessor().ok())
+    (*metadata.mutable_properties())["max_request_texts"] = absl::StrCat(kTextsInAMessage);
 }
 
 void AddConfig(const Model& model, inference::ModelConfig& config) {

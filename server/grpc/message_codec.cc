@@ -34,14 +34,15 @@ absl::StatusOr<Codec::Envelope> MessageCodec::Open() {
 
 absl::StatusOr<Codec::Outline> MessageCodec::Inspect(const Model& model) {
   ABSL_ASSIGN_OR_RETURN(request_, ReadMessage(*message_, model.signature()));
-  return call_.Inspect(model, request_);
+  ABSL_ASSIGN_OR_RETURN(Slices slices, call_.Inspect(model, request_));
+  return Outline{.slices = std::move(slices), .timeout = request_.timeout};
 }
 
 absl::StatusOr<InferenceRequest> MessageCodec::Decode(const Model& model, size_t slice) {
   return call_.Decode(model, request_, slice);
 }
 
-Codec::ReplySize MessageCodec::Weigh() const {
+ReplySize MessageCodec::Weigh() const {
   ReplySize size = call_.Weigh(request_);
   size.expected += static_cast<double>(message_->id().size());
   return size;

@@ -6,8 +6,8 @@
 
 #include "absl/status/statusor.h"
 
+#include "core/model/wire_request.h"
 #include "proto/inference.pb.h"
-#include "server/dispatch/wire_request.h"
 
 namespace lengthwise {
 

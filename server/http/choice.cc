@@ -7,8 +7,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 
+#include "config/load.h"
 #include "core/base/status.h"
-#include "server/dispatch/load.h"
 
 namespace lengthwise::http {
 namespace {

@@ -15,7 +15,7 @@
 #include "core/json/json.h"
 #include "core/json/json_writer.h"
 #include "core/json/tensor_json.h"
-#include "server/dispatch/wire_request.h"
+#include "core/model/wire_request.h"
 #include "server/http/compression.h"
 #include "server/http/routes.h"
 
@@ -115,7 +115,8 @@ class InferCodec final : public HttpCodec {
     for (const Asked& asked : asked_) {
       ABSL_RETURN_IF_ERROR(request_.AskFor(model.signature(), asked.name, asked.classes));
     }
-    return call_.Inspect(model, request_);
+    ABSL_ASSIGN_OR_RETURN(Slices slices, call_.Inspect(model, request_));
+    return Outline{.slices = std::move(slices), .timeout = request_.timeout};
   }
 
   absl::StatusOr<InferenceRequest> Decode(const Model& model, size_t slice) override {

@@ -120,11 +120,18 @@ def through_run(server, folder, drawn):
     return [json.loads(line)["answer"] for line in finished.stdout.splitlines()]
 
 
+def in_process(server, folder, drawn):
+    with lengthwise.load(folder) as model:
+        return [
+            x["answer"] for x in model.map(drawn.items, answer=True, parameters=drawn.parameters)
+        ]
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("task", TASKS)
 def test_every_door_gives_the_librarys_answer(models, server, task, seed):
     root, drawn = models[0], models[1][f"{task}-{seed}"]
     expected = [drawn.library(item) for item in drawn.items]
     assert any(expected)
-    for door in through_http, through_rest, through_python, through_cpp, through_run:
+    for door in through_http, through_rest, through_python, through_cpp, through_run, in_process:
         assert_same(door(server, root / f"{task}-{seed}", drawn), expected)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-PATIENCE = 900
+PATIENCE = 2400
 TOKENS = [101, 7592, 2088, 102]
 
 
@@ -32,9 +32,11 @@ class Running:
 
 
 @contextmanager
-def serving(*command, cwd: Path | str = "/") -> Iterator[Running]:
-    """A server that is ready, with an empty environment. It must exit with 0 on SIGTERM."""
-    with subprocess.Popen(command, cwd=cwd, env={}, stderr=subprocess.PIPE, text=True) as process:
+def serving(*command, cwd: Path | str = "/", env=None) -> Iterator[Running]:
+    """A server that is ready, with only `env` for an environment. SIGTERM must end it with 0."""
+    with subprocess.Popen(
+        command, cwd=cwd, env=env or {}, stderr=subprocess.PIPE, text=True
+    ) as process:
         try:
             log = ""
             while not re.search(r"(?<!not )\bready$", log):

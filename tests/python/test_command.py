@@ -8,6 +8,9 @@ import pytest
 from tiny_models import save_tiny_model
 
 from harness.minilm import exporter_command, exporter_environment
+from lengthwise import ExportReport
+from lengthwise.exporter.summary import summary
+from lengthwise.exporter.target import Target
 
 
 def run_export(*arguments, folder, **variables):
@@ -83,3 +86,20 @@ def test_termination_removes_the_half_written_files(old_export, tmp_path):
         assert process.stderr.read().endswith("lengthwise-export: interrupted\n")
     assert process.returncode == 130
     assert_untouched(old_export)
+
+
+@pytest.mark.parametrize("flags", [(), ("--pooling", "cls"), ("--task", "embedding")])
+def test_an_encoder_of_images_is_sent_to_its_own_task(flags, tmp_path):
+    config = '{"architectures": ["Dinov2Model"], "model_type": "dinov2", "image_size": 518}'
+    (tmp_path / "config.json").write_text(config)
+    finished = run_export(tmp_path, tmp_path / "out", *flags, folder=tmp_path)
+    assert "Pass --task image-embedding" in finished.stderr
+
+
+def test_the_summary_names_a_versions_model(tmp_path):
+    home = tmp_path / "minilm" / "2"
+    home.mkdir(parents=True)
+    for name in ("model.pt2", "model.yaml"):
+        (home / name).touch()
+    report = ExportReport(folder=home, error=0, masked=False, mixing="padded", notes=())
+    assert "--model minilm\n" in summary(report, Target("cpu", "float32"), "source", "embedding")

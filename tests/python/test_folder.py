@@ -2,7 +2,7 @@
 
 import pytest
 
-from lengthwise.exporter.errors import ExportError
+from lengthwise.exporter.errors import ExportError, explained
 from lengthwise.exporter.packaging.folder import staged
 
 NEW = {"model.yaml": "new", "model.pt2": "new"}
@@ -55,6 +55,21 @@ def test_failure_makes_no_folder(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         export(tmp_path / "new", then=interrupt)
     assert read(tmp_path) == {}
+
+
+def test_what_a_killed_export_left_is_removed_and_a_running_ones_is_not(tmp_path):
+    (tmp_path / ".exporting-abc/model").mkdir(parents=True)
+    export(tmp_path / "a", then=lambda: export(tmp_path / "b"))
+    assert sorted(entry.name for entry in tmp_path.iterdir()) == ["a", "b"]
+    assert read(tmp_path / "a") == NEW
+
+
+def test_a_full_disk_is_not_blamed_on_the_compiler():
+    with (
+        pytest.raises(ExportError, match=r"No space left.*Make room"),
+        explained("failed", "Get g++."),
+    ):
+        raise RuntimeError("C++ compile error\n\n\n\nld: No space left on device")
 
 
 def test_leftover_of_a_killed_export_does_not_block_the_next(tmp_path):

@@ -144,6 +144,17 @@ def test_requests_in_a_file_are_samples_and_optional_inputs_get_their_defaults(t
         rows_of(annotation, [{"input_ids": [50]}] * 8)
 
 
+def test_texts_in_a_file_of_items_are_samples(tmp_path):
+    folder = save_tiny_model(tmp_path / "model")
+    annotation, source = described(folder).annotation, Source(ModelFiles(str(folder)), "embedding")
+    texts = [f"w{n} w2" for n in range(8)]
+    (tmp_path / "a.txt").write_text("\n".join(texts))
+    records = [texts[0], *({"id": 1, "text": text} for text in texts[1:])]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
+    plain, keyed = (Samples(source, tmp_path / x).items(annotation) for x in ("a.txt", "a.jsonl"))
+    assert keyed == plain
+
+
 @pytest.mark.parametrize(
     ("task", "name", "content", "message"),
     [

@@ -1,10 +1,6 @@
 #include "core/model/loading/cpu_workers.h"
 
-#include <dlfcn.h>
-#include <link.h>
-
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include "absl/crc/crc32c.h"
@@ -29,29 +25,6 @@ uint32_t ChecksumOf(const Backend& backend) {
   return static_cast<uint32_t>(checksum);
 }
 
-std::set<std::string> LoadedLibraries() {
-  std::set<std::string> paths;
-  dl_iterate_phdr(
-      [](dl_phdr_info* library, size_t /*size*/, void* all) {
-        static_cast<std::set<std::string>*>(all)->emplace(library->dlpi_name);
-        return 0;
-      },
-      &paths);
-  return paths;
-}
-
-// Asks the libraries that have been loaded since those `before`.
-std::string InstructionSetOfKernels(const std::set<std::string>& before) {
-  for (const std::string& path : LoadedLibraries()) {
-    if (before.contains(path)) continue;
-    const std::unique_ptr<void, int (*)(void*)> library(
-        dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD), dlclose);
-    if (void* const ask = library ? dlsym(library.get(), "lengthwise_kernels_isa") : nullptr)
-      return reinterpret_cast<const char* (*)()>(ask)();
-  }
-  return "";
-}
-
 }  // namespace
 
 CpuWorkers::CpuWorkers(const Package& package, const Signature& signature,
@@ -65,9 +38,7 @@ CpuWorkers::CpuWorkers(const Package& package, const Signature& signature,
 absl::StatusOr<CpuWorkers> CpuWorkers::Load(const Package& package, const Signature& signature,
                                             const RuntimeOptions& options) {
   CpuWorkers workers(package, signature, options);
-  const std::set<std::string> before = LoadedLibraries();
   ABSL_ASSIGN_OR_RETURN(workers.backend_, workers.LoadCopy(workers.count_));
-  workers.instruction_set_ = InstructionSetOfKernels(before);
   if (workers.count_ > 1) workers.checksum_ = ChecksumOf(workers.backend_);
   return workers;
 }

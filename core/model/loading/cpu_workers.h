@@ -37,8 +37,7 @@ class CpuWorkers {
   // For want of memory. A number that was given stays.
   void LimitCount(int most) { count_ = divide_threads() ? std::min(count_, most) : count_; }
 
-  // What the package's own kernels chose, such as "avx512_vnni". Empty if it has none.
-  const std::string& instruction_set() const { return instruction_set_; }
+  const std::string& instruction_set() const { return backend_.instruction_set; }
 
   std::shared_ptr<Executor> MakeFirst() const { return MakeCpuExecutor(backend_, threads_); }
 
@@ -57,7 +56,6 @@ class CpuWorkers {
   int threads_;
   int count_;
   Backend backend_;
-  std::string instruction_set_;
   uint32_t checksum_ = 0;  // Of its tensors, as they were loaded.
 };
 

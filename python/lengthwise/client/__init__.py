@@ -5,6 +5,5 @@
 
 from lengthwise.client.aio import AsyncClient
 from lengthwise.client.blocking import Client
-from lengthwise.client.results import InferenceError, ModelInfo, Reply, TensorInfo
 
-__all__ = ["AsyncClient", "Client", "InferenceError", "ModelInfo", "Reply", "TensorInfo"]
+__all__ = ["AsyncClient", "Client"]

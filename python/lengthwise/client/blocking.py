@@ -11,8 +11,9 @@ from lengthwise.client.connection import Attempts
 from lengthwise.client.exchange import Exchange
 from lengthwise.client.flight import Ended, Flight, Item, Items
 from lengthwise.client.job import Job
-from lengthwise.client.results import InferenceError, ModelInfo, Reply
-from lengthwise.client.session import CallOptions, ModelId, Options
+from lengthwise.client.session import ModelId
+from lengthwise.options import CallOptions, Options
+from lengthwise.results import InferenceError, ModelInfo, Reply
 
 
 class Client(session.Session):

@@ -17,7 +17,7 @@ import grpc
 
 from lengthwise.client.diagnosis import Diagnosis
 from lengthwise.client.messages import CLASSES, METHODS, PACKAGE, SERVICE
-from lengthwise.client.results import InferenceError
+from lengthwise.results import InferenceError
 
 File = str | os.PathLike[str]
 

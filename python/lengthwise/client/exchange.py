@@ -3,8 +3,8 @@
 from typing import Any
 
 from lengthwise.client import wire
-from lengthwise.client.results import InferenceError, ModelInfo, Reply
 from lengthwise.client.split import Rows
+from lengthwise.results import InferenceError, ModelInfo, Reply
 
 _MOST_MODEL_CHANGES = 3
 

@@ -15,7 +15,7 @@ import grpc
 
 from lengthwise.client.connection import Attempts
 from lengthwise.client.exchange import Exchange
-from lengthwise.client.results import InferenceError, Reply
+from lengthwise.results import InferenceError, Reply
 
 if TYPE_CHECKING:
     from lengthwise.client.aio import AsyncClient

@@ -1,12 +1,13 @@
 """One `map` or `imap`: how many calls to have in flight, and the results in their order."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Iterator, Sized
 from typing import Any, Self
 
 from lengthwise.client.exchange import Exchange
-from lengthwise.client.results import InferenceError, Reply
-from lengthwise.progress_bar import is_watched, progress_bar
+from lengthwise.options import require_map_arguments
+from lengthwise.progress_bar import counter, is_watched
+from lengthwise.results import InferenceError, Reply
 
 # How far `imap` reads past an item that is slow, in multiples of its concurrency.
 _READ_AHEAD = 4
@@ -26,12 +27,7 @@ class Job:
         return_errors: bool,
         streams: bool = False,
     ) -> None:
-        if isinstance(items, Mapping | str):
-            raise TypeError(
-                "map takes a list of items, each a dict or an array. For one, use infer."
-            )
-        if concurrency < 1:
-            raise ValueError(f"concurrency must be at least 1, got {concurrency}")
+        require_map_arguments(items, concurrency)
         self._concurrency, self._returns_errors, self._streams = concurrency, return_errors, streams
         self._is_shown = is_watched() if progress is None else progress
         self._total = len(items) if isinstance(items, Sized) else None
@@ -50,9 +46,7 @@ class Job:
     def __enter__(self) -> Self:
         # Even a disabled tqdm starts a thread and makes a multiprocessing lock.
         if self._is_shown:
-            total = self._total
-            count = f"{{n:,}}/{total:,} items, {{remaining}} left" if total else "{n:,} items"
-            self._bar = progress_bar(total=total, unit="", bar_format=count + ", {rate_noinv_fmt}")
+            self._bar = counter(self._total)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -111,7 +105,5 @@ class Job:
 
     def _checked(self, index: int, result: Reply | InferenceError) -> Reply | InferenceError:
         if isinstance(result, InferenceError) and not self._returns_errors:
-            method = "imap" if self._streams else "map"
-            result.add_note(f"This is item {index} of {method}(), counting from 0.")
-            raise result
+            raise result.at(index, "imap()" if self._streams else "map()")
         return result

@@ -1,55 +1,16 @@
 """Everything in a client that does not wait."""
 
-import math
 import threading
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, TypedDict
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
 
 from lengthwise.client import connection, wire
 from lengthwise.client.connection import Attempts, File, Servers
 from lengthwise.client.exchange import Exchange
 from lengthwise.client.messages import CLASSES
-from lengthwise.client.results import InferenceError, ModelInfo
-
-
-class CallOptions(TypedDict, total=False):
-    """The keywords of `infer`, which `map` and `imap` take too."""
-
-    model: str | None
-    version: int | str | None
-    outputs: Sequence[str] | None
-    timeout: float | None
-    priority: int | None
-    prompt_name: str | None
-    truncate: bool
-    dimensions: int | None
-    answer: bool
-    parameters: Mapping[str, Any] | None
-
-
-@dataclass(frozen=True)
-class Options:
-    """Of one inference call."""
-
-    model: str | None = None
-    version: int | str | None = None
-    outputs: Sequence[str] | None = None
-    timeout: float | None = None
-    priority: int | None = None
-    prompt_name: str | None = None
-    truncate: bool = True
-    dimensions: int | None = None
-    answer: bool = False
-    parameters: Mapping[str, Any] | None = None
-
-    def __post_init__(self) -> None:
-        require_seconds("timeout", self.timeout)
-        if self.priority is not None and self.priority < 1:
-            raise ValueError(f"priority starts at 1, the most urgent, got {self.priority}")
-        if self.dimensions is not None and self.dimensions < 1:
-            raise ValueError(f"dimensions starts at 1, got {self.dimensions}")
+from lengthwise.options import Options, require_seconds
+from lengthwise.results import InferenceError, ModelInfo
 
 
 class ModelId(NamedTuple):
@@ -173,22 +134,10 @@ class Session:
             # A new version of the model may have other inputs, so the next call looks again.
             self._infos.pop(model, None)
             raise InferenceError("INVALID_ARGUMENT", str(error)) from None
-        for name in (
-            [options.outputs] if isinstance(options.outputs, str) else options.outputs or ()
-        ):
+        for name in options.output_names():
             request.outputs.add(name=name)
-        for name, value in (options.parameters or {}).items():
+        for name, value in options.all_parameters().items():
             wire.write_parameter(request, name, value)
-        if options.answer:
-            wire.write_parameter(request, "answer", True)
-        if options.priority is not None:
-            request.parameters["priority"].uint64_param = options.priority
-        if options.prompt_name is not None:
-            request.parameters["prompt_name"].string_param = options.prompt_name
-        if not options.truncate:
-            request.parameters["truncate"].bool_param = False
-        if options.dimensions is not None:
-            request.parameters["dimensions"].uint64_param = options.dimensions
         return Exchange(request, info, as_tensors, deadline)
 
     def _wait_after(self, attempts: Attempts, failure: Any) -> float:
@@ -213,8 +162,3 @@ def model_names(index: Any) -> list[str]:
 
 def means_not_ready(error: InferenceError) -> bool:
     return error.code in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "NOT_FOUND")
-
-
-def require_seconds(name: str, seconds: float | None) -> None:
-    if seconds is not None and not 0 < seconds < math.inf:
-        raise ValueError(f"{name} is a positive number of seconds, or None, got {seconds}")

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from lengthwise.client.results import ModelInfo
+from lengthwise.results import ModelInfo
 
 # The most that a text's tag and size take.
 _FRAME_BYTES = 6

@@ -1,25 +1,16 @@
-"""Arrays to messages and back. PyTorch is used only if the caller has already imported it."""
+"""Items to messages, and messages to replies."""
 
 import json
 import math
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lengthwise.client.results import ModelInfo, Reply, TensorInfo
+from lengthwise import items
 from lengthwise.client.split import joined
-
-_WIRE_TYPES = {
-    "bool": "BOOL",
-    "bfloat16": "BF16",
-    **{f"float{bits}": f"FP{bits}" for bits in (16, 32, 64)},
-    **{f"{sign}int{n}": f"{sign.upper()}INT{n}" for sign in ("", "u") for n in (8, 16, 32, 64)},
-}
-_DTYPES = {wire: dtype for dtype, wire in _WIRE_TYPES.items()}
-_BFLOAT16_NAN = 0x7FC0
+from lengthwise.results import ModelInfo, Reply, TensorInfo
 
 
 def read_info(response: Any) -> ModelInfo:
@@ -27,7 +18,7 @@ def read_info(response: Any) -> ModelInfo:
         return tuple(
             TensorInfo(
                 name=entry.name,
-                dtype=_DTYPES.get(entry.datatype, entry.datatype),
+                dtype=items.DTYPES.get(entry.datatype, entry.datatype),
                 shape=tuple(entry.shape),
                 optional=response.properties.get(f"{role}.{entry.name}.optional") == "true",
             )
@@ -45,24 +36,15 @@ def read_info(response: Any) -> ModelInfo:
 
 def write_inputs(request: Any, item: Any, model: ModelInfo) -> bool:
     """Casts each value to the model's type. Returns whether any was a PyTorch tensor."""
-    if (texts := _texts(item)) is not None:
+    if (texts := items.texts_of(item)) is not None:
         for name, text in texts.items():
             _write_text(request, name, text)
         return False
-    dtypes = {tensor.name: tensor.dtype for tensor in model.inputs}
-    has_tensors = False
-    for name, value in _flattened(
-        item if isinstance(item, Mapping) else {_sole_input(model): item}
-    ):
-        if name not in dtypes:
-            raise ValueError(
-                f"model '{model.name}' has no input '{name}', only {', '.join(dtypes)}"
-            )
-        if _is_tensor(value):
-            has_tensors, value = True, value.detach().cpu()
-            value = (value.float() if str(value.dtype) == "torch.bfloat16" else value).numpy()
-        array = _cast(name, value, dtypes[name])
-        request.inputs.add(name=name, datatype=_WIRE_TYPES[dtypes[name]], shape=array.shape)
+    reader = items.ArrayReader(model)
+    arrays, has_tensors = reader.read(item)
+    for name, array in arrays.items():
+        datatype = items.WIRE_TYPES[reader.dtypes[name]]
+        request.inputs.add(name=name, datatype=datatype, shape=array.shape)
         request.raw_input_contents.append(array.tobytes())
     return has_tensors
 
@@ -84,10 +66,7 @@ def read_reply(responses: Sequence[Any], as_tensors: bool) -> Reply:
             own = [shape for part in responses for shape in _shapes(part.outputs[index])]
             if any(shape != array.shape[array.ndim - len(shape) :] for shape in own):
                 shapes[entry.name] = own
-        if as_tensors:
-            torch = sys.modules["torch"]
-            array = torch.from_numpy(array).to(getattr(torch, _DTYPES[entry.datatype]))
-        outputs[entry.name] = array
+        outputs[entry.name] = items.as_tensor(array, entry.datatype) if as_tensors else array
     truncated = any(map(is_truncated, responses))
     return Reply(outputs, version=responses[0].model_version, truncated=truncated, shapes=shapes)
 
@@ -104,7 +83,7 @@ def content_bytes(request: Any) -> int:
 
 
 def _element_bytes(datatype: str) -> int:
-    return 2 if datatype == "BF16" else np.dtype(_DTYPES[datatype]).itemsize
+    return 2 if datatype == "BF16" else np.dtype(items.DTYPES[datatype]).itemsize
 
 
 def is_truncated(response: Any) -> bool:
@@ -145,39 +124,16 @@ def _shapes(entry: Any) -> list[tuple[int, ...]]:
 
 def _read_output(response: Any, index: int) -> NDArray[Any]:
     entry, raw = response.outputs[index], response.raw_output_contents[index]
-    dtype = _DTYPES[entry.datatype]
+    dtype = items.DTYPES[entry.datatype]
     if dtype == "bfloat16":
-        # NumPy lacks the type. It is the upper half of a float32.
-        array = (np.frombuffer(raw, "<u2").astype(np.uint32) << 16).view(np.float32)
+        array = items.from_bfloat16(np.frombuffer(raw, "<u2"))
     else:
         array = np.frombuffer(raw, np.dtype(dtype).newbyteorder("<")).astype(dtype)
     return array.reshape(tuple(entry.shape))
 
 
-def _texts(item: Any) -> Mapping[str, Any] | None:
-    """The BYTES inputs that `item` stands for, if it is text."""
-    if isinstance(item, tuple) and item and all(isinstance(part, str) for part in item):
-        if len(item) != 2:
-            # Otherwise the last of itertools.batched's tuples could pass for a pair.
-            raise ValueError(
-                f"a tuple of texts is a pair, and this has {len(item)}. Pass a batch as a list."
-            )
-        return {"text": item[0], "text_pair": item[1]}
-    if isinstance(item, list) and item and isinstance(item[0], tuple) and _texts(item[0]):
-        return dict(zip(("text", "text_pair"), map(list, zip(*item, strict=True)), strict=True))
-    texts = item if isinstance(item, Mapping) else {"text": item}
-    first = texts.get("text")
-    if isinstance(first, np.ndarray):
-        first = list(first.flat[:1])
-    if isinstance(first, list | tuple) and first:
-        first = first[0]
-    return texts if isinstance(first, str) else None
-
-
 def _write_text(request: Any, name: str, value: Any) -> None:
-    value = value.tolist() if isinstance(value, np.ndarray) else value
-    is_batch = isinstance(value, list | tuple)
-    texts = list(value) if is_batch else [value]
+    texts, is_batch = items.listed(value)
     if not all(isinstance(text, str) for text in texts):
         raise ValueError(f"input '{name}' must be a string or a list of them, as text is")
     try:
@@ -188,45 +144,3 @@ def _write_text(request: Any, name: str, value: Any) -> None:
         ) from None
     tensor = request.inputs.add(name=name, datatype="BYTES", shape=[len(texts)] * is_batch)
     tensor.contents.bytes_contents.extend(encoded)
-
-
-def _sole_input(model: ModelInfo) -> str:
-    required = [tensor.name for tensor in model.inputs if not tensor.optional]
-    if len(required) != 1:
-        raise ValueError(f"model '{model.name}' needs {', '.join(required)}: pass a dict of them")
-    return required[0]
-
-
-def _flattened(item: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in item.items():
-        if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}", value
-
-
-def _is_tensor(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
-
-
-def _cast(name: str, value: Any, dtype: str) -> NDArray[Any]:
-    """Floats may be rounded, but an integer input takes only values that it holds exactly."""
-    try:
-        given = np.asarray(value)
-    except ValueError:
-        raise ValueError(
-            f"input '{name}' has rows of different lengths. Pass them to map() as items."
-        ) from None
-    if given.dtype.kind not in "biuf" and given.dtype.name != "bfloat16":
-        hint = " Pass text as the item itself." if given.dtype.kind in "US" else ""
-        raise ValueError(f"input '{name}' must hold numbers, got {type(value).__name__}.{hint}")
-    if dtype == "bfloat16":
-        bits = given.astype(np.float32).view(np.uint32).astype(np.uint64)
-        nearest = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-        return np.where(np.isnan(given), _BFLOAT16_NAN, nearest).astype("<u2")
-    with np.errstate(invalid="ignore"):
-        cast = given.astype(np.dtype(dtype).newbyteorder("<"), copy=False)
-    if cast.dtype.kind != "f" and cast is not given and (changed := cast != given).any():
-        raise ValueError(f"input '{name}' is {dtype}, which cannot hold {given[changed].flat[0]}")
-    return cast

@@ -1,6 +1,9 @@
 """Failures that the user can act on."""
 
+import errno
+import os
 import re
+import signal
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +13,15 @@ _MAX_CAUSE_WIDTH = 300
 # Blank lines, links, and PyTorch's advice on debugging its own tracer.
 _NOISE = re.compile(r"^\s*$|TORCH_LOGS|TORCHDYNAMO_|guard_or_false|^Caused by: |https?://")
 _NEEDS_VALUE = "Python needs the value of a tensor that depends on the input"
+# A compiler's failure has them only in its text.
+_WRITE_FAILURES = (
+    *map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)),
+    str(signal.strsignal(signal.SIGXFSZ)),
+)
+_ROOM_FIX = (
+    "Make room for the model's folder and for temporary files. TMPDIR and TORCHINDUCTOR_CACHE_DIR "
+    "move the latter."
+)
 
 
 class ExportError(Exception):
@@ -38,6 +50,10 @@ def explained(problem: str, fix: str, command_fix: str | None = None) -> Iterato
     except ExportError:
         raise
     except Exception as error:
+        if why := _write_failure(error):
+            raise ExportError(
+                f"{problem}, since a file cannot be written: {why}. ", _ROOM_FIX
+            ) from error
         quoted = "".join(f"  {line[:_MAX_CAUSE_WIDTH]}\n" for line in _cause_of(error))
         raise ExportError(f"{problem}:\n{quoted}{place_of(error)}", fix, command_fix) from error
 
@@ -51,6 +67,13 @@ def place_of(error: BaseException) -> str:
 
     line = user_line("".join(frames.format()))
     return f"  at {line}\n" if line else ""
+
+
+def _write_failure(error: BaseException | None) -> str | None:
+    if error is None:
+        return None
+    found = (why for why in _WRITE_FAILURES if why in str(error))
+    return next(found, None) or _write_failure(error.__cause__ or error.__context__)
 
 
 def _cause_of(error: Exception) -> list[str]:

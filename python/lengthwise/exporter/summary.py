@@ -19,7 +19,8 @@ def summary(report: ExportReport, target: Target, source: str, task: str) -> str
     home = report.folder
     megabytes = (home / folder.MODULE_FILE).stat().st_size / 1e6
     annotation = (home / folder.ANNOTATION_FILE).read_text(encoding="utf-8")
-    model = home.resolve().name
+    # A folder that is named by a number is a version of the model above it.
+    model = (home.resolve().parent if home.resolve().name.isdecimal() else home.resolve()).name
     examples = shlex.quote(str(home / folder.EXAMPLES_FILE))
     masking = " The padding is masked inside the model." if report.masked else ""
     masking += f"\nIt cannot run packed: {report.why_padded}" if report.why_padded else ""

@@ -1,8 +1,11 @@
 """Writes a model folder without harming what is already there."""
 
+import fcntl
+import os
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lengthwise.exporter.errors import ExportError
@@ -47,13 +50,40 @@ def staged(destination: Path) -> Iterator[Path]:
     # Renaming needs one file system, and an existing folder may be a mount point.
     home = destination if destination.exists() else destination.parent
     home.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=_STAGING_PREFIX, dir=home) as private:
+    for place in {home, destination.parent}:
+        _remove_abandoned(place)
+    with (
+        tempfile.TemporaryDirectory(prefix=_STAGING_PREFIX, dir=home) as private,
+        _held(Path(private), wait=True),
+    ):
         # The temporary folder is for its owner alone, and a server may run as another user.
         staging = Path(private) / "model"
         staging.mkdir()
         yield staging
         require_replaceable(destination)
         _publish(staging, destination)
+
+
+@contextmanager
+def _held(folder: Path, *, wait: bool) -> Iterator[bool]:
+    """Whether it has the folder's lock, which ends with its process. Not every disk has locks."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        is_held = False
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            is_held = True
+        yield is_held
+    finally:
+        os.close(descriptor)
+
+
+def _remove_abandoned(home: Path) -> None:
+    """What killed exports have left. A folder that is still empty may be about to be locked."""
+    for folder in home.glob(f"{_STAGING_PREFIX}*"):
+        with suppress(OSError), _held(folder, wait=False) as is_held:
+            if is_held and any(folder.iterdir()):
+                shutil.rmtree(folder)
 
 
 def _publish(staging: Path, destination: Path) -> None:

@@ -56,6 +56,11 @@ class Adapter(nn.Module):
         return tuple(self.named_outputs(tensors).values())
 
     def named_outputs(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+        outputs = self._chosen(dict(_leaves(self.result(tensors))))
+        return {name: x.float() if x.dtype == self._dtype else x for name, x in outputs.items()}
+
+    def result(self, tensors: Sequence[Tensor]) -> Any:
+        """What the module returns."""
         if self._dtype is not None:
             tensors = [x.to(self._dtype) if x.is_floating_point() else x for x in tensors]
         arguments = _nested(dict(zip(self._names, tensors, strict=True)), self._makes_lists)
@@ -65,9 +70,7 @@ class Adapter(nn.Module):
                 scope.enter_context(attributes_restored(self.module))
             if self._dtype in NARROW:
                 scope.enter_context(RoundingAtUse(self.buffers(), self._dtype))
-            result = self.module(*positional, **named)
-        outputs = self._chosen(dict(_leaves(result)))
-        return {name: x.float() if x.dtype == self._dtype else x for name, x in outputs.items()}
+            return self.module(*positional, **named)
 
     def _chosen(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
         if not outputs:
@@ -133,13 +136,18 @@ def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
     if isinstance(value, Tensor):
         yield name or "output", value
         return
+    for _, part_name, part in parts_of(value, name):
+        yield from _leaves(part, part_name)
+
+
+def parts_of(value: Any, name: str) -> list[tuple[Any, str, Any]]:
+    """The key, the name and the value of each part of a result that is called `name`."""
     if hasattr(value, "_asdict"):
         value = value._asdict()
     elif dataclasses.is_dataclass(value) and not isinstance(value, Mapping):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
-        for key, part in value.items():
-            yield from _leaves(part, f"{name}.{key}" if name else str(key))
-    elif isinstance(value, list | tuple):
-        for index, part in enumerate(value):
-            yield from _leaves(part, f"{name or 'output'}_{index}")
+        return [(key, f"{name}.{key}" if name else str(key), part) for key, part in value.items()]
+    if isinstance(value, list | tuple):
+        return [(index, f"{name or 'output'}_{index}", part) for index, part in enumerate(value)]
+    return []

@@ -132,11 +132,11 @@ def _keys(subject: str, entry: Any, known: Sequence[str]) -> dict[str, Any]:
     keys = dict(entry) if isinstance(entry, Mapping) else {"shape": entry}
     _require_known(subject, keys, known)
     if "shape" in keys:
-        keys["shape"] = _shape(subject, keys["shape"])
+        keys["shape"] = parse_shape(subject, keys["shape"])
     return keys
 
 
-def _shape(subject: str, given: Any) -> Shape:
+def parse_shape(subject: str, given: Any) -> Shape:
     if isinstance(given, str):
         given = [word for word in re.split(r"[\s,]+", given.strip().strip("()[]")) if word]
     if not isinstance(given, list | tuple):

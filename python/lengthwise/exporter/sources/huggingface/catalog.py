@@ -106,6 +106,12 @@ def has_towers(files: "ModelFiles") -> bool:
     return is_pair or saved_class(files).endswith("TextModelWithProjection")
 
 
+def sees_images(files: "ModelFiles") -> bool:
+    """Whether images are all that it takes."""
+    keys = files.read_settings("config.json").keys()
+    return bool(keys & {"image_size", "num_channels"}) and not keys & {"vocab_size", "num_mel_bins"}
+
+
 def saved_class(files: "ModelFiles") -> str:
     return str(next(iter(files.read_settings("config.json").get("architectures") or [""])))
 
@@ -113,6 +119,8 @@ def saved_class(files: "ModelFiles") -> str:
 def _choices(files: "ModelFiles") -> str:
     if has_towers(files):
         return "Pass --task embedding for its text tower, or --task image-embedding."
+    if sees_images(files):
+        return "Pass --task image-embedding."
     if "num_mel_bins" in files.read_settings("config.json"):
         return "Pass --task speech-encoding for its encoder: a request here is one forward pass."
     return (

@@ -7,7 +7,7 @@ from lengthwise.exporter.annotation import Length
 from lengthwise.exporter.errors import ExportError
 from lengthwise.exporter.sources.description import Description
 from lengthwise.exporter.sources.huggingface import audio, text, tokens, vision
-from lengthwise.exporter.sources.huggingface.catalog import has_towers
+from lengthwise.exporter.sources.huggingface.catalog import has_towers, sees_images
 from lengthwise.exporter.sources.huggingface.source import Source
 
 # An input may make about this many windows, which share a quarter of their cells.
@@ -30,6 +30,11 @@ def load(source: Source) -> Description:
 
 def _loader(source: Source) -> Callable[[Source], Description]:
     files, task = source.files, source.task
+    if task == "embedding" and sees_images(files):
+        raise ExportError(
+            f"{files.source} takes images, and no text. Pass --task image-embedding, with no "
+            "--pooling."
+        )
     if source.pooling and (task != "embedding" or files.has("modules.json")):
         raise ExportError(
             f"--pooling is for a plain encoder, and {files.source} "

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +29,11 @@ class Samples:
         task = source.task
         self._items: list[Any] = []
         self._texts: list[Text] = []
+        self._tokenizer: Any = None
         if path is not None and path.suffix.lower() == ".jsonl":
             self._items = parse_items(read_lines(path))
+            if any(map(_text_of, self._items)):
+                self._tokenizer = _tokenizer(source)
         elif task not in TEXT_TASKS:
             raise ExportError(f"int8 for {task} must be measured on real inputs. {_ITEMS_FIX}")
         else:
@@ -40,12 +44,20 @@ class Samples:
 
     def items(self, annotation: Annotation) -> list[Any]:
         """Texts are cut to the model's length."""
-        if self._items:
-            return self._items
-        longest = annotation.lengths[TOKENS].max
-        return [
-            self._tokenizer(*text, truncation=True, max_length=longest).data for text in self._texts
-        ]
+
+        def tokenized(text: Text) -> Any:
+            longest = annotation.lengths[TOKENS].max
+            return self._tokenizer(*text, truncation=True, max_length=longest).data
+
+        given = [tokenized(text) if (text := _text_of(item)) else item for item in self._items]
+        return [*given, *map(tokenized, self._texts)]
+
+
+def _text_of(item: Any) -> Text:
+    """As `lengthwise run` takes it. Empty if the item is not text."""
+    keys = item if isinstance(item, dict) else {"text": item}
+    parts = [keys.get("text"), keys.get("text_pair")]
+    return [str(part) for part in takewhile(lambda part: isinstance(part, str), parts)]
 
 
 def _read_texts(path: Path, is_pair: bool) -> list[Text]:

@@ -1,6 +1,6 @@
 // Loading a model, and telling the log how it went.
-#ifndef LENGTHWISE_SERVER_DISPATCH_LOAD_H_
-#define LENGTHWISE_SERVER_DISPATCH_LOAD_H_
+#ifndef LENGTHWISE_CONFIG_LOAD_H_
+#define LENGTHWISE_CONFIG_LOAD_H_
 
 #include <filesystem>
 #include <memory>
@@ -10,9 +10,9 @@
 
 #include "absl/status/statusor.h"
 
+#include "config/file_stamps.h"
 #include "config/model_folder.h"
 #include "core/model/model.h"
-#include "server/dispatch/file_stamps.h"
 
 namespace lengthwise {
 
@@ -45,4 +45,4 @@ absl::StatusOr<LoadedFolder> LoadFolder(const ModelFolder& folder, const Runtime
 
 }  // namespace lengthwise
 
-#endif  // LENGTHWISE_SERVER_DISPATCH_LOAD_H_
+#endif  // LENGTHWISE_CONFIG_LOAD_H_

@@ -1,4 +1,4 @@
-#include "server/dispatch/load.h"
+#include "config/load.h"
 
 #include <algorithm>
 #include <chrono>

@@ -1,4 +1,4 @@
-#include "server/dispatch/wire_request.h"
+#include "core/model/wire_request.h"
 
 #include <algorithm>
 #include <array>
@@ -165,7 +165,7 @@ absl::Status WireRequest::Check(const Model& model, bool has_text) const {
   return model.pipeline().CheckTask(*task);
 }
 
-absl::StatusOr<Codec::Outline> WireCall::Inspect(const Model& model, WireRequest& request) {
+absl::StatusOr<Slices> WireCall::Inspect(const Model& model, WireRequest& request) {
   const bool is_text = request.text || request.text_pair;
   const TaskPipeline& pipeline = model.pipeline();
   ABSL_RETURN_IF_ERROR(request.Check(model, is_text));
@@ -186,7 +186,7 @@ absl::StatusOr<Codec::Outline> WireCall::Inspect(const Model& model, WireRequest
     ABSL_RETURN_IF_ERROR(CheckItemCount(items));
     slices_ = pipeline.Cut(request.tensors, items);
   }
-  return Codec::Outline{.slices = slices_, .timeout = request.timeout};
+  return slices_;
 }
 
 absl::StatusOr<InferenceRequest> WireCall::Decode(const Model& model, const WireRequest& request,
@@ -236,17 +236,16 @@ absl::StatusOr<Stack> WireCall::AddTensors(const Model& model, const WireRequest
   return stack;
 }
 
-Codec::ReplySize WireCall::Weigh(const WireRequest& request) const {
+ReplySize WireCall::Weigh(const WireRequest& request) const {
   if (!stack_) return {.expected = answer_bytes_};
-  Codec::ReplySize size;
+  ReplySize size;
   for (size_t i = 0; i < request.outputs.size(); ++i) {
     const size_t output = request.outputs[i];
     size.expected +=
         stack_->ExpectedBytes(output) * (request.classes[i] > 0 ? kClassOverElement : 1);
     if (!request.parameters.dimensions) size.least += stack_->ExpectedBytes(output, /*guess=*/1);
   }
-  return request.wants_answer ? Codec::ReplySize{.expected = kAnswerOverOutputs * size.expected}
-                              : size;
+  return request.wants_answer ? ReplySize{.expected = kAnswerOverOutputs * size.expected} : size;
 }
 
 absl::StatusOr<int64_t> WireCall::Collect(const Model& model, const WireRequest& request,

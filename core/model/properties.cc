@@ -1,4 +1,4 @@
-#include "server/grpc/properties.h"
+#include "core/model/properties.h"
 
 #include <algorithm>
 #include <optional>
@@ -8,7 +8,6 @@
 #include "nlohmann/json.hpp"
 
 #include "core/json/json.h"
-#include "server/dispatch/memory_budget.h"
 
 namespace lengthwise {
 namespace {
@@ -17,6 +16,20 @@ using PropertyMap = std::map<std::string, std::string>;
 
 // Clients fetch the properties before their first request, so more labels are only counted.
 constexpr size_t kMostLabelsShown = 1000;
+
+// The sizes after the batch axis. A run of any axes shows as one.
+Dims ItemDims(const Leaf& leaf) {
+  Dims dims;
+  for (const LeafAxis& axis : leaf.item_axes) {
+    dims.push_back(axis.kind == Axis::Kind::kFixed ? axis.size : kVaries);
+  }
+  return dims;
+}
+
+// Whether callers get `output` once for each window, along an axis after the batch axis.
+bool GainsWindowAxis(const Signature& signature, const Leaf& output) {
+  return signature.windowed >= 0 && JoinAxis(signature, output) < 0;
+}
 
 std::string OutputShape(const Signature& signature, const Leaf& output) {
   Shape shape = output.WireShape();
@@ -81,8 +94,17 @@ void AddDescription(const Description& description, PropertyMap& properties) {
 
 }  // namespace
 
-bool GainsWindowAxis(const Signature& signature, const Leaf& output) {
-  return signature.windowed >= 0 && JoinAxis(signature, output) < 0;
+// A photo of any size is resized to the module's.
+Dims InputDims(const Model& model, const Leaf& input) {
+  Dims dims = ItemDims(input);
+  if (model.description().image && input.spec.wire_name == kImageInput) dims[0] = dims[1] = kVaries;
+  return dims;
+}
+
+Dims OutputDims(const Signature& signature, const Leaf& output) {
+  Dims dims = ItemDims(output);
+  if (GainsWindowAxis(signature, output)) dims.insert(dims.begin(), kVaries);
+  return dims;
 }
 
 std::map<std::string, std::string> Properties(const Model& model) {
@@ -105,10 +127,7 @@ std::map<std::string, std::string> Properties(const Model& model) {
     properties["instruction_set"] = set;
   AddDescription(model.description(), properties);
   properties["max_request_rows"] = absl::StrCat(model.batching().max_request_rows);
-  if (model.preprocessor().ok()) {
-    properties["takes_text"] = "true";
-    properties["max_request_texts"] = absl::StrCat(kTextsInAMessage);
-  }
+  if (model.preprocessor().ok()) properties["takes_text"] = "true";
   return properties;
 }
 

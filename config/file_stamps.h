@@ -1,6 +1,6 @@
 // Telling whether files have changed, without reading them.
-#ifndef LENGTHWISE_SERVER_DISPATCH_FILE_STAMPS_H_
-#define LENGTHWISE_SERVER_DISPATCH_FILE_STAMPS_H_
+#ifndef LENGTHWISE_CONFIG_FILE_STAMPS_H_
+#define LENGTHWISE_CONFIG_FILE_STAMPS_H_
 
 #include <sys/stat.h>
 
@@ -28,4 +28,4 @@ inline std::vector<FileStamp> StampFiles(const std::vector<std::filesystem::path
 
 }  // namespace lengthwise
 
-#endif  // LENGTHWISE_SERVER_DISPATCH_FILE_STAMPS_H_
+#endif  // LENGTHWISE_CONFIG_FILE_STAMPS_H_

@@ -1,6 +1,7 @@
-// An inference of the Open Inference Protocol, whether it came over gRPC, as REST or from a file.
-#ifndef LENGTHWISE_SERVER_DISPATCH_WIRE_REQUEST_H_
-#define LENGTHWISE_SERVER_DISPATCH_WIRE_REQUEST_H_
+// An inference of the Open Inference Protocol, whether it came over gRPC, as REST, from a file or
+// from Python.
+#ifndef LENGTHWISE_CORE_MODEL_WIRE_REQUEST_H_
+#define LENGTHWISE_CORE_MODEL_WIRE_REQUEST_H_
 
 #include <cstdint>
 #include <forward_list>
@@ -15,7 +16,6 @@
 #include "core/annotation/bytes.h"
 #include "core/model/model.h"
 #include "core/rows/stack.h"
-#include "server/dispatch/codec.h"
 
 namespace lengthwise {
 
@@ -59,18 +59,18 @@ struct WireOutput {
   std::string shapes;  // In JSON, each item's own shape. Empty if none has been padded.
 };
 
-// Takes a WireRequest to a model, and lays the reply out as the request was. Its methods are a
-// Codec's, and `request` has to stay as it is from Inspect on.
+// Takes a WireRequest to a model, and lays the reply out as the request was. Call its methods in
+// order, Decode and Collect once for each slice. `request` has to stay as it is from Inspect on.
 class WireCall {
  public:
   // Fills in `request.outputs` if that is empty.
-  absl::StatusOr<Codec::Outline> Inspect(const Model& model, WireRequest& request);
+  absl::StatusOr<Slices> Inspect(const Model& model, WireRequest& request);
 
   // The result borrows the request's tensors.
   absl::StatusOr<InferenceRequest> Decode(const Model& model, const WireRequest& request,
                                           size_t slice);
 
-  Codec::ReplySize Weigh(const WireRequest& request) const;
+  ReplySize Weigh(const WireRequest& request) const;
 
   absl::StatusOr<int64_t> Collect(const Model& model, const WireRequest& request, size_t slice,
                                   InferenceReply reply);
@@ -96,4 +96,4 @@ class WireCall {
 
 }  // namespace lengthwise
 
-#endif  // LENGTHWISE_SERVER_DISPATCH_WIRE_REQUEST_H_
+#endif  // LENGTHWISE_CORE_MODEL_WIRE_REQUEST_H_

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 
 class InferenceError(Exception):
@@ -11,15 +11,27 @@ class InferenceError(Exception):
     Attributes:
         code: The name of the gRPC status, such as "INVALID_ARGUMENT".
         message: The server's reason, or why none could be reached.
+        index: Which item failed, if the call had several.
     """
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(code, message)
         self.code = code
         self.message = message
+        self.index: int | None = None
+
+    def at(self, index: int, whole: str) -> Self:
+        """Notes which item of `whole` it is about."""
+        self.index = index
+        self.add_note(f"This is item {index} of {whole}, counting from 0.")
+        return self
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
+
+
+class LoadError(Exception):
+    """A model cannot be loaded in this process. The message names the cause and the fix."""
 
 
 class Reply(Mapping[str, Any]):
@@ -80,10 +92,10 @@ class TensorInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelInfo:
-    """A served model.
+    """A model that is loaded, on a server or in this process.
 
     Attributes:
-        properties: What else the server says, such as `length.l_tok`, `device` and `mixing`.
+        properties: What else is known of it, such as `length.l_tok`, `device` and `mixing`.
     """
 
     name: str

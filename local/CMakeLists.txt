@@ -1,0 +1,1 @@
+lengthwise_library(lengthwise_local SOURCES local_job.cc local_model.cc LINKS lengthwise_load)

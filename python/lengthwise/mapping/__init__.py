@@ -1,0 +1,1 @@
+"""`lengthwise.map`: a module as it is, over a list of items."""

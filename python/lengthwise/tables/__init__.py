@@ -1,0 +1,1 @@
+"""Tables: those that `lengthwise run` reads and writes, and Arrow's columns."""
