@@ -29,7 +29,7 @@ std::FILE* Inflating(gzFile file) {
     const size_t count = gzfread(buffer, 1, size, static_cast<gzFile>(cookie));
     int code = Z_OK;
     gzerror(static_cast<gzFile>(cookie), &code);
-    return count == 0 && code != Z_OK ? -1 : static_cast<ssize_t>(count);
+    return code != Z_OK ? -1 : static_cast<ssize_t>(count);
   };
   const auto close = [](void* cookie) { return gzclose(static_cast<gzFile>(cookie)); };
   return fopencookie(file, "r", {.read = read, .close = close});

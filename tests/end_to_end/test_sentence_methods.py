@@ -80,7 +80,9 @@ def test_each_role_has_its_prompt_and_length(task, seed, tmp_path):
     with lengthwise.load(write_folder(tmp_path / "m", tmp_path / "source", task)) as ours:
         for method in ("encode", "encode_query", "encode_document"):
             for inputs in (TEXTS, TEXTS[0]):
-                assert_equal(getattr(ours, method)(inputs), getattr(library, method)(inputs))
+                # Some are drawn to pad on the left, where the library's own batches change answers.
+                expected = getattr(library, method)(inputs, batch_size=1)
+                assert_equal(getattr(ours, method)(inputs), expected)
         if task == "embedding":
             vectors = ours.encode(TEXTS)
             assert_equal(

@@ -223,6 +223,8 @@ def _quantized(vectors: NDArray[Any], precision: Precision | None) -> NDArray[An
 
 
 def _converted(rows: NDArray[Any], to_numpy: bool, to_tensor: bool) -> Any:
+    if not len(rows):
+        return torch.tensor([]) if to_tensor else np.array([]) if to_numpy else []
     if to_tensor:
         return torch.from_numpy(rows)
     return rows if to_numpy else list(torch.from_numpy(rows))
