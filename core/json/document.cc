@@ -22,26 +22,6 @@ using simdjson::dom::element_type;
 constexpr auto kNotFinite = std::to_array<std::string_view>({"NaN", "Infinity", "-Infinity"});
 constexpr std::string_view kMalformedPayload = "lengthwise/malformed";
 
-// Python and Triton's clients write these words bare, which is not JSON.
-std::string QuoteNotFinite(std::string_view text) {
-  std::string quoted;
-  bool in_string = false;
-  while (!text.empty()) {
-    size_t size = in_string && text.starts_with('\\') ? 2 : 1;
-    in_string ^= text.starts_with('"');
-    bool is_bare = false;
-    for (const std::string_view word : kNotFinite) {
-      if (in_string || !text.starts_with(word)) continue;
-      size = word.size();
-      is_bare = true;
-    }
-    absl::StrAppend(&quoted, is_bare ? R"("\u0000bare )" : "", text.substr(0, size),
-                    is_bare ? "\"" : "");
-    text.remove_prefix(std::min(size, text.size()));
-  }
-  return quoted;
-}
-
 // simdjson does not say where, so a slower parser is asked.
 std::string Explain(simdjson::error_code error, std::string_view text) {
   if (error == simdjson::DEPTH_ERROR) return absl::StrCat("nests over ", kDeepestDocument, " deep");
@@ -56,6 +36,25 @@ std::string Explain(simdjson::error_code error, std::string_view text) {
 }
 
 }  // namespace
+
+std::string QuoteNotFinite(std::string_view text, std::string_view mark) {
+  std::string quoted;
+  bool in_string = false;
+  while (!text.empty()) {
+    size_t size = in_string && text.starts_with('\\') ? 2 : 1;
+    in_string ^= text.starts_with('"');
+    bool is_bare = false;
+    for (const std::string_view word : kNotFinite) {
+      if (in_string || !text.starts_with(word)) continue;
+      size = word.size();
+      is_bare = true;
+    }
+    absl::StrAppend(&quoted, is_bare ? "\"" : "", is_bare ? mark : "", text.substr(0, size),
+                    is_bare ? "\"" : "");
+    text.remove_prefix(std::min(size, text.size()));
+  }
+  return quoted;
+}
 
 absl::Status Malformed(std::string_view message) {
   absl::Status status = absl::InvalidArgumentError(message);
@@ -90,7 +89,7 @@ JsonDocument::JsonDocument(std::string_view text) : document_(std::make_unique<D
   simdjson::error_code error = parse(text);
   std::string quoted;
   if (error == simdjson::TAPE_ERROR || error == simdjson::NUMBER_ERROR) {
-    text = quoted = QuoteNotFinite(text);
+    text = quoted = QuoteNotFinite(text, R"(\u0000bare )");
     error = parse(text);
     document_->has_bare_words = true;
   }

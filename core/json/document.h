@@ -26,6 +26,10 @@ inline constexpr int64_t kDocumentOverText = 14;
 absl::Status Malformed(std::string_view message);
 bool IsMalformed(const absl::Status& status);
 
+// Python and Triton's clients write NaN and the infinities bare, which is not JSON. This makes each
+// a string that starts with `mark`.
+std::string QuoteNotFinite(std::string_view text, std::string_view mark = "");
+
 class JsonDocument;
 
 // A place in a JsonDocument, which it borrows. It may be absent, as a null is.

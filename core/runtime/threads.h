@@ -4,6 +4,7 @@
 
 namespace lengthwise {
 
+// It uses one instead where a fork has left OpenMP unable to start more.
 void UseTorchThreads(int threads);
 
 // After a parallel region LLVM's OpenMP threads spin for 200 ms, on cores that by then belong to

@@ -19,9 +19,11 @@
 #include "spdlog/spdlog.h"
 
 #include "config/settings.h"
+#include "core/base/resources.h"
 #include "core/model/loading/loader.h"
 #include "core/model/properties.h"
 #include "core/runtime/gpu.h"
+#include "core/runtime/threads.h"
 
 namespace lengthwise {
 namespace {
@@ -58,6 +60,7 @@ void Open(PythonModel* self, const std::filesystem::path& folder, const TextByNa
     CurrentLog() = &log;
     const absl::Cleanup stop = [] { CurrentLog() = nullptr; };
     ABSL_ASSIGN_OR_RETURN(const Settings resolved, ResolveSettings({.flags = settings}));
+    UseTorchThreads(resolved.runtime.threads.value_or(UsableCores()));
     return LocalModel::Open(folder, resolved.runtime, LoadModel, batching);
   });
   Require(opened.status());

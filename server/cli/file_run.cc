@@ -47,14 +47,12 @@ absl::Status CheckValueCount(std::string_view line) {
 }
 
 // A double may not hold a number as it was written.
-absl::StatusOr<std::string> AsWritten(JsonDocument& document, std::string_view text,
-                                      const std::string& key) {
+std::string AsWritten(JsonDocument& document, std::string_view text, const std::string& key) {
   const Json value = document.root()[key];
   const Json::Kind kind = value.kind();
   if (kind == Json::Kind::kString || kind == Json::Kind::kAbsent || value.IsCount())
     return value.Text();
-  if (document.has_bare_words()) return ParseJson(text).status();
-  return MembersAsWritten(text).at(key);
+  return MembersAsWritten(document.has_bare_words() ? QuoteNotFinite(text) : text).at(key);
 }
 
 std::vector<std::string> KeptKeys(const RunFlags& flags, const Signature& signature) {
@@ -126,7 +124,7 @@ class FileRun {
     std::vector<std::string_view> notes;
     for (const std::string& key : kept_keys_) {
       if (record.kind() != Json::Kind::kObject || !record.Has(key)) continue;
-      ABSL_ASSIGN_OR_RETURN(line.kept[key], AsWritten(document, text, key));
+      line.kept[key] = AsWritten(document, text, key);
       // Beside token ids, a text is only a note to keep.
       const bool is_text = (key == text_keys_.text || key == text_keys_.pair) &&
                            model_.preprocessor().ok() && !record.Has("input_ids");

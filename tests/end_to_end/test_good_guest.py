@@ -72,13 +72,17 @@ def test_ctrl_c_stops_a_long_call_and_the_model_serves_on(minilm_folder):
             process.kill()
 
 
-def test_a_forked_child_is_told_to_load_its_own(minilm_folder):
+@pytest.mark.parametrize("restarts_openmp", ["TRUE", "FALSE"])
+def test_a_forked_child_is_told_to_load_its_own(minilm_folder, restarts_openmp, monkeypatch):
+    # Importing scikit-learn sets it to FALSE.
+    monkeypatch.setenv("KMP_INIT_AT_FORK", restarts_openmp)
     script = """
     model = lengthwise.load(folder)
     texts = ["the ferry waits " * 20] * 8
     expected = model.encode(texts)
     unfinished = model.imap(texts)
     next(unfinished)
+    model.encode(texts)  # After which no batch is running, and so none holds a lock.
     if os.fork() == 0:
         try:
             model.encode("a")
@@ -86,7 +90,9 @@ def test_a_forked_child_is_told_to_load_its_own(minilm_folder):
             print(error)
         del model, unfinished
         np.testing.assert_allclose(lengthwise.load(folder).encode(texts), expected, atol=1e-6)
-        sys.exit()
+        sys.stdout.flush()
+        # As multiprocessing does. An OpenMP that was not restarted crashes any child's plain exit.
+        (sys.exit if os.environ["KMP_INIT_AT_FORK"] == "TRUE" else os._exit)(0)
     assert os.wait()[1] == 0
     assert len(list(unfinished)) == 7
     """

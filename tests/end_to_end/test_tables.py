@@ -137,6 +137,8 @@ def test_kept_columns_of_parquet_keep_their_types(folder, tmp_path):
         "kind": pa.array(["a", "a"]).dictionary_encode(),
         "tags": pa.array([[{"n": 1}], []]),
         "weight": pa.array([0.1, float("inf")], pa.float32()),
+        "ranges": pa.array([[{"low": -float("inf"), "name": "NaN"}], None]),
+        "counts": pa.array([[("a", 0.5)], []], pa.map_(pa.string(), pa.float64())),
     }
     pq.write_table(pa.table({**kept, "x": [[1.0, 2.0], [POISON]]}), tmp_path / "a.parquet")
     output = tmp_path / "out.parquet"
@@ -150,6 +152,12 @@ def test_kept_columns_of_parquet_keep_their_types(folder, tmp_path):
     )
     assert (table["sums"].to_pylist(), table["mean"].to_pylist()) == ([[1, 3], None], [1.5, None])
     assert "poison" in table["error"][1].as_py()
+
+
+def test_a_line_that_holds_nan_keeps_its_keys(folder):
+    line = '{"id": -1.50, "a": [NaN], "x": [NaN]}'
+    result = run_program("run", folder, "-", "--keep", "a", "--only", "mean", input=line)
+    assert result.stdout == '{"a":["NaN"],"id":-1.50,"mean":"NaN"}\n'
 
 
 def test_kept_keys_of_mixed_types_become_json(folder, tmp_path):

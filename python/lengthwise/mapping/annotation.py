@@ -90,9 +90,7 @@ def extremes(shapes: Collection[Shapes]) -> list[Shapes]:
     """Those that have the least and the greatest size along some axis."""
     axes = range(len(_sizes(next(iter(shapes), ()))))
     ends = [
-        pick(shapes, key=lambda each: _sizes(each)[axis])
-        for axis in axes
-        for pick in (min, max)
+        pick(shapes, key=lambda each: _sizes(each)[axis]) for axis in axes for pick in (min, max)
     ]
     return list(dict.fromkeys(ends or shapes))
 

@@ -65,7 +65,24 @@ def _from_json(cells: Sequence[Any], kind: Any) -> Any:
     if _is_bytes(kind):
         raw = [None if cell is None else bytes.fromhex(cell) for cell in cells]
         return pa.array(raw, getattr(kind, "storage_type", kind)).cast(kind)
-    return pa.array(cells, pa.string()).cast(kind) if _is_spelled(kind) else pa.array(cells, kind)
+    if _is_spelled(kind):
+        return pa.array(cells, pa.string()).cast(kind)
+    if pa.types.is_floating(kind) or pa.types.is_nested(kind):
+        cells = [_restored(cell, kind) for cell in cells]
+    return pa.array(cells, kind)
+
+
+def _restored(cell: Any, kind: Any) -> Any:
+    """JSON has NaN and the infinities only as strings, and a map's pairs only as lists."""
+    if cell is None:
+        return None
+    if pa.types.is_floating(kind):
+        return float(cell)
+    if pa.types.is_struct(kind):
+        return {field.name: _restored(cell[field.name], field.type) for field in kind}
+    if pa.types.is_map(kind):
+        return [(key, _restored(value, kind.item_type)) for key, value in cell]
+    return [_restored(each, kind.value_type) for each in cell] if kind.num_fields else cell
 
 
 class _Row(NamedTuple):
