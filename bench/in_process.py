@@ -6,9 +6,11 @@ import random
 import re
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -22,9 +24,22 @@ from harness.minilm import export_minilm
 from harness.paths import program
 from harness.server import Server
 from harness.table import format_table
+from soaking.models import First, write_model
 
 # Each does the work once, and may return the seconds that count.
 Contenders = Mapping[str, Callable[[], object]]
+
+_MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stderr=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+_IMAP = """
+import lengthwise, sys
+count = int(sys.argv[2])
+replies = lengthwise.load(sys.argv[1]).imap([number, 0] for number in range(count))
+assert sum(reply["y"] == number for number, reply in enumerate(replies)) == count
+"""
 
 
 class Tagger(torch.nn.Module):
@@ -187,9 +202,41 @@ def scoring(rounds: int, count: int) -> None:
     compare("Protein and ligand", count, contenders, rounds)
 
 
+def peak_mib(*command: object) -> str:
+    """Of the largest process among the command's."""
+    # A small process starts it, since a child's peak begins at its parent's size.
+    measure = [sys.executable, "-S", "-c", _MEASURE, *map(str, command)]
+    return f"{int(subprocess.check_output(measure)) / 1024:.0f}"
+
+
+def memory(counts: Sequence[int]) -> None:
+    """With a model that costs nothing."""
+    rows = [["Peak MiB", "imap", "run, JSON Lines", "run, CSV into Parquet"]]
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        folder = write_model(scratch / "first", First(), output="b")
+        for count in counts:
+            lines, table = scratch / "in.jsonl", scratch / "in.csv"
+            with lines.open("w") as first, table.open("w") as second:
+                second.write("id,x\n")
+                for number in range(count):
+                    first.write(f'{{"id": {number}, "x": [{number}, 0]}}\n')
+                    second.write(f'{number},"[{number}, 0]"\n')
+            run = (program("lengthwise"), "run", folder)
+            rows.append(
+                [
+                    f"{count:,} rows",
+                    peak_mib(sys.executable, "-c", _IMAP, folder, count),
+                    peak_mib(*run, lines, "--output", scratch / f"{count}.jsonl"),
+                    peak_mib(*run, table, "--output", scratch / f"{count}.parquet"),
+                ]
+            )
+    print(format_table(rows), end="\n\n", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = ("embedding", "lone", "bilstm", "protein")
+    parts = ("embedding", "lone", "bilstm", "protein", "memory")
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--items", type=int, default=2000)
@@ -204,6 +251,8 @@ def main() -> None:
             tagging(options.rounds, options.items)
         if "protein" in options.parts:
             scoring(options.rounds, options.items)
+    if "memory" in options.parts:
+        memory((10_000, 10_000_000))
 
 
 if __name__ == "__main__":

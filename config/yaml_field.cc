@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cerrno>
 #include <fstream>
 #include <set>
 #include <sstream>
@@ -27,9 +28,10 @@ constexpr int64_t kMostValues = 1'000'000;
 
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& file) {
   std::ifstream stream(file, std::ios::binary);
+  const std::error_code cause(stream ? EISDIR : errno, std::generic_category());
   std::error_code ignored;
   if (!stream || std::filesystem::is_directory(file, ignored)) {
-    return absl::NotFoundError(absl::StrCat(file.string(), ": is not a file that can be read"));
+    return absl::NotFoundError(absl::StrCat(file.string(), ": cannot be read: ", cause.message()));
   }
   std::string text;
   for (std::array<char, 4096> chunk; stream && text.size() <= kMostBytes;) {

@@ -5,6 +5,7 @@
 #include <torch/version.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <fstream>
 #include <vector>
 
@@ -30,10 +31,10 @@ absl::Status Unfit(std::string_view why) {
 }
 
 absl::Status CheckIsArchive(const std::filesystem::path& file) {
+  if (!std::filesystem::is_regular_file(file))
+    return absl::NotFoundError("is not a file; check `module` in model.yaml");
   std::ifstream stream(file, std::ios::binary);
-  if (!stream || !std::filesystem::is_regular_file(file)) {
-    return absl::NotFoundError("is not a file that can be read; check `module` in model.yaml");
-  }
+  if (!stream) return absl::ErrnoToStatus(errno, "cannot be read");
   std::string head(32, '\0');
   stream.read(head.data(), std::ssize(head));
   if (head.starts_with("PK")) return absl::OkStatus();

@@ -212,6 +212,11 @@ def test_pods_that_share_a_volume_need_no_revision():
     assert exporter["args"] == ["--device", "cpu"]
 
 
+def test_the_memory_budget_has_a_limit_to_follow():
+    resources = pod_of(render(UNPINNED | FROM_A_VOLUME))["containers"][0]["resources"]
+    assert resources["limits"]["memory"] == resources["requests"]["memory"]
+
+
 def test_the_pod_gets_its_gpus_and_its_time():
     times = {"startupSeconds": 301, "shutdown": {"drainSeconds": 40, "timeoutSeconds": 60}}
     objects = render(EVERYTHING | times)

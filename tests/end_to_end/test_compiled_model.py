@@ -89,6 +89,7 @@ def test_the_same_package_serves_on_an_older_processors_kernels(
     with Served(minilm_folder, "--check", "off", env={"LENGTHWISE_MAX_CPU_ISA": isa}) as server:
         embedding = server.infer("minilm", {"input_ids": sentence(37)})["embedding"]
         assert "did you mean" not in server.log()
+        assert server.properties("minilm")["instruction_set"] == isa
     assert_close(embedding, minilm_reference(sentence(37).tolist()))
 
 
@@ -101,7 +102,7 @@ def test_an_unknown_instruction_set_is_refused_with_the_choices(minilm_folder):
 def test_the_client_program_shows_the_status(server):
     finished = run_client(server, "status")
     assert finished.returncode == 0
-    for words in ("minilm", "READY", "input_ids", "1..512"):
+    for words in ("minilm", "READY", "input_ids", "1..512", "packed"):
         assert words in finished.stdout
 
 

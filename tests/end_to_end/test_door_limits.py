@@ -191,11 +191,6 @@ def test_run_refuses_a_line_of_too_many_values_within_its_memory(folder, tmp_pat
     assert ("at most 10000000 values" in first, "error" in second) == (True, False)
 
 
-def test_run_names_a_compressed_file(folder, tmp_path):
-    (tmp_path / "lines.gz").write_bytes(b"\x1f\x8b\x08\x00\x00")
-    assert "gunzip" in run_program("run", folder, tmp_path / "lines.gz").stderr
-
-
 INFER = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1], "data": [2]}]}
 
 

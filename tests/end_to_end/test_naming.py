@@ -67,3 +67,12 @@ def test_grpc_takes_the_same_names(server):
         assert client.infer("a", model="acme/small").version == "1"
         assert client.info(model="current").versions == ("1", "2")
         assert client.info(model="old").versions == ("1",)
+
+
+def test_a_task_may_be_written_with_a_capital(text_folders, tmp_path):
+    file = shutil.copytree(text_folders / "embedding", tmp_path / "m") / "model.yaml"
+    settings = yaml.safe_load(file.read_text())
+    settings["source"]["task"] = "Embedding"
+    file.write_text(yaml.safe_dump(settings))
+    with Served(tmp_path) as server:
+        assert embed(server).status == 200

@@ -106,6 +106,8 @@ def test_running_out_of_descriptors_is_logged_and_passes(folder):
             for _ in range(48):
                 stack.enter_context(connect(server.address))
             server.wait_for_log("out of file descriptors, with a limit of 48.*ulimit -n")
+            server.process.send_signal(signal.SIGHUP)
+            server.wait_for_log("cannot .*read.*: Too many open files")
         assert_sums(server.infer("sums", {"x": noise(3)}), noise(3))
 
 

@@ -107,6 +107,14 @@ def test_jinas_form_takes_and_returns_documents(text_server, ranks):
     assert [x["document"]["text"] for x in results] == [WORDS[x["corpus_id"]] for x in ranks]
 
 
+def test_documents_come_back_as_each_dialect_expects(text_server):
+    body = {"query": QUERY, "documents": ["a"]}
+    assert answer(text_server, "/v1/rerank", body)["results"][0]["document"] == {"text": "a"}
+    assert "document" not in answer(text_server, "/v2/rerank", body)["results"][0]
+    body["return_documents"] = True
+    assert answer(text_server, "/rerank", body)["results"][0]["document"] == "a"
+
+
 def test_max_tokens_per_doc_cuts_the_document_alone(text_server):
     def score(document, **options):
         body = {"query": QUERY, "documents": [document], **options}

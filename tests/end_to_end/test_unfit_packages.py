@@ -66,6 +66,7 @@ def verdicts(minilm_folder, minilm_reference, tmp_path_factory):
     inputs = yaml.safe_load((minilm_folder / "model.yaml").read_text())["inputs"]
     add("fewer_inputs", real, inputs=inputs[:-1])
     add("other_type", real, inputs=[*inputs[:-1], inputs[-1] | {"dtype": "int32"}])
+    add("other_layout", real, layout="padded")
     return check_folders(root, "--device", "cpu")
 
 
@@ -85,6 +86,7 @@ def verdicts(minilm_folder, minilm_reference, tmp_path_factory):
         ("uncompiled", ["has not been compiled"]),
         ("fewer_inputs", ["takes 5 tensors", "lists 4 inputs"]),
         ("other_type", ["unmatched dtype"]),
+        ("other_layout", ["layout: packed"]),
     ],
 )
 def test_each_misfit_has_its_own_message(verdicts, model, fragments):

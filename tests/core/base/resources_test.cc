@@ -52,5 +52,11 @@ TEST_F(ResourcesTest, MemoryIsTheTightestLimitAboveTheProcess) {
             1 << 20);
 }
 
+TEST_F(ResourcesTest, MemoryStopsWhereThrottlingBegins) {
+  EXPECT_EQ(UsableMemory(RootWith({{"sys/fs/cgroup/memory.max", "2097152\n"},
+                                   {"sys/fs/cgroup/memory.high", "1048576\n"}})),
+            1 << 20);
+}
+
 }  // namespace
 }  // namespace lengthwise

@@ -217,7 +217,6 @@ batching: {max_rows: 4})");
                        std::bind_front(&ServingTest::LoadFake, this), [](const absl::Status&) {}};
   // NOLINTEND(readability-identifier-naming)
 
- private:
   // Each of two workers reads the module for itself.
   absl::StatusOr<std::unique_ptr<Model>> LoadFake(ModelSpec spec, const RuntimeOptions& options) {
     const Signature& signature = spec.annotation.signature();
