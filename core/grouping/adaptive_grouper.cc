@@ -126,6 +126,9 @@ class Partitioner {
 
   // Sets `rung_seconds_` to the times of the batches worth running at this bin's lengths.
   void PriceRungs(const Bin& bin) {
+    // Joining two batches saves at most one's fixed cost, which is under a lone row's whole time.
+    // Steps in the count of rows break that rule.
+    if (pricing_.grid.row_steps.empty()) hopeless_ = Seconds(bin.row, 1);
     const double enough = kNearlyBest * pricing_.BestSecondsPerRow(bin.lengths);
     rung_seconds_.clear();
     for (const int64_t rows : rungs_) {
@@ -147,7 +150,7 @@ class Partitioner {
       const double total = least_seconds_[end - rows] + seconds_of(rung, rows);
       best_rows = total < least ? rows : best_rows;
       least = std::min(least, total);
-      if (rows == end) break;
+      if (rows == end || total > least + hopeless_) break;
     }
     least_seconds_[end] = least;
     last_batch_rows_[end] = best_rows;
@@ -182,6 +185,7 @@ class Partitioner {
   std::vector<Bin> bins_;
   std::vector<int64_t> sorted_;
   std::vector<double> rung_seconds_;
+  double hopeless_ = kNotLegal;           // A last batch that loses by more cannot win by growing.
   std::vector<double> least_seconds_;     // By `end`, as in Solve.
   std::vector<int64_t> last_batch_rows_;  // The same.
 };

@@ -16,6 +16,11 @@ constexpr int64_t kBatchesInSight = 8;
 constexpr int64_t kLeastRowsInSight = 64;
 constexpr int64_t kLeastRowsInSightWhileHolding = 1024;
 
+// On a CPU a plan takes its time from the batches. Each row in sight costs under a microsecond, so
+// after a batch that was quick, the next plan gets one row for each so many of that batch's
+// seconds.
+constexpr double kBatchSecondsPerRowInSight = 4e-6;
+
 }  // namespace
 
 Policy::Policy(PolicySpec spec, std::span<const DeviceSpec> devices)
@@ -167,8 +172,9 @@ TimePoint Policy::NextChance(WorkerId worker, bool contended) const {
 }
 
 size_t Policy::Horizon() const {
-  return std::max(kBatchesInSight * spec_.pricing.max_rows,
-                  max_wait_ > Duration::zero() ? kLeastRowsInSightWhileHolding : kLeastRowsInSight);
+  const int64_t most = kBatchesInSight * spec_.pricing.max_rows;
+  if (max_wait_ > Duration::zero()) return std::max(most, kLeastRowsInSightWhileHolding);
+  return std::max(std::min(most, rows_worth_seeing_.value_or(most)), kLeastRowsInSight);
 }
 
 std::optional<Situation> Policy::Observe(WorkerId worker, bool contended, TimePoint now) {
@@ -215,8 +221,13 @@ std::vector<RowId> Policy::Take(const Plan& plan, Refusals& late) {
 void Policy::Start(WorkerId worker, const Tally& batch, int cores, TimePoint now) {
   RoundOf(worker).running = batch;
   const Pricing& pricing = spec_.pricing;
-  device(worker.device)
-      .Start(worker.number, cores, pricing.costs->Seconds(pricing.WorkOf(batch)), now);
+  const double seconds = pricing.costs->Seconds(pricing.WorkOf(batch));
+  device(worker.device).Start(worker.number, cores, seconds, now);
+  rows_worth_seeing_.reset();
+  if (spec_.rules.cpu_workers > 0 && !backlog_.empty()) {
+    rows_worth_seeing_ = std::max(kBatchesInSight * batch.rows,
+                                  static_cast<int64_t>(seconds / kBatchSecondsPerRowInSight));
+  }
 }
 
 BatchReport Policy::Finish(WorkerId worker, BatchOutcome outcome, TimePoint now) {

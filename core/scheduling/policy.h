@@ -144,6 +144,7 @@ class Policy {
   std::array<StandingQueue, kLowestPriority> standing_;  // Of the work ahead of each priority.
   double devices_at_hand_;                               // As Admit was last told.
   std::optional<Shedding> shedding_;
+  std::optional<int64_t> rows_worth_seeing_;  // Judged by the last batch, if it left any waiting.
   TimePoint held_until_;        // While the last plan was to wait, and nothing has changed.
   bool plan_is_stale_ = false;  // Whether something has changed since Observe.
 };

@@ -2,6 +2,8 @@
 #ifndef LENGTHWISE_SERVER_CLI_INPUT_H_
 #define LENGTHWISE_SERVER_CLI_INPUT_H_
 
+#include <zlib.h>
+
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -15,8 +17,6 @@
 #include "core/model/model.h"
 #include "server/cli/commands.h"
 #include "server/cli/python_helper.h"
-
-struct gzFile_s;
 
 namespace lengthwise {
 
@@ -56,7 +56,7 @@ class Input {
 
   LineReader reader_;
   std::unique_ptr<PythonHelper> helper_;
-  gzFile_s* gzip_ = nullptr;  // The reader's.
+  gzFile gzip_ = nullptr;  // The reader's.
   int64_t total_bytes_ = 0;
   bool is_first_ = true;
   absl::StatusOr<std::string_view> text_;

@@ -163,6 +163,19 @@ TEST(PolicyTest, APlanReadsNoMoreOfALongQueueThanOfAShortOne) {
   }
 }
 
+TEST(PolicyTest, OnACpuAPlanReadsNoMoreThanItsBatchesAreWorth) {
+  const auto rows_in_sight = [](double seconds_per_cell) {
+    const Prices prices = {.each_batch = seconds_per_cell, .each_cell = seconds_per_cell};
+    PolicyDriver driver(SpecFor({}, prices, /*cpu_workers=*/1));
+    for (int row = 0; row < 3000; ++row) EXPECT_THAT(driver.Admit({.length = 1 + row}), IsOk());
+    driver.Start();
+    driver.Finish(Duration(1));
+    return driver.policy.Observe({}, /*contended=*/false, driver.now)->front.size();
+  };
+  EXPECT_EQ(rows_in_sight(1e-6), 64);
+  EXPECT_EQ(rows_in_sight(1e-2), 2048);
+}
+
 TEST(BatchLimitTest, FallsToAFloorAndRecovers) {
   PolicyDriver driver(
       SpecFor({.grouper = GrouperKind::kFifo, .max_elements = 6400}, {.each_row = 0.01}));
