@@ -22,10 +22,10 @@ from harness.table import format_table
 QUERY = "why do bees swarm"
 
 
-def documents(count: int) -> list[str]:
-    """Of 20 to 150 words each."""
-    words, draw = PROSE_FILE.read_text().split(), random.Random(0)
-    return [" ".join(draw.choices(words, k=draw.randint(20, 150))) for _ in range(count)]
+def documents(count: int, words: tuple[int, int] = (20, 150)) -> list[str]:
+    """`words` is the least and the most that one has."""
+    prose, draw = PROSE_FILE.read_text().split(), random.Random(0)
+    return [" ".join(draw.choices(prose, k=draw.randint(*words))) for _ in range(count)]
 
 
 @contextlib.contextmanager

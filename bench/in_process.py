@@ -68,6 +68,7 @@ def compare(title: str, count: int, contenders: Contenders, rounds: int) -> None
     rates: dict[str, list[float]] = {name: [] for name in contenders}
     for turn in range(rounds + 1):
         for name in list(contenders)[:: -1 if turn % 2 else 1]:
+            time.sleep(0.25)  # The last one's OpenMP threads spin for 200 ms.
             began = time.perf_counter()
             seconds = contenders[name]()
             seconds = seconds if isinstance(seconds, float) else time.perf_counter() - began
@@ -80,8 +81,8 @@ def compare(title: str, count: int, contenders: Contenders, rounds: int) -> None
     print(format_table(rows), end="\n\n", flush=True)
 
 
-def embedding(rounds: int, count: int) -> None:
-    export, texts = export_minilm(), documents(count)
+def embedding(rounds: int, title: str, texts: list[str]) -> None:
+    export, count = export_minilm(), len(texts)
     ours, library = lengthwise.load(export.folder), SentenceTransformer(export.source)
     with tempfile.NamedTemporaryFile("w") as file:
         file.writelines(json.dumps(text) + "\n" for text in texts)
@@ -98,10 +99,10 @@ def embedding(rounds: int, count: int) -> None:
             "map": lambda: ours.map(texts),
             "lengthwise run": run,
         }
-        for size in (8, 32):
+        for size in (8, 32, 128):
             name = f"sentence-transformers, batches of {size}"
             contenders[name] = lambda size=size: library.encode(texts, batch_size=size)  # type: ignore[misc]
-        compare("MiniLM", count, contenders, rounds)
+        compare(f"MiniLM on {title}", count, contenders, rounds)
 
 
 def lone_call(calls: int) -> None:
@@ -237,12 +238,13 @@ def memory(counts: Sequence[int]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parts = ("embedding", "lone", "bilstm", "protein", "memory")
-    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts[:-1])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--items", type=int, default=2000)
     options = parser.parse_args()
     if "embedding" in options.parts:
-        embedding(options.rounds, options.items)
+        embedding(options.rounds, "paragraphs", documents(options.items // 4))
+        embedding(options.rounds, "sentences", documents(options.items, words=(3, 20)))
     if "lone" in options.parts:
         lone_call(options.items // 10)
     torch.manual_seed(0)

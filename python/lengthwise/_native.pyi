@@ -14,6 +14,9 @@ Outcome: TypeAlias = tuple[list[Output], bool] | tuple[None, str, str]
 def why_no_gpu() -> str:
     """Empty if there is one."""
 
+def limit_spinning() -> None:
+    """The OpenMP threads that help the calling thread then sleep soon after their work."""
+
 class Model:
     """Raises ValueError if it cannot be loaded. Any use in a forked child raises RuntimeError."""
 

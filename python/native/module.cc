@@ -103,6 +103,7 @@ void Bind(nb::module_& module) {
   spdlog::set_default_logger(std::make_shared<spdlog::logger>(
       "", std::make_shared<spdlog::sinks::callback_sink_st>(KeepLogLine)));
   module.def("why_no_gpu", [] { return GpuCount() > 0 ? "" : WhyNoGpu(); });
+  module.def("limit_spinning", LimitSpinning);
   nb::class_<PythonModel>(module, "Model")
       .def("__init__", Open)
       .def("describe", Describe)

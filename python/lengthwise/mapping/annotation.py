@@ -21,17 +21,17 @@ class Choice:
 
     def fits(self, names: Sequence[str], shapes: Collection[Shapes]) -> bool:
         axes = item_axes(self.inputs, names)
-        return all(self._fits(axes, _sizes(each)) for each in shapes)
-
-    def _fits(self, axes: Sequence[str | int], sizes: Sequence[int]) -> bool:
-        if len(axes) != len(sizes):
+        sizes = list(map(_sizes, shapes))
+        if any(len(each) != len(axes) for each in sizes):
             return False
-        known: dict[str, int] = {}
-        for axis, size in zip(axes, sizes, strict=True):
-            if size != (axis if isinstance(axis, int) else known.setdefault(axis, size)):
+        known: dict[str, tuple[int, ...]] = {}
+        for axis, column in zip(axes, zip(*sizes, strict=True), strict=False):
+            fixed = isinstance(axis, int)
+            if column != ((axis,) * len(sizes) if fixed else known.setdefault(str(axis), column)):
                 return False
         return all(
-            known.get(label, 0) <= keys.get("max", 2**62) for label, keys in self.lengths.items()
+            max(known.get(label, [0])) <= keys.get("max", 2**62)
+            for label, keys in self.lengths.items()
         )
 
 

@@ -4,6 +4,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from torch import nn
 from lengthwise.exporter.api import export
 from lengthwise.exporter.errors import ExportError
 from lengthwise.exporter.progress import note
-from lengthwise.local import cache
+from lengthwise.local import cache, native
 from lengthwise.mapping import annotation
 from lengthwise.mapping.annotation import Choice
 from lengthwise.mapping.eager import Builder, Eager, builder_of, identity_of
@@ -75,11 +76,16 @@ class Exports:
             if not choice.fits(self._names, self._items.by_shapes):
                 continue
             example = torch.load(folder / _EXAMPLE_FILE, weights_only=True)
-            result, operations = Eager(self._module, choice, example).run(self._module)
+            result, operations = self._observe(choice, example)
             if operations == record["operations"]:
                 self._home.touch()
                 return Export(folder / _MODEL, builder_of(result))
         return None
+
+    def _observe(self, choice: Choice, example: Mapping[str, Any]) -> tuple[Any, str]:
+        """On the caller's own thread, it would leave helpers spinning on the batches' cores."""
+        with ThreadPoolExecutor(1, initializer=native.engine().limit_spinning) as pool:
+            return pool.submit(Eager(self._module, choice, example).run, self._module).result()
 
     def _choice(self, shapes: list[Shapes], *, room: bool) -> Choice:
         inputs = self._request.inputs or annotation.inferred_inputs(self._names, shapes)
@@ -130,7 +136,7 @@ class Exports:
         folder = Path(tempfile.mkdtemp(dir=self._home, prefix="export-"))
         try:
             choice = self._export(shapes, example, folder / _MODEL)
-            result, operations = Eager(self._module, choice, example).run(self._module)
+            result, operations = self._observe(choice, example)
             build = builder_of(result)
         except BaseException:
             shutil.rmtree(folder)
