@@ -112,6 +112,13 @@ def test_a_change_outside_the_module_and_longer_items_get_a_new_export(tagger, m
     assert "inputs={'frames': '(b, l_1, 6)'}, lengths={'l_1': {'max': 128}}" in said
 
 
+def test_an_export_under_autocast_is_used_only_there():
+    module, items = nn.Linear(6, 4).requires_grad_(False), frames(3, 9)
+    with torch.autocast("cpu"):
+        torch.testing.assert_close(lengthwise.map(module, items), [module(x) for x in items])
+    torch.testing.assert_close(lengthwise.map(module, items), [module(x) for x in items])
+
+
 def test_nested_items_with_two_lengths(capfd):
     items = [
         {

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -48,8 +49,14 @@ class Exports:
     def __init__(self, module: nn.Module, items: Items, request: Request) -> None:
         self._module, self._items, self._request = module, items, request
         self._names = list(items.dtypes)
+        self._autocast = {
+            device: torch.get_autocast_dtype(device)
+            for device in ("cpu", "cuda")
+            if torch.is_autocast_enabled(device)
+        }
         key = cache.digest(
             identity_of(module),
+            self._autocast,
             list(items.dtypes.items()),
             asdict(request),
             cache.exporter_identity(),
@@ -84,8 +91,16 @@ class Exports:
 
     def _observe(self, choice: Choice, example: Mapping[str, Any]) -> tuple[Any, str]:
         """On the caller's own thread, it would leave helpers spinning on the batches' cores."""
+        eager = Eager(self._module, choice, example)
+
+        def run() -> tuple[Any, str]:
+            with ExitStack() as callers_state:
+                for device, dtype in self._autocast.items():
+                    callers_state.enter_context(torch.autocast(device, dtype))
+                return eager.run(self._module)
+
         with ThreadPoolExecutor(1, initializer=native.engine().limit_spinning) as pool:
-            return pool.submit(Eager(self._module, choice, example).run, self._module).result()
+            return pool.submit(run).result()
 
     def _choice(self, shapes: list[Shapes], *, room: bool) -> Choice:
         inputs = self._request.inputs or annotation.inferred_inputs(self._names, shapes)
