@@ -56,6 +56,9 @@ def test_it_changes_no_setting_and_loads_no_grpc(minilm_folder):
 
 def test_ctrl_c_stops_a_long_call_and_the_model_serves_on(minilm_folder):
     script = """
+    # A shell's background job, as these tests may be, starts with the signal ignored.
+    import signal
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     model = lengthwise.load(folder)
     try:
         model.encode(["the ferry waits " * 60] * 1_000_000, show_progress_bar=True)

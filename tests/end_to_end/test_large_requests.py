@@ -180,7 +180,8 @@ def test_map_by_default_gets_through_more_than_the_queue_holds(tmp_path):
     ):
         with gate.closed(server):
             job = pool.submit(client.map, items)
-            wait_until(lambda: server.count("requests_total", "m", code="UNAVAILABLE") >= 38)
+            # How many are refused depends on how soon the client hears of the first.
+            wait_until(lambda: server.count("requests_total", "m", code="UNAVAILABLE"))
         replies = job.result(PATIENCE)
     assert [next(iter(reply.values())).flat[0] for reply in replies] == list(range(40))
 

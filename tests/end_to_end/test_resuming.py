@@ -96,5 +96,5 @@ def test_a_second_job_is_locked_out_and_a_killed_one_goes_on(folder, tmp_path):
 
 
 def test_an_unknown_extension_is_refused(folder, tmp_path):
-    assert "cannot write a .parquet file" in run(folder, LINES, tmp_path / "out.parquet").stderr
+    assert "cannot write a .xlsx file" in run(folder, LINES, tmp_path / "out.xlsx").stderr
     assert list(tmp_path.iterdir()) == []

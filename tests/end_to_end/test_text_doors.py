@@ -132,7 +132,8 @@ def test_run_takes_text_and_keeps_keys(text_folders, embed, lines):
     records = [json.loads(line) for line in finished.stdout.splitlines()]
     assert [(x["id"], x["text"]) for x in records] == list(enumerate(TEXTS))
     assert_close(np.array([x["embedding"] for x in records]), embed(TEXTS, prompt_name="document"))
-    assert "name it with --keep" in run_program("run", text_folders / "embedding", lines).stderr
+    unasked = run_program("run", text_folders / "embedding", lines).stdout.splitlines()
+    assert [json.loads(line)["id"] for line in unasked] == list(range(len(TEXTS)))
 
 
 def test_run_writes_npy_with_nan_for_a_line_that_fails(text_folders, embed, tmp_path):
@@ -151,7 +152,6 @@ def test_run_writes_npy_with_nan_for_a_line_that_fails(text_folders, embed, tmp_
     [
         ("tagging", (), "needs a fixed shape"),
         ("question-answering", (), "--only start_logits"),
-        ("embedding", ("--keep", "id"), "no place for --keep"),
         (
             "classification",
             ("--dimensions", 2),
