@@ -75,11 +75,12 @@ bool LocalJob::HasRoomForSlice() {
 
 void LocalJob::Feed() {
   while (unfed_ && HasRoomForSlice()) {
-    absl::StatusOr<InferenceRequest> request = Catching([&] { return Decode(*unfed_); });
+    Progress& progress = *unfed_;
+    absl::StatusOr<InferenceRequest> request = Catching([&] { return Decode(progress); });
     const auto part = std::make_shared<Part>();
     part->of = unfed_;
-    part->slice = unfed_->submitted++;
-    part->is_last = !request.ok() || unfed_->submitted == unfed_->slices.size();
+    part->slice = progress.submitted++;
+    part->is_last = !request.ok() || progress.submitted == progress.slices.size();
     if (request.ok()) {
       part->rows = std::ssize(request->items.rows());
       part->bytes = request->items.kept_bytes();

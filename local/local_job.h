@@ -94,8 +94,7 @@ class LocalJob {
   bool IsFeeding() ABSL_LOCKS_EXCLUDED(mutex_);
   bool HasRoomForSlice() ABSL_LOCKS_EXCLUDED(mutex_);
   void Feed() ABSL_EXCLUSIVE_LOCKS_REQUIRED(feeding_) ABSL_LOCKS_EXCLUDED(mutex_);
-  absl::StatusOr<InferenceRequest> Decode(Progress& progress) const
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(feeding_);
+  absl::StatusOr<InferenceRequest> Decode(Progress& progress) const;
   void Complete(Part& part, absl::StatusOr<InferenceReply> reply) ABSL_LOCKS_EXCLUDED(mutex_);
   std::shared_ptr<Part> TakePart(TimePoint until) ABSL_LOCKS_EXCLUDED(mutex_);
   void Collect(Part& part) const;
