@@ -21,7 +21,7 @@ import lengthwise
 from harness.minilm import exporter_environment
 from harness.paths import REPOSITORY
 from harness.server import Server
-from lengthwise.client import connection, messages, session
+from lengthwise.client import connection, session
 
 DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float64")
 
@@ -419,24 +419,3 @@ def test_client_needs_no_torch_and_shares_a_process_with_tritonclient(server):
     assert (
         subprocess.check_output([sys.executable, "-c", code], env=exporter_environment()) == b"42\n"
     )
-
-
-def test_the_descriptor_set_is_in_step_with_the_proto_files(tmp_path):
-    shipped, fresh = "python/lengthwise/client/inference.binpb", tmp_path / "fresh.binpb"
-    protoc = ["protoc", "--include_imports", "proto/inference.proto", "-o"]
-    subprocess.run([*protoc, fresh], cwd=REPOSITORY, check=True)
-    if (REPOSITORY / shipped).read_bytes() != fresh.read_bytes():
-        pytest.fail(
-            f"proto/ has changed. In {REPOSITORY}, run: ./run exec {' '.join(protoc)} {shipped}"
-        )
-
-
-def test_methods_agree_with_the_service():
-    file = messages.CLASSES["ModelInferRequest"].DESCRIPTOR.file
-    service = file.pool.FindServiceByName(f"{messages.PACKAGE}.{messages.SERVICE}")
-    for name in messages.METHODS:
-        method = service.methods_by_name[name]
-        assert (method.input_type.name, method.output_type.name) == (
-            f"{name}Request",
-            f"{name}Response",
-        )

@@ -4,7 +4,7 @@ Generated code would register the package `inference` globally, as tritonclient 
 could not share a process with them. It would also tie this package to one version of protobuf.
 
 The set is committed because pip's users have no protoc. When proto/ changes, a test in
-tests/python/test_client.py fails with the command that writes it again.
+tests/python/test_descriptor_set.py fails with the command that writes it again.
 """
 
 from importlib import resources
