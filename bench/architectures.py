@@ -1,0 +1,167 @@
+"""Nine architectures at their real widths, with seeded random weights and some with fewer layers."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+from torch.nn import functional
+
+_VOCABULARY = 8000
+_LONGEST = 512
+_MINILM: dict[str, Any] = {
+    "hidden_size": 384,
+    "num_hidden_layers": 6,
+    "num_attention_heads": 12,
+    "intermediate_size": 1536,
+}
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """A module, and what `lengthwise.export` is told about it."""
+
+    module: nn.Module
+    inputs: Mapping[str, Any]
+    lengths: Mapping[str, Any]
+    # An item of that length. A photo has one size.
+    item: Callable[[int], dict[str, Tensor]]
+
+
+class _Embedder(nn.Module):
+    def __init__(self, encoder: nn.Module) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        cells = self.encoder(input_ids, attention_mask=attention_mask).last_hidden_state
+        mask = attention_mask[..., None].to(cells.dtype)
+        return functional.normalize((cells * mask).sum(1) / mask.sum(1), dim=1)
+
+
+class _Logits(nn.Module):
+    def __init__(self, classifier: nn.Module) -> None:
+        super().__init__()
+        self.classifier = classifier
+
+    def forward(self, *inputs: Tensor) -> Any:
+        return self.classifier(*inputs).logits
+
+
+class _WrittenOut(nn.Module):
+    """A transformer as tutorials write it: attention is two products and a softmax."""
+
+    def __init__(self, width: int = 256, heads: int = 4, layers: int = 4) -> None:
+        super().__init__()
+        self.heads = heads
+        self.words, self.places = nn.Embedding(_VOCABULARY, width), nn.Embedding(_LONGEST, width)
+        self.blocks = nn.ModuleList(
+            nn.ModuleList(
+                [
+                    *(nn.LayerNorm(width), nn.Linear(width, 3 * width), nn.Linear(width, width)),
+                    *(nn.LayerNorm(width), nn.Linear(width, 4 * width)),
+                    nn.Linear(4 * width, width),
+                ]
+            )
+            for _ in range(layers)
+        )
+
+    def forward(self, input_ids: Tensor) -> Any:
+        x = self.words(input_ids) + self.places(torch.arange(input_ids.shape[1]))
+        block: Any
+        for block in self.blocks:
+            first, project, mix, second, widen, narrow = block
+            q, k, v = project(first(x)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+            weights = (q @ k.mT / q.shape[-1] ** 0.5).softmax(-1)
+            x = x + mix((weights @ v).transpose(1, 2).flatten(2))
+            x = x + narrow(functional.gelu(widen(second(x))))
+        return x.mean(1)
+
+
+class _BiLstm(nn.Module):
+    def __init__(self, width: int = 256) -> None:
+        super().__init__()
+        self.words = nn.Embedding(_VOCABULARY, width)
+        self.lstm = nn.LSTM(width, width, 2, batch_first=True, bidirectional=True)
+        self.tags = nn.Linear(2 * width, 17)
+
+    def forward(self, input_ids: Tensor) -> Any:
+        return self.tags(self.lstm(self.words(input_ids))[0])
+
+
+def _model(name: str, **settings: Any) -> Any:
+    kind = getattr(transformers, name)
+    return kind(kind.config_class(**settings))
+
+
+def _text(module: nn.Module, *, masks: bool = True) -> Architecture:
+    inputs: dict[str, Any] = {"input_ids": "(b, l_t)"}
+    if masks:
+        inputs["attention_mask"] = {"shape": "(b, l_t)", "derive": "mask", "dtype": "int64"}
+    return Architecture(
+        module,
+        inputs,
+        {"l_t": {"max": _LONGEST}},
+        lambda length: {"input_ids": torch.randint(5, _VOCABULARY, (length,))},
+    )
+
+
+def _embedder(name: str, **settings: Any) -> Architecture:
+    return _text(_Embedder(_model(name, vocab_size=_VOCABULARY, pad_token_id=0, **settings)))
+
+
+def _photos(name: str) -> Architecture:
+    classifier = _model(name, num_labels=1000)
+    # Fresh statistics would let the activations fade to subnormal numbers, which are slow.
+    for part in classifier.modules():
+        if isinstance(part, nn.BatchNorm2d):
+            part.momentum = None
+    with torch.no_grad():
+        classifier.train()(torch.randn(4, 3, 224, 224))
+    return Architecture(
+        _Logits(classifier),
+        {"pixel_values": "(b, 3, 224, 224)"},
+        {},
+        lambda _: {"pixel_values": torch.randn(3, 224, 224)},
+    )
+
+
+ARCHITECTURES: dict[str, Callable[[], Architecture]] = {
+    "minilm": lambda: _embedder("BertModel", **_MINILM),
+    "reranker": lambda: _text(
+        _Logits(_model("BertForSequenceClassification", num_labels=1, **_MINILM))
+    ),
+    "written-out": lambda: _text(_WrittenOut(), masks=False),
+    "qwen3": lambda: _embedder(
+        "Qwen3Model",
+        hidden_size=1024,
+        intermediate_size=3072,
+        num_hidden_layers=2,
+        num_attention_heads=16,
+        num_key_value_heads=8,
+        use_cache=False,
+    ),
+    "modernbert": lambda: _embedder("ModernBertModel", num_hidden_layers=3),
+    "resnet-50": lambda: _photos("ResNetForImageClassification"),
+    "mobilenet-v2": lambda: _photos("MobileNetV2ForImageClassification"),
+    "bilstm": lambda: _text(_BiLstm(), masks=False),
+    "deberta": lambda: _embedder(
+        "DebertaV2Model",
+        **{**_MINILM, "num_hidden_layers": 3, "num_attention_heads": 6},
+        relative_attention=True,
+        position_buckets=256,
+        pos_att_type=["p2c", "c2p"],
+        position_biased_input=False,
+        share_att_key=True,
+        norm_rel_ebd="layer_norm",
+    ),
+}
+
+
+def build(name: str) -> Architecture:
+    torch.manual_seed(0)
+    architecture = ARCHITECTURES[name]()
+    architecture.module.eval()
+    return architecture

@@ -1,0 +1,208 @@
+// The kernels' jobs, and the choice of the code that runs them on this processor.
+//
+// Every result is summed in an order that depends on neither the batch, nor the threads, nor the
+// vector width. So a row's answer is the same to the bit in any company. int8 relies on that, since
+// rounding to 8 bits would turn a difference in the last place into a whole step.
+//
+// A kernel trusts its job. Whoever fills one in from a file or a request checks the sizes first.
+#ifndef LENGTHWISE_CORE_KERNELS_KERNELS_H_
+#define LENGTHWISE_CORE_KERNELS_KERNELS_H_
+
+#include <cstdint>
+#include <span>
+
+namespace lengthwise::kernels {
+
+// One float32, two bfloat16 or four int8: what one lane of a multiply-add instruction takes.
+using Word [[gnu::may_alias]] = uint32_t;
+
+// A line is one word for each of 16 neighbouring outputs. It fills a cache line, an AVX-512
+// register and a row of an AMX tile. A panel is those outputs' lines, in order of input.
+inline constexpr int64_t kLineWidth = 16;
+
+enum class Precision : uint8_t { kFloat32, kBfloat16, kInt8 };
+
+enum class Activation : uint8_t {
+  kNone,
+  kRelu,
+  kRelu6,
+  kGelu,
+  kGeluTanh,
+  kSilu,
+  kHardswish,
+  kSigmoid,
+  kTanh,
+};
+
+// The threads that a job may use. They are the caller's, so the kernels link no OpenMP.
+struct Threads {
+  int count = 1;
+  // Calls `work(context, i)` for each i below `count`, and returns when all have. The calls may
+  // overlap or follow one another, so none may wait for another. Unused if `count` is 1.
+  void (*run)(int count, void (*work)(void* context, int thread), void* context) = nullptr;
+};
+
+// A matrix as matrix.h lays it out. The inputs are cut into blocks that fit the cache, and a
+// product reads the words once from first to last. Whatever pads an axis is zero.
+struct Weights {
+  const Word* words;  // [blocks, panels, lines, kLineWidth], where 16 divides `lines`.
+  Precision precision;
+  int64_t blocks;
+  int64_t panels;
+  int64_t lines;
+  const float* bias;  // [panels * kLineWidth]
+
+  // For int8. Input i is quantized as x * input_scale[i] + input_shift[i].
+  const float* input_scale;
+  const float* input_shift;
+  const float* output_scale;  // What one step of an output's weights is worth.
+  const float* output_sum;    // The sum of an output's integer weights.
+};
+
+// One axis of a convolution.
+struct Sweep {
+  int64_t size;  // Of the input.
+  int64_t taps;
+  int64_t stride;
+  int64_t padding;  // Before the input. `positions` implies how much there is after it.
+  int64_t dilation;
+  int64_t positions;  // The size of the output.
+};
+
+// Makes each row of a product a patch of images [count, down.size, across.size, pixel_stride].
+struct Window {
+  Sweep down;
+  Sweep across;
+  int64_t channels;  // How many to read of each pixel's.
+  int64_t pixel_stride;
+};
+
+// Layer normalization or, if it does not centre, RMS normalization.
+struct Norm {
+  const float* weight;  // [width]. May be null.
+  const float* bias;    // The same.
+  float epsilon;
+  bool centres;
+};
+
+// output = norm(activation(input x weights + bias + residual))
+struct Product {
+  const float* input;    // [rows, depth], or the images of `window`.
+  const Window* window;  // May be null.
+  Weights weights;
+  const float* residual;  // Laid out like the output. May be null.
+  Activation activation;
+  const Norm* norm;  // May be null.
+  float* output;          // [rows, width]
+  int64_t output_stride;
+  int64_t rows;
+  int64_t depth;
+  int64_t width;
+};
+
+// [rows, heads, positions, width]. The last axis is contiguous.
+template <typename T>
+struct Heads {
+  T* data;
+  int64_t row_stride;
+  int64_t head_stride;
+  int64_t position_stride;
+};
+
+// output = softmax(scale * query x key + mask) x value. A query that sees no key gets zeros.
+struct Attention {
+  Heads<const float> query;
+  Heads<const float> key;
+  Heads<const float> value;
+  Heads<const float> mask;  // Its width is the keys. Its data may be null.
+  Heads<float> output;
+  // If not null, rows lie end to end: row i has the positions from offsets[i] to offsets[i + 1].
+  const int32_t* offsets;
+  int64_t rows;
+  int64_t heads;
+  int64_t heads_per_key;  // Neighbouring heads may share their keys and values.
+  int64_t queries;        // In the longest row.
+  int64_t keys;           // The same.
+  int64_t key_width;
+  int64_t value_width;
+  float scale;
+  int64_t before;  // How many keys a query sees before its own position,
+  int64_t after;   // and after it.
+};
+
+// Each channel by itself. With weights it is a depthwise convolution:
+//   output = activation(the sum over the taps of input * weights + bias + residual)
+// Without, it takes the largest of the taps that lie inside the image, and keeps a NaN.
+struct Filter {
+  const float* input;  // The images of `window`, whose `channels` equal its `pixel_stride`.
+  Window window;
+  int64_t images;
+  const float* weights;   // [down.taps, across.taps, channels], or null.
+  const float* bias;      // [channels], with `weights`.
+  const float* residual;  // Laid out like the output. May be null.
+  Activation activation;
+  float* output;  // [images, down.positions, across.positions, channels]
+};
+
+// output = norm(input + residual), row by row. It gives the bits that a Product's norm gives.
+struct Normalization {
+  const float* input;  // [rows, width]
+  int64_t input_stride;
+  const float* residual;  // [rows, width], contiguous. May be null.
+  Norm norm;
+  float* output;  // The same. It may be `input`.
+  int64_t rows;
+  int64_t width;
+};
+
+// As PyTorch's LSTM, GRU and RNN define them, with the gates in their order.
+enum class Cell : uint8_t { kLstm, kGru, kTanh, kRelu };
+
+// One direction of one recurrent layer. All rows step together.
+struct Recurrence {
+  Cell cell;
+  // The input's part of the gates, [steps, rows, gates * width]. The last axis is contiguous.
+  const float* given;
+  int64_t step_stride;
+  int64_t row_stride;
+  Weights weights;            // From `width` inputs to `gates * width` outputs. Not int8.
+  const float* first_hidden;  // [rows, width]
+  const float* first_memory;  // The same, for an LSTM.
+  float* hidden;              // After each step: [steps, rows, width]
+  float* memory;              // The same, for an LSTM.
+  int64_t steps;
+  int64_t rows;
+  int64_t width;
+};
+
+// One build of variant.cc. Those that take threads may throw bad_alloc, and use fewer for a job
+// that is too small to share.
+struct Kernels {
+  const char* isa;
+  void (*multiply)(const Product&, Threads);
+  void (*attend)(const Attention&, Threads);
+  void (*filter)(const Filter&, Threads);
+  void (*normalize)(const Normalization&, Threads);
+  void (*recur)(const Recurrence&, Threads);
+
+  // output[i] = activation(input[i]) * times[i]. `times` may be null, and `output` may be either.
+  void (*activate)(Activation, const float* input, const float* times, float* output,
+                   int64_t count);
+
+  // A rotary embedding of one head at one position, whose halves are a and b:
+  //   output = [a, b] * cosines + [-b, a] * sines
+  // All four have `width` floats, which is even. `output` overlaps none of the others.
+  void (*rotate)(const float* input, const float* cosines, const float* sines, float* output,
+                 int64_t width);
+};
+
+// The builds that this processor runs, fastest first.
+std::span<const Kernels* const> Runnable();
+
+// The first of them that LENGTHWISE_MAX_CPU_ISA allows. Throws invalid_argument, with the choices,
+// if that variable names no build.
+const Kernels& Fastest();
+
+}  // namespace lengthwise::kernels
+
+#endif  // LENGTHWISE_CORE_KERNELS_KERNELS_H_
