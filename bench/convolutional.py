@@ -18,7 +18,7 @@ from comparison.contender import UnavailableError
 from harness.minilm import exporter_command, exporter_environment
 from harness.package import Package
 from harness.table import format_table
-from lengthwise.exporter.checking.diagnosis import relative_error
+from lengthwise.exporter.samples.check import relative_error
 
 _ROUNDS = 9
 # Each is within 1e-4 of the exact answer, or in ONNX Runtime's case near that.

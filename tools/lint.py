@@ -59,6 +59,7 @@ def main() -> int:
             "ruff format": lambda: _run("ruff", "format", "--check"),
             "blocking client": blocking_client.check,
             "mypy": lambda: _run("mypy"),
+            "import-linter": lambda: _run("lint-imports", "--no-cache", "--no-logo"),
             "shellcheck": lambda: _run("shellcheck", "-x", *filter(_is_shell_script, files)),
             "layering": lambda: _check_layering(cpp),
             "clang-tidy": lambda: _check_tidy(arguments.all, arguments.jobs),

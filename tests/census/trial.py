@@ -19,8 +19,10 @@ import lengthwise
 from census.rows import KINDS, Item, answer_alone, draw_items
 from census.subject import Subject
 from harness.server import Server
-from lengthwise.exporter import cli, planning
-from lengthwise.exporter.checking import check, samples
+from lengthwise.exporter import cli
+from lengthwise.exporter.checking import planning
+from lengthwise.exporter.samples import check
+from lengthwise.exporter.samples.rows import collate, row_of, sizes_of
 from lengthwise.exporter.sources.description import describe
 from lengthwise.exporter.sources.huggingface.files import ModelFiles
 from lengthwise.exporter.sources.huggingface.loading import load
@@ -108,17 +110,15 @@ def _uncompiled(subject: Subject, scratch: Path) -> tuple[Any, Sequence[str], li
     annotation, run = plan.annotation, uncompiled(plan.program)
     settings = yaml.safe_load(annotation.to_yaml("model.pt2"))
     items, answers = draw_items(settings), []
-    rows = [samples.row_of(annotation, {k: torch.tensor(v) for k, v in x.items()}) for x in items]
+    rows = [row_of(annotation, {k: torch.tensor(v) for k, v in x.items()}) for x in items]
     half = len(KINDS)
     pairs = [rows[first : first + 2] for first in range(half, len(rows), 2)]
     alone = [[row] for row in rows]
     batches = {"padded": [rows[:half], rows[half:]], "equal_lengths": [*alone[:half], *pairs]}
     for batch in batches.get(plan.mixing, alone):
         with torch.no_grad():
-            results = run(samples.collate(annotation, batch))
-        answers += check.split(
-            annotation, results, [samples.sizes_of(annotation, x) for x in batch]
-        )
+            results = run(collate(annotation, batch))
+        answers += check.split(annotation, results, [sizes_of(annotation, x) for x in batch])
     notes = [*plan.notes, *([f"not packed: {plan.unpacked}"] if plan.unpacked else [])]
     return settings, notes, items, [[x.numpy() for x in answer] for answer in answers]
 

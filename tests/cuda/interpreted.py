@@ -8,13 +8,13 @@ from small_modules import Function, planned, worst_error
 from torch import nn
 from torch.nn import functional
 
-from lengthwise.exporter.checking import check
-from lengthwise.exporter.checking.diagnosis import relative_error
+from lengthwise.exporter.graph import editing
 from lengthwise.exporter.passes.cuda import tiled
 from lengthwise.exporter.passes.cuda.attention import attention_choices
 from lengthwise.exporter.passes.cuda.tiled import TILINGS, tiled_attention, tiles_of
-from lengthwise.exporter.passes.kernels import graphs
 from lengthwise.exporter.passes.kernels.operators import packed_attention
+from lengthwise.exporter.samples import check
+from lengthwise.exporter.samples.check import relative_error
 
 FULL, CAUSAL = (-1, -1), (-1, 0)
 # Around the edges of every tiling, and then spare rows.
@@ -103,7 +103,7 @@ def test_in_a_graph_it_gives_the_models_answers_and_layers_share_their_tiles():
     module = Function(two_layers, nn.Linear(16, 48), nn.Linear(16, 48))
     plan = planned(module, "(b, l_t, 16)", layout="packed")
     assert worst_error(plan) < 1e-5
-    graph = graphs.editable(plan.program)
+    graph = editing.editable(plan.program)
     for choice in attention_choices(graph.graph):
         choice.alternatives[0].apply()
     graph.recompile()

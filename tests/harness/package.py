@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from lengthwise.exporter.annotation import Annotation
-from lengthwise.exporter.checking import samples
 from lengthwise.exporter.packaging import compiler, saved_program
 from lengthwise.exporter.packaging.folder import MODULE_FILE, PROGRAM_FILE
+from lengthwise.exporter.samples.rows import collate, row_of
 from lengthwise.exporter.target import Target
 
 
@@ -26,6 +26,6 @@ class Package:
     def prepare(self, items: Sequence[Mapping[str, Any]]) -> Callable[[], Sequence[torch.Tensor]]:
         """Collates what callers would send. Only the result runs the batch, so it can be timed."""
         tensors = ({name: torch.as_tensor(x) for name, x in item.items()} for item in items)
-        rows = [samples.row_of(self._annotation, item) for item in tensors]
-        batch = samples.collate(self._annotation, rows)
+        rows = [row_of(self._annotation, item) for item in tensors]
+        batch = collate(self._annotation, rows)
         return partial(self._run, tuple(x.to(self._target.device) for x in batch))

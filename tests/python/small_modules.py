@@ -6,8 +6,8 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from lengthwise.exporter import planning
-from lengthwise.exporter.checking import check
+from lengthwise.exporter.checking import planning
+from lengthwise.exporter.samples import check
 from lengthwise.exporter.sources.description import describe
 from lengthwise.exporter.target import Target
 from lengthwise.exporter.tracing.trace import uncompiled

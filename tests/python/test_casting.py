@@ -10,10 +10,10 @@ from torch.nn import functional
 
 import lengthwise
 from harness.server import Server
-from lengthwise.exporter import planning
-from lengthwise.exporter.checking.diagnosis import relative_error
+from lengthwise.exporter.checking import planning
 from lengthwise.exporter.packaging import pipeline
 from lengthwise.exporter.passes.kernels.rewrite import KernelGraph
+from lengthwise.exporter.samples.check import relative_error
 from lengthwise.exporter.sources.casting import cast_weights
 from lengthwise.exporter.target import TOLERANCES, Target
 

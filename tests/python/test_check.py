@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from lengthwise.exporter.annotation import Annotation, Input, Length, Output
-from lengthwise.exporter.checking import check
-from lengthwise.exporter.checking.samples import collate
 from lengthwise.exporter.errors import ExportError
+from lengthwise.exporter.samples import check
+from lengthwise.exporter.samples.rows import collate
 
 ANNOTATION = Annotation(
     inputs=(

@@ -7,13 +7,13 @@ from torch import nn
 from torch.nn import functional
 
 from lengthwise import ExportError
-from lengthwise.exporter.checking import check
-from lengthwise.exporter.checking.diagnosis import relative_error
+from lengthwise.exporter.graph import editing
 from lengthwise.exporter.packaging import compiler, pipeline
 from lengthwise.exporter.passes.cuda.choices import Alternative, Choice, plain
 from lengthwise.exporter.passes.cuda.products import product_choices
 from lengthwise.exporter.passes.cuda.tuning import Tuner
-from lengthwise.exporter.passes.kernels import graphs
+from lengthwise.exporter.samples import check
+from lengthwise.exporter.samples.check import relative_error
 from lengthwise.exporter.target import TOLERANCES, Target
 
 
@@ -33,7 +33,7 @@ def rewritten(module, dtype, choose=lambda choice: choice.alternatives[0]):
     module = module.to(getattr(torch, dtype))
     x, other = (torch.randn(b, n, 8).to(getattr(torch, dtype)) for b, n in ((2, 5), (3, 7)))
     sizes = ({0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC},)
-    graph = graphs.editable(torch.export.export(module, (x,), dynamic_shapes=(sizes,)))
+    graph = editing.editable(torch.export.export(module, (x,), dynamic_shapes=(sizes,)))
     for choice in product_choices(graph):
         choose(choice).apply()
     graph.graph.eliminate_dead_code()
@@ -75,7 +75,7 @@ def test_a_result_that_is_read_twice_keeps_its_activation_apart():
 
 def test_the_alternatives_that_are_timed_do_the_same_work():
     program = torch.export.export(Function(block, *block_layers()), (torch.randn(2, 5, 8),))
-    choices = list(product_choices(graphs.editable(program)))
+    choices = list(product_choices(editing.editable(program)))
     assert len(choices) == 2
     for choice in choices:
         for workload in choice.workloads():

@@ -13,9 +13,9 @@ from torch.nn import functional as F  # noqa: N812
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from lengthwise import ExportError
-from lengthwise.exporter import planning
-from lengthwise.exporter.checking import check
-from lengthwise.exporter.passes.quantization.samples import rows_of
+from lengthwise.exporter.checking import planning
+from lengthwise.exporter.samples import check
+from lengthwise.exporter.samples.calibration import rows_of
 from lengthwise.exporter.sources.description import describe
 from lengthwise.exporter.target import Target
 

@@ -12,14 +12,14 @@ from torch import nn
 import lengthwise
 from harness.server import Server
 from lengthwise import ExportError
-from lengthwise.exporter import planning
 from lengthwise.exporter.annotation import Annotation, Output
+from lengthwise.exporter.checking import planning
+from lengthwise.exporter.checking.int8 import search
+from lengthwise.exporter.checking.int8.independence import independent_of_batches
+from lengthwise.exporter.checking.int8.loss import worst_loss
 from lengthwise.exporter.packaging import recompile
 from lengthwise.exporter.passes.lowering import lowered
-from lengthwise.exporter.passes.quantization import search
-from lengthwise.exporter.passes.quantization.independence import independent_of_batches
-from lengthwise.exporter.passes.quantization.loss import worst_loss
-from lengthwise.exporter.passes.quantization.samples import rows_of
+from lengthwise.exporter.samples.calibration import rows_of
 from lengthwise.exporter.sources.description import describe
 from lengthwise.exporter.sources.huggingface.files import ModelFiles
 from lengthwise.exporter.sources.huggingface.samples import Samples

@@ -5,11 +5,11 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from lengthwise.exporter.checking.diagnosis import relative_error
-from lengthwise.exporter.passes.axes import arguments
+from lengthwise.exporter.graph.axes import arguments
 from lengthwise.exporter.passes.kernels import operators
 from lengthwise.exporter.passes.kernels.operators import Activation
 from lengthwise.exporter.passes.kernels.rewrite import KernelGraph
+from lengthwise.exporter.samples.check import relative_error
 
 
 class Module(nn.Module):

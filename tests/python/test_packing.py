@@ -11,17 +11,17 @@ from torch import nn
 from torch._subclasses import FakeTensorMode
 from torch.nn import functional as F  # noqa: N812
 
-from lengthwise.exporter import planning
-from lengthwise.exporter.checking import check
-from lengthwise.exporter.checking.samples import pack, random_rows
+from lengthwise.exporter.checking import planning
 from lengthwise.exporter.errors import ExportError
-from lengthwise.exporter.passes.axes import arguments
+from lengthwise.exporter.graph.axes import arguments
+from lengthwise.exporter.graph.findings import ObstacleError
 from lengthwise.exporter.passes.cuda.flash import flash_attention
 from lengthwise.exporter.passes.kernels.rewrite import KernelGraph
 from lengthwise.exporter.passes.packing.module import PackedModule
+from lengthwise.exporter.samples import check
+from lengthwise.exporter.samples.rows import pack, random_rows
 from lengthwise.exporter.sources.adapter import Adapter
 from lengthwise.exporter.target import Target
-from lengthwise.exporter.tracing.findings import ObstacleError
 from lengthwise.exporter.tracing.study import study
 from lengthwise.exporter.tracing.trace import uncompiled
 

@@ -14,10 +14,10 @@ from torch import nn
 from torch.nn import functional as F  # noqa: N812
 
 import lengthwise
-from lengthwise.exporter import planning
+from lengthwise.exporter.checking import planning
+from lengthwise.exporter.graph import formulas
 from lengthwise.exporter.sources.description import describe
 from lengthwise.exporter.target import Target
-from lengthwise.exporter.tracing import formulas
 
 IDS = {"inputs": {"ids": "(b, l_t)"}, "example": {"ids": [3, 1, 4, 1, 5]}}
 FRAMES = {"inputs": {"x": "(b, l_t)"}, "example": {"x": torch.linspace(-1, 1, 9)}}

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from lengthwise.exporter.checking.diagnosis import relative_error
 from lengthwise.exporter.passes.rounding import centre_keys
+from lengthwise.exporter.samples.check import relative_error
 
 
 class DriftedAttention(nn.Module):

@@ -14,9 +14,10 @@ from sentence_transformers.sentence_transformer import modules
 
 import lengthwise
 from harness.server import Server
-from lengthwise.exporter import planning
-from lengthwise.exporter.checking import check, samples
+from lengthwise.exporter.checking import planning
 from lengthwise.exporter.packaging import pipeline
+from lengthwise.exporter.samples import check
+from lengthwise.exporter.samples.rows import collate, row_of, sizes_of
 from lengthwise.exporter.sources.huggingface.catalog import detect_task
 from lengthwise.exporter.sources.huggingface.files import ModelFiles
 from lengthwise.exporter.sources.huggingface.loading import load
@@ -105,10 +106,10 @@ def in_one_batch(plan, items, serve=False):
     items = [{k: torch.as_tensor(item[k]) for k in sent if k in item} for item in items]
     if serve or os.environ.get("LENGTHWISE_SERVE_PLANS"):
         return _served(plan, items)
-    rows = [samples.row_of(annotation, item) for item in items]
+    rows = [row_of(annotation, item) for item in items]
     with torch.no_grad():
-        results = uncompiled(plan.program)(samples.collate(annotation, rows))
-    return check.split(annotation, results, [samples.sizes_of(annotation, row) for row in rows])
+        results = uncompiled(plan.program)(collate(annotation, rows))
+    return check.split(annotation, results, [sizes_of(annotation, row) for row in rows])
 
 
 def _served(plan, items):

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import torch
 
-from lengthwise.exporter.checking import samples
 from lengthwise.exporter.packaging import compiler, folder
+from lengthwise.exporter.samples.rows import collate, random_rows
 from lengthwise.exporter.sources.adapter import Adapter
 from lengthwise.exporter.sources.description import Description
 from lengthwise.exporter.sources.huggingface.files import ModelFiles
@@ -56,7 +56,7 @@ def measure_cost(model: Model) -> Cost:
     described, target = load(source), Target()
     annotation, example = described.annotation, described.example
     sizes = BATCHES[model.task]
-    batch = samples.collate(annotation, samples.random_rows(annotation, sizes, "cpu", example))
+    batch = collate(annotation, random_rows(annotation, sizes, "cpu", example))
     lengths = [torch.tensor([row[label] for row in sizes]) for label in annotation.lengths]
     plain = compiler.load_package(unmasked_package(model, described), target)
     masked = compiler.load_package(model.folder / "model.pt2", target)

@@ -71,11 +71,11 @@ def export(
     require_libraries("torch", "yaml")
     require_replaceable(Path(folder))
 
-    from lengthwise.exporter import planning
+    from lengthwise.exporter.checking import planning
+    from lengthwise.exporter.checking.int8.search import Request
     from lengthwise.exporter.packaging import pipeline
-    from lengthwise.exporter.passes.quantization.samples import MOST, rows_like, rows_of
-    from lengthwise.exporter.passes.quantization.search import Request
     from lengthwise.exporter.progress import note
+    from lengthwise.exporter.samples.calibration import MOST, rows_like, rows_of
     from lengthwise.exporter.sources.description import describe
 
     target = planning.target_for(module, device, dtype, native=native)

@@ -154,10 +154,10 @@ def _export(arguments: argparse.Namespace) -> str:
         files = ModelFiles(arguments.source, arguments.revision)
         task = arguments.task or detect_task(files, is_pooled=bool(arguments.pooling))
 
-        from lengthwise.exporter import planning
+        from lengthwise.exporter.checking import planning
+        from lengthwise.exporter.checking.int8.search import Request
         from lengthwise.exporter.packaging import pipeline
-        from lengthwise.exporter.passes.quantization.samples import rows_of
-        from lengthwise.exporter.passes.quantization.search import Request
+        from lengthwise.exporter.samples.calibration import rows_of
         from lengthwise.exporter.sources.huggingface.loading import load
         from lengthwise.exporter.sources.huggingface.samples import Samples
         from lengthwise.exporter.sources.huggingface.source import Source

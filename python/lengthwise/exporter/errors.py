@@ -63,7 +63,7 @@ def place_of(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     if not any(frame.name == "forward" for frame in frames):
         return ""
-    from lengthwise.exporter.tracing.findings import user_line
+    from lengthwise.exporter.blame import user_line
 
     line = user_line("".join(frames.format()))
     return f"  at {line}\n" if line else ""

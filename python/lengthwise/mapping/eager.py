@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from lengthwise.exporter.checking.samples import collate, row_of
 from lengthwise.exporter.errors import ExportError
+from lengthwise.exporter.samples.rows import collate, row_of
 from lengthwise.exporter.sources.adapter import Adapter, parts_of
 from lengthwise.exporter.sources.description import describe
 from lengthwise.mapping.annotation import Choice

@@ -8,27 +8,10 @@ import torch
 from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves
 
+from lengthwise.exporter.graph.findings import Finding, ObstacleError
 from lengthwise.exporter.passes.masking.module import MaskedModule
 from lengthwise.exporter.passes.masking.padded import Padded
-from lengthwise.exporter.tracing.findings import Finding, ObstacleError
-
-
-def relative_error(actual: Tensor, expected: Tensor, least_scale: float = 0.0) -> float:
-    """The worst element's error over the largest finite magnitude that was expected.
-
-    Another shape is an infinite error, and so is a NaN or an infinity that only one side has.
-    """
-    if actual.shape != expected.shape:
-        return math.inf
-    if expected.is_complex():
-        actual, expected = torch.view_as_real(actual), torch.view_as_real(expected)
-    actual, expected = actual.cpu().double(), expected.cpu().double()
-    differs = (actual != expected) & ~(actual.isnan() & expected.isnan())
-    if not differs.any():
-        return 0.0
-    scale = expected.nan_to_num(0.0, 0.0, 0.0).abs().max().clamp(min=least_scale)
-    error = float((actual - expected)[differs].abs().max() / scale)
-    return math.inf if math.isnan(error) else error
+from lengthwise.exporter.samples.check import relative_error
 
 
 def first_difference(

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from torch.export import ExportedProgram
 
 from lengthwise.exporter.annotation import Annotation
-from lengthwise.exporter.checking import check
-from lengthwise.exporter.checking.samples import Example
 from lengthwise.exporter.report import Mixing
+from lengthwise.exporter.samples import check
+from lengthwise.exporter.samples.rows import Example
 from lengthwise.exporter.tracing.breaches import unguarded_lengths
 from lengthwise.exporter.tracing.trace import traced_sizes
 

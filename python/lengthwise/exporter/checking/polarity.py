@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from lengthwise.exporter.annotation import Annotation, Input
-from lengthwise.exporter.checking import check
-from lengthwise.exporter.checking.samples import Example, collate, random_rows
 from lengthwise.exporter.errors import ExportError
+from lengthwise.exporter.samples import check
+from lengthwise.exporter.samples.rows import Example, collate, random_rows
 
 _MEANINGS = {
     "mask": "true on real cells",

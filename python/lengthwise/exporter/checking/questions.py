@@ -7,11 +7,11 @@ from typing import Any
 from torch import Tensor
 
 from lengthwise.exporter.annotation import Annotation
-from lengthwise.exporter.checking import check
-from lengthwise.exporter.checking.answers import Question
-from lengthwise.exporter.checking.diagnosis import relative_error
-from lengthwise.exporter.checking.samples import Example, example_sizes, row_of
 from lengthwise.exporter.errors import ExportError
+from lengthwise.exporter.samples import check
+from lengthwise.exporter.samples.answers import Question
+from lengthwise.exporter.samples.check import relative_error
+from lengthwise.exporter.samples.rows import Example, example_sizes, row_of
 
 # The server's processor may round the other way than this one.
 _ROOM = 2

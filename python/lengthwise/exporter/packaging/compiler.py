@@ -16,12 +16,12 @@ from torch._inductor.package.package import package_aoti
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
-from lengthwise.exporter.checking.samples import Batch
 from lengthwise.exporter.passes.cuda.choices import Choose, plain
 from lengthwise.exporter.passes.kernels import build
 from lengthwise.exporter.passes.kernels.operators import KERNELS
 from lengthwise.exporter.passes.lowering import lowered
 from lengthwise.exporter.passes.quantization import recipe as recipes
+from lengthwise.exporter.samples.rows import Batch
 from lengthwise.exporter.target import Target
 
 TORCH_VERSION_KEY = "LENGTHWISE_TORCH_VERSION"

@@ -9,19 +9,20 @@ from typing import Any, TypeVar
 import torch
 from torch.export import ExportedProgram
 
-from lengthwise.exporter.checking import check, questions
+from lengthwise.exporter.checking import questions
+from lengthwise.exporter.checking.int8 import search
+from lengthwise.exporter.checking.int8.independence import independent_of_batches
 from lengthwise.exporter.checking.original import allowed
+from lengthwise.exporter.checking.planning import Plan
 from lengthwise.exporter.device import as_served
 from lengthwise.exporter.errors import ExportError, explained
 from lengthwise.exporter.packaging import compiler, edits, folder, reference, saved_program
 from lengthwise.exporter.passes.cuda.choices import Choose, plain
 from lengthwise.exporter.passes.cuda.tuning import Tuner
 from lengthwise.exporter.passes.quantization import recipe as recipes
-from lengthwise.exporter.passes.quantization import search
-from lengthwise.exporter.passes.quantization.independence import independent_of_batches
-from lengthwise.exporter.planning import Plan
 from lengthwise.exporter.progress import note, step
 from lengthwise.exporter.report import ExportReport, Quantization
+from lengthwise.exporter.samples import check
 from lengthwise.exporter.target import Target
 from lengthwise.exporter.tracing.trace import uncompiled
 

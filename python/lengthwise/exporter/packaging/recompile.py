@@ -10,7 +10,6 @@ from torch.export import ExportedProgram
 from torch.export.passes import move_to_device_pass
 
 from lengthwise.exporter.annotation import Annotation
-from lengthwise.exporter.checking import check
 from lengthwise.exporter.checking.original import Original, allowed
 from lengthwise.exporter.device import as_served
 from lengthwise.exporter.errors import ExportError, explained
@@ -18,6 +17,7 @@ from lengthwise.exporter.packaging import folder, pipeline, reference, saved_pro
 from lengthwise.exporter.packaging.hardware import Hardware, hardware_of
 from lengthwise.exporter.passes.quantization import recipe as recipes
 from lengthwise.exporter.progress import step
+from lengthwise.exporter.samples import check
 from lengthwise.exporter.target import Target
 from lengthwise.exporter.tracing.trace import uncompiled
 

@@ -17,8 +17,8 @@ import yaml
 from torch import Tensor
 
 from lengthwise.exporter.annotation import BATCH, Annotation, Input, Output, wire_name
-from lengthwise.exporter.checking.check import Case
-from lengthwise.exporter.checking.samples import Batch, row_inputs, row_of, sizes_of
+from lengthwise.exporter.samples.check import Case
+from lengthwise.exporter.samples.rows import Batch, row_inputs, row_of, sizes_of
 
 _ROWS = 3
 _SECTIONS_THAT_ANSWER = ("source", "text", "image", "audio", "inputs", "outputs", "lengths")

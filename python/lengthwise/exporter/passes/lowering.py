@@ -6,9 +6,9 @@ from itertools import chain
 from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule
 
+from lengthwise.exporter.graph import editing
 from lengthwise.exporter.passes.cuda.choices import Choose, plain
 from lengthwise.exporter.passes.cuda.products import product_choices
-from lengthwise.exporter.passes.kernels import graphs
 from lengthwise.exporter.passes.kernels.rewrite import KernelGraph
 from lengthwise.exporter.passes.pooling import remove_ceil_mode
 from lengthwise.exporter.passes.quantization import recipe as recipes
@@ -41,7 +41,7 @@ def lowered(
 def _for_cuda(program: ExportedProgram, choose: Choose) -> GraphModule:
     from lengthwise.exporter.passes.cuda.attention import attention_choices
 
-    module = graphs.editable(program)
+    module = editing.editable(program)
     module.graph.eliminate_dead_code()
     for choice in chain(product_choices(module), attention_choices(module.graph)):
         choose(choice).apply()

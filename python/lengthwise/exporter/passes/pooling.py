@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.fx import Graph
 from torch.nn import functional
 
-from lengthwise.exporter.passes.axes import arguments, name_of
-from lengthwise.exporter.passes.kernels.graphs import replace
+from lengthwise.exporter.graph.axes import arguments, name_of
+from lengthwise.exporter.graph.editing import replace
 
 
 def remove_ceil_mode(graph: Graph) -> None:

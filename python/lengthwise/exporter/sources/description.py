@@ -19,9 +19,10 @@ from lengthwise.exporter.annotation import (
     Shape,
     is_length,
 )
-from lengthwise.exporter.checking.answers import Question
 from lengthwise.exporter.errors import ExportError, explained
-from lengthwise.exporter.tracing import formulas
+from lengthwise.exporter.graph import formulas
+from lengthwise.exporter.samples.answers import Question
+from lengthwise.exporter.samples.items import example_sizes_of, flattened, format_shape
 
 DTYPES = (
     *("bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"),
@@ -109,17 +110,6 @@ def dtype_name(dtype: object, subject: str) -> str:
     return name
 
 
-def flattened(example: Mapping[str, Any], names: Sequence[str], prefix: str = "") -> dict[str, Any]:
-    """A list is one tensor, unless `names` has inputs for its parts."""
-    flat: dict[str, Any] = {}
-    for key, value in example.items():
-        name = f"{prefix}{key}"
-        if isinstance(value, list | tuple) and any(n.startswith(f"{name}.") for n in names):
-            value = {str(place): part for place, part in enumerate(value)}
-        flat |= flattened(value, names, f"{name}.") if isinstance(value, Mapping) else {name: value}
-    return flat
-
-
 def _require_known(subject: str, given: Collection[str], known: Sequence[str]) -> None:
     for key in given:
         if key not in known:
@@ -150,7 +140,9 @@ def parse_shape(subject: str, given: Any) -> Shape:
             )
         axes.append(int(word) if word.isdecimal() else word[0].lower() + word[1:])
     if axes.count(BATCH) > 1 or (BATCH not in axes and any(map(is_length, axes))):
-        raise ExportError(f"{subject} needs the batch axis b exactly once, got {_text(axes)}")
+        raise ExportError(
+            f"{subject} needs the batch axis b exactly once, got {format_shape(axes)}"
+        )
     return tuple(axes)
 
 
@@ -211,29 +203,6 @@ def _with_counted_length(tensor: Input, labels: Sequence[str]) -> Input:
     raise ExportError(f"input '{tensor.name}' needs `of` to name one of: {', '.join(labels)}")
 
 
-def example_sizes_of(inputs: Sequence[Input], items: Mapping[str, Tensor]) -> dict[str, int]:
-    sizes: dict[str, int] = {}
-    for tensor in (tensor for tensor in inputs if tensor.name in items and tensor.derive is None):
-        axes, actual = [axis for axis in tensor.shape if axis != BATCH], items[tensor.name].shape
-        pairs = list(zip(axes, actual, strict=False))
-        wanted = [sizes.setdefault(a, size) if isinstance(a, str) else a for a, size in pairs]
-        if len(axes) != len(actual) or wanted != list(actual) or 0 in actual:
-            known = [f"{axis}={sizes[axis]}" if axis in sizes else axis for axis in axes]
-            raise ExportError(
-                f"the example of '{tensor.name}' must be one item of shape "
-                f"{_text(known if len(axes) == len(actual) else axes)}, with no batch axis and not "
-                f"empty, got {_text(actual)}"
-            )
-    for tensor in inputs:
-        labels = (*tensor.shape, *(tensor.range if isinstance(tensor.range, tuple) else ()))
-        if unknown := [a for a in labels if isinstance(a, str) and a not in (BATCH, *sizes)]:
-            raise ExportError(
-                f"input '{tensor.name}' has the axis {unknown[0]}, which no input that callers "
-                "send has. Use the label of such an input."
-            )
-    return sizes
-
-
 def _length(label: str, keys: Any, example: int) -> Length:
     if not isinstance(keys, Mapping) or "max" not in keys:
         raise ExportError(f'{label} needs its longest size: lengths={{"{label}": {{"max": N}}}}')
@@ -292,7 +261,3 @@ def _outputs(given: Any) -> dict[str, dict[str, Any]]:
         known = ("shape", "wire_name")
         return {name: _keys(f"output '{name}'", entry, known) for name, entry in given.items()}
     return {name: {} for name in ([given] if isinstance(given, str) else given or ())}
-
-
-def _text(axes: Sequence[object]) -> str:
-    return f"({', '.join(map(str, axes))})"

@@ -1,1 +1,1 @@
-"""From a module to a graph, and what the graph shows of its lengths, ranges and outputs."""
+"""From a module to a plain graph, and what that shows of its lengths, ranges and outputs."""

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.export import ExportedProgram
 
 from lengthwise.exporter.annotation import Annotation, is_length
-from lengthwise.exporter.checking.samples import Example
-from lengthwise.exporter.tracing.findings import NoRuleError
-from lengthwise.exporter.tracing.sizes import Symbols, evaluate
+from lengthwise.exporter.graph.findings import NoRuleError
+from lengthwise.exporter.graph.sizes import Symbols, evaluate
+from lengthwise.exporter.samples.rows import Example
 from lengthwise.exporter.tracing.trace import TRACED_ROWS, Guard, guards, symbols_of, traced_sizes
 
 LARGEST_MULTIPLE = 256

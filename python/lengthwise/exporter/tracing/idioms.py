@@ -17,8 +17,9 @@ from torch._higher_order_ops.associative_scan import associative_scan
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn.utils import rnn
 
+from lengthwise.exporter.blame import is_users
 from lengthwise.exporter.errors import ExportError
-from lengthwise.exporter.tracing.findings import blamed_on_user, is_users
+from lengthwise.exporter.graph.findings import blamed_on_user
 from lengthwise.exporter.tracing.recurrent import sequential_scan
 
 _sqrt = math.sqrt

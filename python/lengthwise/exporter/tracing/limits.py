@@ -9,18 +9,18 @@ import torch
 from torch import Tensor, fx, nn
 
 from lengthwise.exporter.annotation import BATCH, Annotation
-from lengthwise.exporter.checking.diagnosis import relative_error
-from lengthwise.exporter.checking.samples import (
+from lengthwise.exporter.errors import ExportError, explained
+from lengthwise.exporter.graph.sizes import Symbols, evaluate, shape_of
+from lengthwise.exporter.samples.check import relative_error
+from lengthwise.exporter.samples.rows import (
     Example,
     collate,
     example_sizes,
     format_sizes,
     random_rows,
 )
-from lengthwise.exporter.errors import ExportError, explained
 from lengthwise.exporter.tracing.breaches import LARGEST_MULTIPLE, Breach, find_breaches
 from lengthwise.exporter.tracing.reads import Site, Sizes
-from lengthwise.exporter.tracing.sizes import Symbols, evaluate, shape_of
 from lengthwise.exporter.tracing.trace import Guard, traced_sizes
 
 NARROWING = "Narrow `lengths` to the sizes that it takes.", "Lower --max-length."

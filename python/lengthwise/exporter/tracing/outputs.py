@@ -11,9 +11,9 @@ from torch.utils._pytree import tree_leaves
 
 from lengthwise.exporter.annotation import BATCH, Annotation, Output, OutputLength, is_length
 from lengthwise.exporter.errors import ExportError
+from lengthwise.exporter.graph import formulas
+from lengthwise.exporter.graph.sizes import Expr, Symbols, shape_of
 from lengthwise.exporter.sources.description import dtype_name
-from lengthwise.exporter.tracing import formulas
-from lengthwise.exporter.tracing.sizes import Expr, Symbols, shape_of
 
 
 def with_outputs(

@@ -10,8 +10,8 @@ from torch.utils._pytree import tree_leaves
 
 from lengthwise.exporter.annotation import Annotation, Input, is_length
 from lengthwise.exporter.errors import ExportError
-from lengthwise.exporter.passes import axes
-from lengthwise.exporter.tracing.sizes import Expr, Symbols, shape_of
+from lengthwise.exporter.graph import axes
+from lengthwise.exporter.graph.sizes import Expr, Symbols, shape_of
 
 # Operations whose results hold only values of their inputs.
 _MOVES = {

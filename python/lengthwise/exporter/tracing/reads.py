@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
-from lengthwise.exporter.passes.axes import FACTORIES
+from lengthwise.exporter.graph.axes import FACTORIES
 from lengthwise.exporter.tracing import idioms
 
 # A file, a line, and how many reads that line had made before.

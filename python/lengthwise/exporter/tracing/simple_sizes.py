@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 
 from lengthwise.exporter.annotation import Length
-from lengthwise.exporter.tracing.findings import NoRuleError
-from lengthwise.exporter.tracing.sizes import evaluate, expression
+from lengthwise.exporter.graph.findings import NoRuleError
+from lengthwise.exporter.graph.sizes import evaluate, expression
 
 _MOST_TRIED = 2**16
 # The passes compare sizes far past any `max`, so the simpler form must hold there too.

@@ -7,18 +7,18 @@ import torch
 from torch import fx
 
 from lengthwise.exporter.annotation import BATCH, Annotation
-from lengthwise.exporter.checking.diagnosis import relative_error
-from lengthwise.exporter.checking.samples import format_sizes
 from lengthwise.exporter.errors import ExportError, explained
-from lengthwise.exporter.passes.pruning import pruned
+from lengthwise.exporter.graph.sizes import Symbols
+from lengthwise.exporter.samples.check import relative_error
+from lengthwise.exporter.samples.rows import format_sizes
 from lengthwise.exporter.sources.adapter import Adapter
 from lengthwise.exporter.sources.description import Description
 from lengthwise.exporter.tracing import limits
 from lengthwise.exporter.tracing.idioms import rewritten
 from lengthwise.exporter.tracing.outputs import with_outputs
+from lengthwise.exporter.tracing.pruning import pruned
 from lengthwise.exporter.tracing.ranges import with_ranges
 from lengthwise.exporter.tracing.reads import Reads, Recording, ValueNeeded
-from lengthwise.exporter.tracing.sizes import Symbols
 from lengthwise.exporter.tracing.time_limit import time_limit
 from lengthwise.exporter.tracing.trace import FixedSizeError, guards, trace, traced_sizes
 

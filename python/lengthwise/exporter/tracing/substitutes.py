@@ -11,7 +11,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from lengthwise.exporter.tracing.findings import blamed_on_user
+from lengthwise.exporter.graph.findings import blamed_on_user
 from lengthwise.exporter.tracing.recurrent import recurrent_stand_ins
 from lengthwise.exporter.tracing.simple_sizes import SimpleSizes
 

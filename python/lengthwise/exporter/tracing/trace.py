@@ -16,7 +16,10 @@ from torch.export import Dim, ExportedProgram
 from torch.utils._pytree import tree_leaves
 
 from lengthwise.exporter.annotation import BATCH, MOST_CELLS, Annotation, Shape, is_length
-from lengthwise.exporter.checking.samples import (
+from lengthwise.exporter.blame import user_line
+from lengthwise.exporter.errors import ExportError, explained
+from lengthwise.exporter.graph.sizes import Expr, Symbols
+from lengthwise.exporter.samples.rows import (
     NO_EXAMPLE,
     Batch,
     Example,
@@ -24,12 +27,9 @@ from lengthwise.exporter.checking.samples import (
     example_sizes,
     random_rows,
 )
-from lengthwise.exporter.errors import ExportError, explained
-from lengthwise.exporter.tracing.findings import user_line
 from lengthwise.exporter.tracing.idioms import rewritten
 from lengthwise.exporter.tracing.reads import Reads, Replaying
 from lengthwise.exporter.tracing.simple_sizes import SimpleSizes
-from lengthwise.exporter.tracing.sizes import Expr, Symbols
 from lengthwise.exporter.tracing.substitutes import substituted
 from lengthwise.exporter.tracing.time_limit import time_limit
 

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.nn import functional
 
+from lengthwise.exporter.graph import editing
 from lengthwise.exporter.passes.cuda.choices import FULL_CELLS, LONE_CELLS, Alternative, Choice
-from lengthwise.exporter.passes.kernels import graphs
 from lengthwise.exporter.passes.kernels.layers import Layer, linear_layer, only_reader
 
 _aten = torch.ops.aten
@@ -20,7 +20,7 @@ _SIXTEEN_BITS = (torch.float16, torch.bfloat16)
 
 
 def product_choices(module: GraphModule) -> Iterator[Choice]:
-    constants = graphs.Constants(module)
+    constants = editing.Constants(module)
     by_source: dict[Node, list[Layer]] = defaultdict(list)
     for node in list(module.graph.nodes):
         layer = linear_layer(node, constants)
@@ -32,7 +32,7 @@ def product_choices(module: GraphModule) -> Iterator[Choice]:
         else:
             by_source[layer.source].append(layer)
     families = [layers for layers in by_source.values() if len(layers) > 1]
-    if families and graphs.free_strides(module.graph):
+    if families and editing.free_strides(module.graph):
         yield from (_joining_choice(module, layers) for layers in families)
 
 
@@ -51,7 +51,7 @@ def _epilogue_choice(module: GraphModule, layer: Layer, activation: Node) -> Cho
         with module.graph.inserting_before(activation):
             operands = _keep(module, layer, weight, bias)
             fused = module.graph.call_function(_activated, (layer.source, *operands, is_gelu))
-        graphs.replace(activation, fused)
+        editing.replace(activation, fused)
 
     return Choice(
         f"{name} after a {_size(weight)} layer",
@@ -83,7 +83,7 @@ def _joining_choice(module: GraphModule, layers: Sequence[Layer]) -> Choice:
         with module.graph.inserting_before(layers[0].result):
             operands = _keep(module, layers[0], weight, bias)
             whole = module.graph.call_function(_aten.linear.default, (layers[0].source, *operands))
-            graphs.replace_with_slices([layer.result for layer in layers], whole)
+            editing.replace_with_slices([layer.result for layer in layers], whole)
 
     return Choice(
         f"a set of layers with one input, of {', '.join(map(_size, weights))},",
@@ -104,8 +104,8 @@ def _joining_choice(module: GraphModule, layers: Sequence[Layer]) -> Choice:
 def _keep(module: GraphModule, layer: Layer, weight: Tensor, bias: Tensor) -> tuple[Node, Node]:
     name = layer.result.name
     return (
-        graphs.keep(module, f"{name}_weight", weight.contiguous()),
-        graphs.keep(module, f"{name}_bias", bias.contiguous()),
+        editing.keep(module, f"{name}_weight", weight.contiguous()),
+        editing.keep(module, f"{name}_bias", bias.contiguous()),
     )
 
 

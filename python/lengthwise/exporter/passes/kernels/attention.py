@@ -6,14 +6,9 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from lengthwise.exporter.passes.axes import arguments
+from lengthwise.exporter.graph.axes import arguments
+from lengthwise.exporter.graph.editing import is_float32, replace, same_sizes, shape
 from lengthwise.exporter.passes.kernels import operators
-from lengthwise.exporter.passes.kernels.graphs import (
-    is_float32,
-    replace,
-    same_sizes,
-    shape,
-)
 
 _aten = torch.ops.aten
 

@@ -10,13 +10,8 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from lengthwise.exporter.passes.axes import arguments
-from lengthwise.exporter.passes.kernels.graphs import (
-    Constants,
-    is_float32,
-    same_sizes,
-    shape,
-)
+from lengthwise.exporter.graph.axes import arguments
+from lengthwise.exporter.graph.editing import Constants, is_float32, same_sizes, shape
 from lengthwise.exporter.passes.kernels.operators import Activation
 from lengthwise.exporter.passes.kernels.weights import Matrix
 

@@ -13,8 +13,9 @@ from torch.export import ExportedProgram
 from torch.fx import Interpreter, Node
 from torch.utils._pytree import tree_leaves
 
-from lengthwise.exporter.passes.axes import arguments
-from lengthwise.exporter.passes.kernels import graphs, operators, precision, weights
+from lengthwise.exporter.graph import editing
+from lengthwise.exporter.graph.axes import arguments
+from lengthwise.exporter.passes.kernels import operators, precision, weights
 from lengthwise.exporter.passes.kernels.attention import replace_attention
 from lengthwise.exporter.passes.kernels.layers import Layer, find_layers, layer_name
 from lengthwise.exporter.passes.kernels.weights import Layout, Matrix
@@ -36,7 +37,7 @@ class KernelGraph:
 
     def __init__(self, program: ExportedProgram, dtype: str) -> None:
         """`dtype` is the target's. Layers of an int8 one are in float32 until they are laid out."""
-        self.module = graphs.editable(program)
+        self.module = editing.editable(program)
         self.matrices: dict[Matrix, list[Node]] = defaultdict(list)
         self._distinct: dict[bytes, Matrix] = {}
         kept = precision.kept_weights(self.module, dtype)
@@ -59,7 +60,7 @@ class KernelGraph:
         for index, (field, tensor) in enumerate(layout._asdict().items(), _LAYOUT_ARGUMENT):
             with self.module.graph.inserting_before(min(calls)):
                 name = f"{calls[0].name}_{field}"
-                node = None if tensor is None else graphs.keep(self.module, name, tensor)
+                node = None if tensor is None else editing.keep(self.module, name, tensor)
             for call in calls:
                 call.update_arg(index, node)
 
@@ -70,9 +71,9 @@ class KernelGraph:
     def _add_kernels(self) -> None:
         graph = self.module.graph
         graph.eliminate_dead_code()
-        layers = list(find_layers(graph, graphs.Constants(self.module)))
+        layers = list(find_layers(graph, editing.Constants(self.module)))
         # Convolutions and joined layers leave their results with other strides.
-        if graphs.free_strides(graph):
+        if editing.free_strides(graph):
             families = _families(layers, self._kept)
         else:
             families = [[layer] for layer in layers if not layer.window]
@@ -85,7 +86,7 @@ class KernelGraph:
     def _replace(self, family: Sequence[Layer]) -> None:
         first = family[0]
         if len(family) == 1:
-            graphs.replace(first.result, self._call(first))
+            editing.replace(first.result, self._call(first))
             return
         joined = Matrix(
             first.matrix.name,
@@ -93,7 +94,7 @@ class KernelGraph:
             torch.cat([layer.matrix.bias for layer in family], dim=1),
         )
         whole = self._call(replace(first, matrix=joined))
-        graphs.replace_with_slices([layer.result for layer in family], whole)
+        editing.replace_with_slices([layer.result for layer in family], whole)
 
     def _call(self, layer: Layer) -> Node:
         call = self.module.graph.call_function
@@ -104,7 +105,7 @@ class KernelGraph:
             kernel, rest = operators.convolution, [layer.window]
         else:
             name = f"{layer.result.name}_norm"
-            norm = None if layer.norm is None else graphs.keep(self.module, name, layer.norm)
+            norm = None if layer.norm is None else editing.keep(self.module, name, layer.norm)
             kernel, rest = operators.linear, [norm, layer.epsilon]
         layout, width = (None, None, None), layer.matrix.bias.numel()
         node = call(kernel, (source, *layout, width, residual, int(layer.activation), *rest))
@@ -113,7 +114,9 @@ class KernelGraph:
             return node
         images = call(_aten.permute.default, (node, [0, 3, 1, 2]))
         return (
-            images if len(graphs.shape(layer.source)) == 4 else call(_aten.squeeze.dim, (images, 2))
+            images
+            if len(editing.shape(layer.source)) == 4
+            else call(_aten.squeeze.dim, (images, 2))
         )
 
     def _share_with_table(self, matrix: Matrix) -> None:
@@ -129,7 +132,7 @@ class KernelGraph:
                     found = graph.call_function(
                         weights.look_up, (words, ids, matrix.weight.shape[2])
                     )
-                graphs.replace(node, found)
+                editing.replace(node, found)
 
     def _shared(self, matrix: Matrix) -> Matrix:
         """A layer that is applied several times, as ALBERT's are, is stored once."""
@@ -157,5 +160,5 @@ def _families(layers: Iterable[Layer], kept: set[str]) -> list[list[Layer]]:
 
 def _channels_last(node: Node) -> Node:
     call = node.graph.call_function
-    images = node if len(graphs.shape(node)) == 4 else call(_aten.unsqueeze.default, (node, 2))
+    images = node if len(editing.shape(node)) == 4 else call(_aten.unsqueeze.default, (node, 2))
     return call(_aten.permute.default, (images, [0, 2, 3, 1]))

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from lengthwise.exporter.passes import axes
+from lengthwise.exporter.graph import axes
+from lengthwise.exporter.graph.sizes import Expr, expression, shape_of
 from lengthwise.exporter.passes.masking.layout import Axis, inherit
 from lengthwise.exporter.passes.masking.padded import Padded, Rows
-from lengthwise.exporter.tracing.sizes import Expr, expression, shape_of
 
 
 @dataclass(frozen=True)

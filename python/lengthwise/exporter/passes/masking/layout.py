@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import sympy
 from torch.utils._sympy.functions import FloorDiv
 
-from lengthwise.exporter.tracing.findings import NoRuleError
-from lengthwise.exporter.tracing.sizes import Expr, Probe, Symbols
+from lengthwise.exporter.graph.findings import NoRuleError
+from lengthwise.exporter.graph.sizes import Expr, Probe, Symbols
 
 # The factors of one axis, outermost first. An axis of size 1 may have none.
 Axis = tuple[Expr, ...]

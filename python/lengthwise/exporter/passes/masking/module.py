@@ -8,13 +8,13 @@ from torch import Tensor, fx, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from lengthwise.exporter.annotation import Annotation
-from lengthwise.exporter.passes import axes
+from lengthwise.exporter.graph import axes
+from lengthwise.exporter.graph.findings import Finding, NoRuleError, ObstacleError
+from lengthwise.exporter.graph.sizes import Expr, Symbols, shape_of
 from lengthwise.exporter.passes.masking import rules
 from lengthwise.exporter.passes.masking.call import ALONG_ROWS, LIFTING, Call, Rule
 from lengthwise.exporter.passes.masking.layout import Layout, inherit
 from lengthwise.exporter.passes.masking.padded import Padded, Rows
-from lengthwise.exporter.tracing.findings import Finding, NoRuleError, ObstacleError
-from lengthwise.exporter.tracing.sizes import Expr, Symbols, shape_of
 
 _LIFTED = "reads a tensor that differs by row but has no batch axis"
 

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lengthwise.exporter.graph.findings import NoRuleError
+from lengthwise.exporter.graph.sizes import Expr, Symbols, evaluate
 from lengthwise.exporter.passes.masking.layout import Layout, size_of
-from lengthwise.exporter.tracing.findings import NoRuleError
-from lengthwise.exporter.tracing.sizes import Expr, Symbols, evaluate
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lengthwise.exporter.graph.findings import NoRuleError
+from lengthwise.exporter.graph.sizes import shape_of
 from lengthwise.exporter.passes.packing.cells import as_it_is, harmless
 from lengthwise.exporter.passes.packing.segments import Packed, Segments, along_first
 from lengthwise.exporter.passes.packing.step import Step, rule
-from lengthwise.exporter.tracing.findings import NoRuleError
-from lengthwise.exporter.tracing.sizes import shape_of
 
 
 @rule("sum", "mean", "amax", "amin", "any", "all")

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves
 
-from lengthwise.exporter.passes import axes
+from lengthwise.exporter.graph import axes
+from lengthwise.exporter.graph.findings import NoRuleError
+from lengthwise.exporter.graph.sizes import shape_of
 from lengthwise.exporter.passes.kernels.operators import UNLIMITED, packed_attention
 from lengthwise.exporter.passes.packing.cells import as_it_is
 from lengthwise.exporter.passes.packing.segments import Packed
 from lengthwise.exporter.passes.packing.static import Static
 from lengthwise.exporter.passes.packing.step import Step, rule
-from lengthwise.exporter.tracing.findings import NoRuleError
-from lengthwise.exporter.tracing.sizes import shape_of
 
 # How many keys before its own position, and after it, a query sees.
 Window = tuple[int, int]

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves, tree_map
 
-from lengthwise.exporter.passes import axes
+from lengthwise.exporter.graph import axes
+from lengthwise.exporter.graph.findings import NoRuleError
+from lengthwise.exporter.graph.sizes import shape_of
 from lengthwise.exporter.passes.packing.segments import Packed, along_first
 from lengthwise.exporter.passes.packing.step import Step, rule
-from lengthwise.exporter.tracing.findings import NoRuleError
-from lengthwise.exporter.tracing.sizes import shape_of
 
 
 def as_it_is(step: Step, **changes: Any) -> Any:

@@ -9,15 +9,15 @@ from torch import Tensor, fx, nn
 from torch.utils._pytree import tree_leaves
 
 from lengthwise.exporter.annotation import BATCH, MOST_CELLS, Annotation, Input, Output, is_length
-from lengthwise.exporter.checking.samples import Example
-from lengthwise.exporter.passes import axes
+from lengthwise.exporter.graph import axes
+from lengthwise.exporter.graph.findings import Finding, NoRuleError, ObstacleError
+from lengthwise.exporter.graph.sizes import Expr, expression, is_number
 from lengthwise.exporter.passes.packing import along, attention, cells  # noqa: F401 - their rules
 from lengthwise.exporter.passes.packing.segments import Packed, Segments
 from lengthwise.exporter.passes.packing.static import Static
 from lengthwise.exporter.passes.packing.step import RULES, Batch, Step
+from lengthwise.exporter.samples.rows import Example
 from lengthwise.exporter.target import Target
-from lengthwise.exporter.tracing.findings import Finding, NoRuleError, ObstacleError
-from lengthwise.exporter.tracing.sizes import Expr, expression, is_number
 
 # With attention, a CPU gains nothing from more cells at once, and callers would only wait longer.
 _CPU_CELLS = 512

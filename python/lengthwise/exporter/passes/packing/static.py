@@ -9,9 +9,9 @@ from torch import Tensor, fx
 from torch.fx.node import map_aggregate
 
 from lengthwise.exporter.annotation import Annotation
-from lengthwise.exporter.checking.samples import Example, collate, example_sizes, random_rows
-from lengthwise.exporter.passes import axes
-from lengthwise.exporter.tracing.sizes import Symbols, evaluate, expression, is_number, shape_of
+from lengthwise.exporter.graph import axes
+from lengthwise.exporter.graph.sizes import Symbols, evaluate, expression, is_number, shape_of
+from lengthwise.exporter.samples.rows import Example, collate, example_sizes, random_rows
 
 
 class Static:

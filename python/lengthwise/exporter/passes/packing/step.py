@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves, tree_map
 
-from lengthwise.exporter.passes import axes
+from lengthwise.exporter.graph import axes
+from lengthwise.exporter.graph.findings import NoRuleError
+from lengthwise.exporter.graph.sizes import Expr, evaluate, shape_of
 from lengthwise.exporter.passes.packing.segments import Packed, Segments
 from lengthwise.exporter.passes.packing.static import Static
-from lengthwise.exporter.tracing.findings import NoRuleError
-from lengthwise.exporter.tracing.sizes import Expr, evaluate, shape_of
 
 
 @dataclass(frozen=True)

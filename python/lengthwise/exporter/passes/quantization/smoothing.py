@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from lengthwise.exporter.checking.samples import Batch
 from lengthwise.exporter.passes.kernels.rewrite import KernelGraph
 from lengthwise.exporter.passes.kernels.weights import Matrix, Smoothing
+from lengthwise.exporter.samples.rows import Batch
 
 
 class _Moments:

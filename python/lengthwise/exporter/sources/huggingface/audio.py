@@ -8,8 +8,8 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from lengthwise.exporter.checking.answers import Question
 from lengthwise.exporter.errors import ExportError, explained
+from lengthwise.exporter.samples.answers import Question
 from lengthwise.exporter.sources.description import Description, describe
 from lengthwise.exporter.sources.huggingface.source import Source
 from lengthwise.exporter.sources.huggingface.weights import load_pretrained

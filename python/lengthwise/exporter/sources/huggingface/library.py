@@ -6,8 +6,8 @@ from typing import Any
 
 import tokenizers
 
-from lengthwise.exporter.checking.answers import Answer
 from lengthwise.exporter.errors import ExportError
+from lengthwise.exporter.samples.answers import Answer
 
 # Lists of ids, by the input's name.
 Ids = Mapping[str, Sequence[int]]

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import transformers
 
-from lengthwise.exporter.checking import answers
+from lengthwise.exporter.samples import answers
 from lengthwise.exporter.sources.huggingface.library import Asked
 
 # The server's for each task, under which its answer is the one here.

@@ -8,8 +8,8 @@ from typing import Any
 import tokenizers
 import torch
 
-from lengthwise.exporter.checking.answers import Question, SparseEmbedding
 from lengthwise.exporter.errors import explained
+from lengthwise.exporter.samples.answers import Question, SparseEmbedding
 from lengthwise.exporter.sources.huggingface.catalog import PAIR_TASKS
 from lengthwise.exporter.sources.huggingface.library import Asked, Ids, Library, same_ids
 from lengthwise.exporter.sources.huggingface.source import Source

@@ -8,7 +8,7 @@ from typing import Any
 
 from lengthwise.exporter.annotation import Annotation
 from lengthwise.exporter.errors import ExportError
-from lengthwise.exporter.passes.quantization.samples import parse_items, read_lines, require_count
+from lengthwise.exporter.samples.calibration import parse_items, read_lines, require_count
 from lengthwise.exporter.sources.huggingface.catalog import PAIR_TASKS, TEXT_TASKS
 from lengthwise.exporter.sources.huggingface.questions import SENTENCES
 from lengthwise.exporter.sources.huggingface.source import Source

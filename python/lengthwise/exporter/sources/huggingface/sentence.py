@@ -12,9 +12,9 @@ import torch
 from sentence_transformers.sentence_transformer import modules
 from torch import Tensor, nn
 
-from lengthwise.exporter.checking import answers
-from lengthwise.exporter.checking.diagnosis import relative_error
 from lengthwise.exporter.errors import ExportError, explained
+from lengthwise.exporter.samples import answers
+from lengthwise.exporter.samples.check import relative_error
 from lengthwise.exporter.sources.description import Description
 from lengthwise.exporter.sources.huggingface import tokens
 from lengthwise.exporter.sources.huggingface.library import Asked, Library

@@ -8,7 +8,7 @@ from typing import Any
 import transformers
 from torch import Tensor, nn
 
-from lengthwise.exporter.checking import answers
+from lengthwise.exporter.samples import answers
 from lengthwise.exporter.sources.description import Description
 from lengthwise.exporter.sources.huggingface import pipelines, tokens
 from lengthwise.exporter.sources.huggingface.catalog import saved_class

@@ -13,8 +13,8 @@ from PIL import Image
 from torch import Tensor, nn
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
-from lengthwise.exporter.checking import answers
 from lengthwise.exporter.errors import ExportError, explained
+from lengthwise.exporter.samples import answers
 from lengthwise.exporter.sources.description import Description, describe
 from lengthwise.exporter.sources.huggingface.image_recipe import find_recipe, picture
 from lengthwise.exporter.sources.huggingface.pipelines import in_label_order, labelled

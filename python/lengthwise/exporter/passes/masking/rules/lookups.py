@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lengthwise.exporter.graph.findings import NoRuleError
+from lengthwise.exporter.graph.sizes import evaluate
 from lengthwise.exporter.passes.masking.call import Call, rule
 from lengthwise.exporter.passes.masking.layout import size_of
 from lengthwise.exporter.passes.masking.padded import Padded
-from lengthwise.exporter.tracing.findings import NoRuleError
-from lengthwise.exporter.tracing.sizes import evaluate
 
 
 @rule("embedding")

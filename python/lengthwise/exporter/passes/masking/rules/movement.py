@@ -7,11 +7,11 @@ import sympy
 import torch
 from torch import Tensor
 
+from lengthwise.exporter.graph.findings import NoRuleError
+from lengthwise.exporter.graph.sizes import evaluate, shape_of
 from lengthwise.exporter.passes.masking.call import Call, rule
 from lengthwise.exporter.passes.masking.layout import regroup
 from lengthwise.exporter.passes.masking.padded import Padded
-from lengthwise.exporter.tracing.findings import NoRuleError
-from lengthwise.exporter.tracing.sizes import evaluate, shape_of
 
 
 @rule("view", "_unsafe_view", "reshape", lifts=True)

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lengthwise.exporter.passes.axes import FACTORS
+from lengthwise.exporter.graph.axes import FACTORS
+from lengthwise.exporter.graph.findings import NoRuleError
 from lengthwise.exporter.passes.masking.call import Call, rule
 from lengthwise.exporter.passes.masking.layout import size_of
 from lengthwise.exporter.passes.masking.padded import Padded
-from lengthwise.exporter.tracing.findings import NoRuleError
 
 
 @rule(*FACTORS)

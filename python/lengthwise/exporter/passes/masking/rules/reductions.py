@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lengthwise.exporter.graph.findings import NoRuleError
+from lengthwise.exporter.graph.sizes import evaluate
 from lengthwise.exporter.passes.masking.call import Call, rule
 from lengthwise.exporter.passes.masking.padded import Padded
-from lengthwise.exporter.tracing.findings import NoRuleError
-from lengthwise.exporter.tracing.sizes import evaluate
 
 # What padding must hold to have no effect, and the reduction over several axes that keeps them.
 _NEUTRAL: dict[str, tuple[float, Callable[..., Tensor]]] = {

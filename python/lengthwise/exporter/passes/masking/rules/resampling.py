@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lengthwise.exporter.graph.sizes import evaluate
 from lengthwise.exporter.passes.masking.call import Call, rule
 from lengthwise.exporter.passes.masking.padded import Padded
 from lengthwise.exporter.passes.masking.rules.reductions import widened
-from lengthwise.exporter.tracing.sizes import evaluate
 
 
 @rule("upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d")

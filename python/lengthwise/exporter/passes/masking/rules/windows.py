@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lengthwise.exporter.graph.findings import NoRuleError
 from lengthwise.exporter.passes.masking.call import Call, rule
 from lengthwise.exporter.passes.masking.padded import Padded
 from lengthwise.exporter.passes.masking.rules.reductions import mean_of, widened
-from lengthwise.exporter.tracing.findings import NoRuleError
 
 
 def _in_each_rank(*patterns: str) -> list[str]:

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from lengthwise.exporter.annotation import Annotation, Input, wire_name
-from lengthwise.exporter.checking.samples import Batch, Example, random_rows, row_inputs, row_of
 from lengthwise.exporter.errors import ExportError, explained
-from lengthwise.exporter.sources.description import example_sizes_of, flattened
+from lengthwise.exporter.samples.items import example_sizes_of, flattened
+from lengthwise.exporter.samples.rows import Batch, Example, random_rows, row_inputs, row_of
 
 # Fewer say nothing about a loss of a few in a hundred, and more would only take longer.
 FEWEST, MOST = 8, 1024

@@ -12,15 +12,15 @@ import torch
 from torch import fx, nn
 
 from lengthwise.exporter.annotation import BATCH, Annotation, Input
-from lengthwise.exporter.checking import check
 from lengthwise.exporter.checking.diagnosis import first_difference
-from lengthwise.exporter.checking.samples import Example, collate
 from lengthwise.exporter.errors import ExportError
+from lengthwise.exporter.graph.findings import Finding, ObstacleError
 from lengthwise.exporter.passes.masking.module import MaskedModule
 from lengthwise.exporter.passes.packing.module import PackedModule
 from lengthwise.exporter.report import Layout, Mixing
+from lengthwise.exporter.samples import check
+from lengthwise.exporter.samples.rows import Example, collate
 from lengthwise.exporter.target import Target
-from lengthwise.exporter.tracing.findings import Finding, ObstacleError
 
 _CONSEQUENCES = {
     "equal_lengths": "Only inputs of equal length will share a batch",

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 import torch
 
 from lengthwise.exporter.annotation import Annotation
-from lengthwise.exporter.checking import check
-from lengthwise.exporter.checking.samples import Batch, collate
+from lengthwise.exporter.checking.int8.loss import Answers, distortion, worst_loss
+from lengthwise.exporter.checking.planning import Plan
 from lengthwise.exporter.errors import ExportError, explained
 from lengthwise.exporter.passes.kernels import weights
 from lengthwise.exporter.passes.kernels.rewrite import KernelGraph
 from lengthwise.exporter.passes.kernels.weights import Matrix
-from lengthwise.exporter.passes.quantization.loss import Answers, distortion, worst_loss
 from lengthwise.exporter.passes.quantization.recipe import Recipe
 from lengthwise.exporter.passes.quantization.smoothing import find_smoothing
-from lengthwise.exporter.planning import Plan
 from lengthwise.exporter.progress import step
 from lengthwise.exporter.report import Loss, Quantization
+from lengthwise.exporter.samples import check
+from lengthwise.exporter.samples.rows import Batch, collate
 from lengthwise.exporter.target import TOLERANCES
 from lengthwise.exporter.tracing.trace import uncompiled
 

@@ -13,7 +13,7 @@ from torch import Tensor, fx
 from torch.utils._sympy.functions import Max, Min
 
 from lengthwise.exporter.annotation import BATCH, Annotation
-from lengthwise.exporter.tracing.findings import NoRuleError
+from lengthwise.exporter.graph.findings import NoRuleError
 
 Expr: TypeAlias = Any  # sympy has no type annotations.
 # An expression's values at a few fixed points. See Symbols.probe.

@@ -9,20 +9,21 @@ from torch import nn
 from torch.export import ExportedProgram
 
 from lengthwise.exporter.annotation import Annotation
-from lengthwise.exporter.checking import check, questions
-from lengthwise.exporter.checking.answers import Question
+from lengthwise.exporter.checking import layout as layouts
+from lengthwise.exporter.checking import questions
 from lengthwise.exporter.checking.original import Original
 from lengthwise.exporter.checking.polarity import require_right_masks
 from lengthwise.exporter.device import as_served
 from lengthwise.exporter.errors import ExportError, explained
-from lengthwise.exporter.passes import layout as layouts
-from lengthwise.exporter.passes.pruning import pruned
+from lengthwise.exporter.graph.findings import Finding
 from lengthwise.exporter.progress import note, step
 from lengthwise.exporter.report import Layout, Mixing
+from lengthwise.exporter.samples import check
+from lengthwise.exporter.samples.answers import Question
 from lengthwise.exporter.sources.adapter import Adapter
 from lengthwise.exporter.sources.description import Description
 from lengthwise.exporter.target import TOLERANCES, Target
-from lengthwise.exporter.tracing.findings import Finding
+from lengthwise.exporter.tracing.pruning import pruned
 from lengthwise.exporter.tracing.study import study
 from lengthwise.exporter.tracing.trace import trace
 

@@ -10,7 +10,7 @@ import sympy
 from torch.utils._sympy.functions import FloorDiv
 
 from lengthwise.exporter.errors import ExportError
-from lengthwise.exporter.tracing.sizes import Expr
+from lengthwise.exporter.graph.sizes import Expr
 
 _OPERATORS: dict[type, Callable[..., int]] = {
     ast.Add: operator.add,

@@ -1,4 +1,4 @@
-"""The first pass: a traced program to the plain graph that the others read."""
+"""From a traced program to the plain graph that the passes read."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from lengthwise.exporter.errors import ExportError
-from lengthwise.exporter.passes import axes
+from lengthwise.exporter.graph import axes
 
 _aten = torch.ops.aten
 

@@ -1,5 +1,6 @@
 """Compares batches through a package with the original module on each row alone."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -8,8 +9,9 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from lengthwise.exporter.annotation import BATCH, Annotation, Output, is_length
-from lengthwise.exporter.checking.diagnosis import relative_error
-from lengthwise.exporter.checking.samples import (
+from lengthwise.exporter.errors import ExportError, explained
+from lengthwise.exporter.graph import formulas
+from lengthwise.exporter.samples.rows import (
     NO_EXAMPLE,
     Batch,
     Example,
@@ -21,8 +23,6 @@ from lengthwise.exporter.checking.samples import (
     scaled,
     sizes_of,
 )
-from lengthwise.exporter.errors import ExportError, explained
-from lengthwise.exporter.tracing import formulas
 
 Run = Callable[[Batch], Sequence[Tensor]]
 
@@ -64,6 +64,24 @@ class Difference:
         subject = f"a row with {sizes}" if sizes else "a row"
         company = f"in a batch of {len(self.case.rows)}" if len(self.case.rows) > 1 else "alone"
         return f"output '{self.output}' of {subject}, {company}, is off by {self.error:.1e}"
+
+
+def relative_error(actual: Tensor, expected: Tensor, least_scale: float = 0.0) -> float:
+    """The worst element's error over the largest finite magnitude that was expected.
+
+    Another shape is an infinite error, and so is a NaN or an infinity that only one side has.
+    """
+    if actual.shape != expected.shape:
+        return math.inf
+    if expected.is_complex():
+        actual, expected = torch.view_as_real(actual), torch.view_as_real(expected)
+    actual, expected = actual.cpu().double(), expected.cpu().double()
+    differs = (actual != expected) & ~(actual.isnan() & expected.isnan())
+    if not differs.any():
+        return 0.0
+    scale = expected.nan_to_num(0.0, 0.0, 0.0).abs().max().clamp(min=least_scale)
+    error = float((actual - expected)[differs].abs().max() / scale)
+    return math.inf if math.isnan(error) else error
 
 
 def batch_sizes(annotation: Annotation, example: Example) -> list[list[dict[str, int]]]:

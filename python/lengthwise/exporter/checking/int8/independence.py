@@ -6,9 +6,9 @@ way in a batch. In float32 that stays in the last place. Before an int8 layer it
 
 from dataclasses import replace
 
-from lengthwise.exporter.checking import check
-from lengthwise.exporter.planning import Plan
+from lengthwise.exporter.checking.planning import Plan
 from lengthwise.exporter.progress import note
+from lengthwise.exporter.samples import check
 from lengthwise.exporter.target import TOLERANCES
 
 

@@ -1,0 +1,1 @@
+"""Reading and editing a traced graph: its axes, its sizes, and what stands in a pass's way."""
