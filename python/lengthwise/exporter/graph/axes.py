@@ -187,6 +187,7 @@ _TABLE: dict[str, _Entry] = {
     "isin": lambda named: [(named.get("test_elements"), None)],
     **{name: _product(*factors) for name, factors in FACTORS.items()},
     "linear": lambda named: [([named["input"], named["weight"]], [-1])],
+    "expert_linear": lambda n: [(n["input"], [-1]), ([n["weight"], n["bias"]], None)],
     "einsum": _einsum,
     "scaled_dot_product_attention": _attention,
     **dict.fromkeys(("convolution", *_windows("conv{}d", "conv_transpose{}d")), _convolution),

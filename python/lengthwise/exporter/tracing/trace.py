@@ -27,6 +27,7 @@ from lengthwise.exporter.samples.rows import (
     example_sizes,
     random_rows,
 )
+from lengthwise.exporter.tracing.experts import experts_by_cell
 from lengthwise.exporter.tracing.idioms import rewritten
 from lengthwise.exporter.tracing.reads import Reads, Replaying
 from lengthwise.exporter.tracing.simple_sizes import SimpleSizes
@@ -170,6 +171,7 @@ class _Labelled(nn.Module):
         simple = SimpleSizes(sizes, self._annotation.lengths)
         with (
             rewritten(self.module, with_builtins=self._reads is not None),
+            experts_by_cell(self.module),
             substituted(tensors[0].fake_mode.shape_env, list(sizes.values()), simple),
             Replaying(self._reads, sizes),
         ):
