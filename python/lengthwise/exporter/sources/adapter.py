@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import inspect
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -38,6 +38,15 @@ class Adapter(nn.Module):
     def keep_state(self) -> None:
         """From now on, each call finds the module's attributes as they are now."""
         self._keeps_state = True
+
+    @contextmanager
+    def changing_state(self) -> Iterator[None]:
+        """What calls assign inside the block stays."""
+        kept, self._keeps_state = self._keeps_state, False
+        try:
+            yield
+        finally:
+            self._keeps_state = kept
 
     def first_call(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
         """Settles whether `x.0` and `x.1` make a list, or a dict with those keys."""

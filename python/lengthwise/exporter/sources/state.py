@@ -20,3 +20,8 @@ def attributes_restored(module: nn.Module) -> Iterator[None]:
         for table, before in zip(tables, saved, strict=True):
             table.clear()
             table.update(before)
+
+
+def integers_of(module: nn.Module) -> list[int]:
+    """The attributes in which it could remember a size."""
+    return [x for part in module.modules() for x in vars(part).values() if type(x) is int]

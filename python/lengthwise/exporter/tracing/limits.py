@@ -28,6 +28,10 @@ NARROWING = "Narrow `lengths` to the sizes that it takes.", "Lower --max-length.
 _GRAPH_TOLERANCE = 1e-4
 
 
+class BranchError(ExportError):
+    """At some legal size, the module takes a path that the graph does not have."""
+
+
 @dataclass(frozen=True)
 class Subject:
     """A module that takes flat tensors, and what is needed to make inputs for it."""
@@ -126,7 +130,7 @@ def review_guards(
     """Tries the graph wherever one of its guards fails. Many only say that some size is not 1.
 
     If it is wrong only below some length that is `adjustable`, that becomes the `min`. Otherwise a
-    wrong graph raises ExportError. Also returns the sizes that passed, and notes for the user.
+    wrong graph raises BranchError. Also returns the sizes that passed, and notes for the user.
     """
     symbols = Symbols.of(graph.graph, subject.annotation)
     verdicts: dict[tuple[int, ...], tuple[dict[str, int], bool]] = {}
@@ -146,7 +150,7 @@ def review_guards(
     limits = subject.annotation.lengths.get(breach.label)
     is_prefix = limits and breach.is_unbroken and breach.first[breach.label] == limits.shortest
     if not is_prefix or breach.label not in adjustable:
-        raise ExportError(_branch_message(breach, symbols), *_branch_fixes(breach))
+        raise BranchError(_branch_message(breach, symbols), *_branch_fixes(breach))
     shortest = {breach.label: breach.last[breach.label] + 1}
     note = (
         f"The model takes another path below {format_sizes(shortest)}, so that is its shortest "

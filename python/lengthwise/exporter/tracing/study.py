@@ -1,6 +1,6 @@
 """Traces a module, and completes its annotation from what the graph shows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -13,6 +13,7 @@ from lengthwise.exporter.samples.check import relative_error
 from lengthwise.exporter.samples.rows import format_sizes
 from lengthwise.exporter.sources.adapter import Adapter
 from lengthwise.exporter.sources.description import Description
+from lengthwise.exporter.sources.state import integers_of
 from lengthwise.exporter.tracing import limits
 from lengthwise.exporter.tracing.idioms import rewritten
 from lengthwise.exporter.tracing.outputs import with_outputs
@@ -44,19 +45,30 @@ def study(adapter: Adapter, description: Description, device: str) -> Study:
     shortest = limits.shortest_lengths(subject)
     subject = subject.with_shortest(shortest)
     limits.require_traceable_size(subject)
-    reads = None
+    adjustable = list(subject.annotation.lengths if description.is_published else shortest)
     try:
-        program = trace(adapter, subject.annotation, device, subject.example)
+        return _study(subject, description, names, adjustable)
+    except (FixedSizeError, limits.BranchError):
+        if not _moves_cache(subject, adapter):
+            raise
+    return _study(subject, description, names, adjustable)
+
+
+def _study(
+    subject: limits.Subject, description: Description, names: list[str], adjustable: list[str]
+) -> Study:
+    module, device, reads = subject.module, subject.device, None
+    try:
+        program = trace(module, subject.annotation, device, subject.example)
     except (ValueNeeded, FixedSizeError):
         reads = _record(subject)
-        program = trace(adapter, subject.annotation, device, subject.example, reads)
+        program = trace(module, subject.annotation, device, subject.example, reads)
     conditions = guards(program, Symbols.of(program.graph, subject.annotation))
     with time_limit(), explained("the traced graph cannot be simplified", ""):
         graph = pruned(program)
     annotation = with_ranges(subject.annotation, graph.graph)
     annotation = with_outputs(annotation, graph.graph, names, description.outputs)
     subject = replace(subject, annotation=annotation)
-    adjustable = list(annotation.lengths) if description.is_published else list(shortest)
     subject, awkward, notes = limits.review_guards(subject, graph, conditions, adjustable)
     limits.review_flags(subject, graph, reads.doubts if reads else ())
     return Study(subject.annotation, graph, reads, awkward, notes)
@@ -69,12 +81,7 @@ def _first_runs(subject: limits.Subject, adapter: Adapter, description: Descript
     with torch.no_grad(), explained(problem, fix, "Check --task, --max-length and --multiple-of."):
         first = adapter.first_call(subject.batch({}, 2))
         again = adapter.run(subject.batch({}, 2))
-
-    def repeats(outputs: Sequence[torch.Tensor]) -> bool:
-        pairs = zip(outputs, first.values(), strict=True)
-        return all(relative_error(*pair) <= _REPEAT_TOLERANCE for pair in pairs)
-
-    if not repeats(again):
+    if not _repeats(again, first.values()):
         raise ExportError(
             "the module does not repeat its own answers. Remove randomness and state from "
             "forward()."
@@ -82,13 +89,33 @@ def _first_runs(subject: limits.Subject, adapter: Adapter, description: Descript
     if not description.is_published:
         # A cache that only grows, such as a table of positions, is traced at its full size.
         longest = {label: ends.max for label, ends in subject.annotation.lengths.items()}
-        if subject.run(longest) is not None and not repeats(subject.run({}, 2) or ()):
+        if subject.run(longest) is not None and not _repeats(subject.run({}, 2), first.values()):
             raise ExportError(
                 f"after an input with {format_sizes(longest)}, the module gives other answers "
                 "than before. Lower `max`, or remove that state from forward()."
             )
     adapter.keep_state()
     return list(first)
+
+
+def _moves_cache(subject: limits.Subject, adapter: Adapter) -> bool:
+    """Leaves the module remembering another length than the traced one, if that does no harm.
+
+    A table that is kept for the last length would be traced as a constant of that length. With
+    another length remembered, the trace computes the table.
+    """
+    traced = traced_sizes(subject.annotation, subject.example)
+    lengths = subject.annotation.lengths.items()
+    answers, remembered = subject.run({}, 2), integers_of(adapter)
+    with adapter.changing_state():
+        subject.run({label: ends.nearest(traced[label] // 2) for label, ends in lengths})
+    return integers_of(adapter) != remembered and _repeats(subject.run({}, 2), answers or ())
+
+
+def _repeats(outputs: Sequence[torch.Tensor] | None, first: Iterable[torch.Tensor]) -> bool:
+    return outputs is not None and all(
+        relative_error(*pair) <= _REPEAT_TOLERANCE for pair in zip(outputs, first, strict=True)
+    )
 
 
 def _record(subject: limits.Subject) -> Reads:
