@@ -17,6 +17,7 @@ _SIZES = {
 }
 _TEXT = {**_SIZES, "vocab_size": 100, "max_position_embeddings": 128, "pad_token_id": 1}
 _DECODER = {**_TEXT, "num_key_value_heads": 2, "head_dim": 8, "bos_token_id": 2, "eos_token_id": 3}
+_MIXTURE = {**_DECODER, "num_local_experts": 4, "num_experts_per_tok": 2}
 _SPEECH = {
     **_SIZES,
     "conv_dim": (8, 8, 8),
@@ -50,6 +51,11 @@ def _without_mask(subject: Subject) -> Subject:
 def _speech(name: str, output: str = "logits", **more: Any) -> Subject:
     model = _model(name, **{**_SPEECH, **more})
     return floats(model, "input_values", "(b, l_t)", [output], typical=400, max=1200)
+
+
+def _conformer(positions: str) -> Subject:
+    sizes: dict[str, Any] = {"conv_depthwise_kernel_size": 5, "vocab_size": 12}
+    return _speech("Wav2Vec2ConformerForCTC", position_embeddings_type=positions, **sizes)
 
 
 def _image(model: nn.Module, output: str = "logits", **length: int) -> Subject:
@@ -140,14 +146,16 @@ CATALOGUE: Catalogue = {
         is_published=True,
     ),
     "Gemma3, past its window": partial(_text, "Gemma3TextModel", _HIDDEN, _DECODER, **_WINDOWS),
+    "Mixtral": partial(_text, "MixtralModel", _HIDDEN, _MIXTURE),
+    "Qwen3-MoE": partial(_text, "Qwen3MoeModel", _HIDDEN, _MIXTURE, moe_intermediate_size=24),
+    "GPT-OSS": partial(_text, "GptOssModel", _HIDDEN, _MIXTURE, **_WINDOWS),
     "Phi": partial(_text, "PhiModel", _HIDDEN),
     "Mamba": lambda: _without_mask(_text("MambaModel", _HIDDEN, state_size=4, use_cache=False)),
     "Wav2Vec2": partial(_speech, "Wav2Vec2ForCTC"),
     "HuBERT classifier": partial(_speech, "HubertForSequenceClassification"),
     "WavLM": partial(_speech, "WavLMModel", _HIDDEN),
-    "Wav2Vec2-Conformer": partial(
-        _speech, "Wav2Vec2ConformerForCTC", conv_depthwise_kernel_size=5, vocab_size=12
-    ),
+    "Wav2Vec2-Conformer with relative positions": partial(_conformer, "relative"),
+    "Wav2Vec2-Conformer with rotary positions": partial(_conformer, "rotary"),
     "Whisper encoder": _whisper,
     "ResNet": lambda: _image(_model("ResNetForImageClassification", embedding_size=8, **_STAGES)),
     "ConvNeXt": lambda: _image(_model("ConvNextForImageClassification", num_stages=2, **_STAGES)),
