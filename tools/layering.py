@@ -43,6 +43,7 @@ _WITHOUT_TORCH = (
     "core/engine/",
     "core/grouping/",
     "core/json/",
+    "core/kernels/",
     "core/media/",
     "core/model/",
     "core/probing/",

@@ -93,7 +93,7 @@ struct Product {
   const float* residual;  // Laid out like the output. May be null.
   Activation activation;
   const Norm* norm;  // May be null.
-  float* output;          // [rows, width]
+  float* output;     // [rows, width]
   int64_t output_stride;
   int64_t rows;
   int64_t depth;
@@ -132,7 +132,8 @@ struct Attention {
 
 // Each channel by itself. With weights it is a depthwise convolution:
 //   output = activation(the sum over the taps of input * weights + bias + residual)
-// Without, it takes the largest of the taps that lie inside the image, and keeps a NaN.
+// Without, it takes the largest of the taps that lie inside the image, and keeps a NaN. That
+// then stands for the sum and the bias.
 struct Filter {
   const float* input;  // The images of `window`, whose `channels` equal its `pixel_stride`.
   Window window;
