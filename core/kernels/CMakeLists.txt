@@ -1,5 +1,10 @@
+# Only the sanitizers' prelude includes abseil.
+add_library(lengthwise_kernels_options INTERFACE)
+target_link_libraries(lengthwise_kernels_options INTERFACE
+  lengthwise_options $<$<BOOL:${LENGTHWISE_SANITIZER}>:absl::config>)
+
 add_library(lengthwise_kernels STATIC dispatch.cc matrix.cc scratch.cc sharing.cc)
-target_link_libraries(lengthwise_kernels PUBLIC lengthwise_options)
+target_link_libraries(lengthwise_kernels PUBLIC lengthwise_kernels_options)
 if(NOT LENGTHWISE_SANITIZER)
   set_source_files_properties(matrix.cc PROPERTIES COMPILE_OPTIONS -O3)
 elseif(LENGTHWISE_SANITIZER STREQUAL "address")
@@ -17,7 +22,7 @@ endif()
 function(lengthwise_kernels_build target source isa)
   set(name lengthwise_kernels_${isa})
   add_library(${name} OBJECT ${source})
-  target_link_libraries(${name} PRIVATE lengthwise_options)
+  target_link_libraries(${name} PRIVATE lengthwise_kernels_options)
   target_compile_definitions(${name} PRIVATE LENGTHWISE_ISA=${isa})
   # The source says where to fuse a multiply and an add, so that every build rounds alike. With
   # link-time optimization, the object would have no code to check.
@@ -25,7 +30,8 @@ function(lengthwise_kernels_build target source isa)
   set_target_properties(${name} PROPERTIES UNITY_BUILD OFF)
   if(LENGTHWISE_SANITIZER)
     # No path here depends on a fuzzer's bytes, and counting them would slow the innermost loops.
-    target_compile_options(${name} PRIVATE -fno-sanitize=fuzzer-no-link)
+    target_compile_options(${name} PRIVATE
+      -fno-sanitize=fuzzer-no-link -Wno-unused-command-line-argument)
   else()
     target_compile_options(${name} PRIVATE -O3)
   endif()

@@ -40,7 +40,7 @@ class Head {
         query_(Find(job.query, row, head)),
         key_(Find(job.key, row, head / job.heads_per_key)),
         value_(Find(job.value, row, head / job.heads_per_key)),
-        mask_(job.mask.data ? Find(job.mask, row, head) : nullptr),
+        mask_(Find(job.mask, row, head)),
         output_(Find(job.output, row, head)) {}
 
   void Attend() const {
@@ -56,6 +56,7 @@ class Head {
 
   template <typename T>
   T* Find(const Heads<T>& heads, int64_t row, int64_t head) const {
+    if (heads.data == nullptr) return nullptr;  // There is no mask, or the tensor is empty.
     return heads.data + head * heads.head_stride +
            (job_.offsets ? job_.offsets[row] * heads.position_stride : row * heads.row_stride);
   }

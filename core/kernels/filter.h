@@ -14,12 +14,14 @@
 
 namespace lengthwise::kernels::LENGTHWISE_ISA {
 
-// It divides the sizes that images of 224 pixels shrink to, and AVX2 has the registers for it.
-inline constexpr int kStripPixels = 7;
+// Both divide the sizes that images of 224 pixels shrink to. A longer strip loads fewer inputs and
+// weights for each output, but only AVX-512 has the registers for it.
+inline constexpr int kShortStrip = 7;
+inline constexpr int kLongStrip = kLanes == 16 ? 14 : kShortStrip;
 
-// Up to kStripPixels outputs of one line, in all channels. `kStride` is the stride across, with no
+// Up to kPixels outputs of one line, in all channels. `kStride` is the stride across, with no
 // dilation, or 0 for any.
-template <bool kPools, int kStride>
+template <bool kPools, int kStride, int kPixels>
 class Strip {
  public:
   Strip(const Filter& job, int64_t image, int64_t line, int64_t column)
@@ -29,7 +31,7 @@ class Strip {
         image_(job.input + image * job.window.down.size * size_ * channels_),
         top_(line * job.window.down.stride - job.window.down.padding),
         left_(column * job.window.across.stride - job.window.across.padding),
-        pixels_(Least(kStripPixels, job.window.across.positions - column)),
+        pixels_(Least(kPixels, job.window.across.positions - column)),
         first_(((image * job.window.down.positions + line) * job.window.across.positions + column) *
                channels_),
         low_(job.activation == Activation::kRelu || job.activation == Activation::kRelu6
@@ -48,7 +50,7 @@ class Strip {
   }
 
  private:
-  using Results = Floats[kStripPixels];
+  using Results = Floats[kPixels];
 
   // One line of the input and of the weights, from some channel on.
   struct Line {
@@ -74,7 +76,7 @@ class Strip {
   [[gnu::always_inline]] void TakeTap(const Line& line, int64_t tap, Results& results) const {
     const Floats weight = Weight(line, tap);
     int64_t x = left_ + tap * job_.window.across.dilation;
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (Floats& result : results) {
       if (Inside(x))
         result = Take(result, LoadUpTo(line.input + x * channels_, line.count), weight);
@@ -87,19 +89,19 @@ class Strip {
   [[gnu::always_inline]] int64_t TakeTaps(const Line& line, int64_t tap, Results& results) const {
     for (; tap + kTaps <= job_.window.across.taps; tap += kTaps) {
       Floats weights[kTaps];
-#pragma GCC unroll 8
+#pragma GCC unroll 16
       for (int i = 0; i < kTaps; ++i) weights[i] = Weight(line, tap + i);
       int64_t x = left_ + tap;
       int64_t offset = x * channels_;
-#pragma GCC unroll 16
-      for (int i = 0; i < (kStripPixels - 1) * kStride + kTaps; ++i, ++x, offset += channels_) {
+#pragma GCC unroll 32
+      for (int i = 0; i < (kPixels - 1) * kStride + kTaps; ++i, ++x, offset += channels_) {
         // Or the compiler works every offset out beforehand, and has no registers for them.
         asm("" : "+r"(x), "+r"(offset));
         if (!Inside(x)) [[unlikely]]
           continue;
         const Floats input = Load(line.input + offset);
-#pragma GCC unroll 8
-        for (int pixel = 0; pixel < kStripPixels; ++pixel) {
+#pragma GCC unroll 16
+        for (int pixel = 0; pixel < kPixels; ++pixel) {
           const int own = i - pixel * kStride;
           if (own >= 0 && own < kTaps) results[pixel] = Take(results[pixel], input, weights[own]);
         }
@@ -113,7 +115,7 @@ class Strip {
     const Sweep& down = job_.window.down;
     const int64_t taps = job_.window.across.taps;
     Results results;
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (Floats& result : results) result = kPools ? Splat(-kInfinity) : Floats{};
     for (int64_t i = 0, y = top_; i < down.taps && y < down.size; ++i, y += down.dilation) {
       if (y < 0) continue;
@@ -135,8 +137,8 @@ class Strip {
     const float* const residual = job_.residual;
     float* const output = job_.output;
     int64_t cell = first_ + channel;
-#pragma GCC unroll 8
-    for (int pixel = 0; pixel < kStripPixels; ++pixel, cell += channels_) {
+#pragma GCC unroll 16
+    for (int pixel = 0; pixel < kPixels; ++pixel, cell += channels_) {
       if (pixel >= pixels_) continue;
       Floats x = kPools ? results[pixel] : results[pixel] + bias;
       if (residual) x += LoadUpTo(residual + cell, count);
@@ -157,40 +159,43 @@ class Strip {
 };
 
 // Strips are numbered in the order of the output.
-template <bool kPools, int kStride>
-void FilterStrips(const Filter& given, Span strips) {
-  const Filter job = given;
-  const int64_t lines = job.window.down.positions;
-  const int64_t per_line = DivideUp(job.window.across.positions, kStripPixels);
-  int64_t column = strips.begin % per_line;
-  int64_t line = strips.begin / per_line % lines;
-  int64_t image = strips.begin / per_line / lines;
-  for (int64_t i = 0; i < strips.size(); ++i) {
-    Strip<kPools, kStride>(job, image, line, column * kStripPixels).Run();
-    if (++column < per_line) continue;
-    column = 0;
-    if (++line < lines) continue;
-    line = 0;
-    ++image;
-  }
+template <bool kPools, int kStride, int kPixels = kShortStrip>
+void FilterStrips(const Filter& given, Threads threads) {
+  // Several for each thread, so that a slow one holds the others up less.
+  constexpr int64_t kPartsEach = 4;
+  const int64_t lines = given.window.down.positions;
+  const int64_t per_line = DivideUp(given.window.across.positions, kPixels);
+  const int64_t strips = given.images * lines * per_line;
+  const int64_t parts = Least(strips, threads.count * kPartsEach);
+  Share(threads, parts, [&](int64_t part) {
+    const Filter job = given;
+    const Span own = PartOf({0, strips}, part, parts);
+    int64_t column = own.begin % per_line;
+    int64_t line = own.begin / per_line % lines;
+    int64_t image = own.begin / per_line / lines;
+    for (int64_t i = 0; i < own.size(); ++i) {
+      Strip<kPools, kStride, kPixels>(job, image, line, column * kPixels).Run();
+      if (++column < per_line) continue;
+      column = 0;
+      if (++line < lines) continue;
+      line = 0;
+      ++image;
+    }
+  });
 }
 
 inline void ApplyFilter(const Filter& job, Threads threads) {
-  // Several for each thread, so that a slow one holds the others up less.
-  constexpr int64_t kPartsEach = 4;
   const auto& [down, across, channels, pixel_stride] = job.window;
+  const int64_t outputs = job.images * down.positions * across.positions * channels;
+  // Moving an output takes about as long as 16 taps.
+  threads = WorthUsing(threads, 1.0 * outputs * (down.taps * across.taps + 16));
   const int64_t stride = across.dilation == 1 ? across.stride : 0;
-  auto* run = stride == 2 ? FilterStrips<true, 2> : FilterStrips<true, 0>;
-  if (job.weights != nullptr)
-    run = stride == 1   ? FilterStrips<false, 1>
-          : stride == 2 ? FilterStrips<false, 2>
-                        : FilterStrips<false, 0>;
-  const int64_t strips = job.images * down.positions * DivideUp(across.positions, kStripPixels);
-  // Moving an output takes about as long as 8 taps.
-  threads =
-      WorthUsing(threads, 1.0 * strips * kStripPixels * channels * (down.taps * across.taps + 8));
-  const int64_t parts = Least(strips, threads.count * kPartsEach);
-  Share(threads, parts, [&](int64_t part) { run(job, PartOf({0, strips}, part, parts)); });
+  if (job.weights == nullptr)
+    return stride == 2 ? FilterStrips<true, 2>(job, threads) : FilterStrips<true, 0>(job, threads);
+  if (stride == 2) return FilterStrips<false, 2>(job, threads);
+  if (stride != 1) return FilterStrips<false, 0>(job, threads);
+  if (across.positions <= kShortStrip) return FilterStrips<false, 1>(job, threads);
+  FilterStrips<false, 1, kLongStrip>(job, threads);
 }
 
 }  // namespace lengthwise::kernels::LENGTHWISE_ISA
