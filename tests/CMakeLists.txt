@@ -3,7 +3,6 @@ add_subdirectory(compatibility)
 add_subdirectory(config)
 add_subdirectory(core)
 add_subdirectory(fuzz)
-add_subdirectory(kernels)
 add_subdirectory(server/cli)
 add_subdirectory(server/dispatch)
 
