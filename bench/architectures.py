@@ -9,6 +9,8 @@ import transformers
 from torch import Tensor, nn
 from torch.nn import functional
 
+import lengthwise
+
 _VOCABULARY = 8000
 _LONGEST = 512
 _MINILM: dict[str, Any] = {
@@ -165,3 +167,13 @@ def build(name: str) -> Architecture:
     architecture = ARCHITECTURES[name]()
     architecture.module.eval()
     return architecture
+
+
+def export(name: str, dtype: str, folder: str) -> Architecture:
+    """With whichever Lengthwise is imported. In int8 no layer is spared, whatever the loss."""
+    chosen = build(name)
+    keys: dict[str, Any] = {"inputs": chosen.inputs, "lengths": chosen.lengths, "dtype": dtype}
+    if dtype == "int8":
+        keys |= {"max_loss": 1, "samples": [chosen.item(24) for _ in range(8)]}
+    lengthwise.export(chosen.module, folder, example=chosen.item(40), **keys)
+    return chosen

@@ -16,7 +16,7 @@ import torch
 from comparison import machine, peers
 from comparison.contender import UnavailableError
 from harness.minilm import exporter_command, exporter_environment
-from harness.package import Package
+from harness.stored import StoredModule
 from harness.table import format_table
 from lengthwise.exporter.samples.check import relative_error
 
@@ -47,7 +47,7 @@ MODELS = (
 
 def measure(model: Model, folder: Path, scratch: Path) -> Iterator[list[str]]:
     """A row of the table for each size. The two take turns, and the first round warms them up."""
-    package = Package(folder)
+    package = StoredModule(folder)
     script = peers.FILES / "onnx_convolutional.py"
     command = [
         str(peers.python(peers.environment("runtimes"))),

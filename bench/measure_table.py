@@ -4,7 +4,7 @@ import argparse
 import time
 from pathlib import Path
 
-from harness.package import Package
+from harness.stored import StoredModule
 
 ROWS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 LENGTHS = (8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
@@ -16,7 +16,7 @@ def main() -> None:
     parser.add_argument("--max-elements", type=int, default=1024, help="skip larger batches")
     parser.add_argument("--repeats", type=int, default=3, help="the best one counts")
     options = parser.parse_args()
-    package = Package(options.folder)
+    package = StoredModule(options.folder)
 
     def seconds(rows: int, length: int) -> float:
         run = package.prepare([{"input_ids": [1] * length}] * rows)

@@ -1,7 +1,7 @@
 # What the wheel holds besides its Python.
 install(TARGETS _native DESTINATION lengthwise)
 install(TARGETS lengthwise lengthwise-client DESTINATION lengthwise/_engine/bin)
-install(TARGETS lengthwise_ops DESTINATION lengthwise/_engine/lib)
+install(TARGETS lengthwise_export lengthwise_ops DESTINATION lengthwise/_engine/lib)
 file(GLOB nanobind_license ${nanobind_DIR}/../../nanobind-*.dist-info/licenses/*)
 install(FILES ${nanobind_license} DESTINATION lengthwise/_engine/licenses/nanobind)
 install(CODE "execute_process(

@@ -50,7 +50,8 @@ bool HasYaml(const fs::path& folder) {
 
 bool HoldsModule(const fs::path& folder) {
   return std::ranges::any_of(List(folder), [](const fs::path& file) {
-    return file.extension() == ".pt2" || file.extension() == ".pt";
+    return file.extension() == ".pt2" || file.extension() == ".pt" ||
+           file.filename() == "graph.json";
   });
 }
 

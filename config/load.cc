@@ -11,6 +11,7 @@
 
 #include "core/base/checksum.h"
 #include "core/base/status.h"
+#include "core/runtime/graph/format/graph_file.h"
 
 namespace lengthwise {
 namespace {
@@ -89,6 +90,9 @@ absl::StatusOr<StampedSpec> StampedSpec::Read(const ModelFolder& folder) {
   std::vector<FileStamp> stamps = StampFiles(files);
   ABSL_ASSIGN_OR_RETURN(ModelSpec spec, ReadModel(folder));
   std::vector<std::filesystem::path> named = spec.modules;
+  for (const std::filesystem::path& module : spec.modules) {
+    if (graph::IsGraph(module)) named.push_back(graph::WeightsBeside(module));
+  }
   for (const auto& file : {spec.description.text.tokenizer, spec.description.text.probes}) {
     if (file) named.push_back(*file);
   }

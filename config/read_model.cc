@@ -14,13 +14,13 @@
 #include "core/base/status.h"
 #include "core/json/item_json.h"
 #include "core/json/json.h"
+#include "core/runtime/graph/format/graph_file.h"
 
 namespace lengthwise {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t kFormat = 1;
 constexpr std::string_view kExamples = "examples.jsonl";
 constexpr std::string_view kReferences = "reference.jsonl";
 constexpr std::string_view kAnswers = "answers.jsonl";
@@ -28,21 +28,23 @@ constexpr std::string_view kAnswers = "answers.jsonl";
 // More would only slow the start.
 constexpr int kMostLinesUsed = 32;
 
+// The formats have the same keys. An earlier release refuses the second, which may name a graph.
 absl::Status CheckFormat(const Field& root) {
-  int64_t format = kFormat;
+  int64_t format = 1;
   ABSL_RETURN_IF_ERROR(root.Read("format", ParseInteger, format));
-  if (format == kFormat) return absl::OkStatus();
-  return root.Find("format")->Fault(absl::StrCat("this Lengthwise reads format ", kFormat, ", not ",
-                                                 format, format > kFormat ? "; upgrade it" : ""));
+  if (format >= 1 && format <= graph::kFormat) return absl::OkStatus();
+  return root.Find("format")->Fault(absl::StrCat("this Lengthwise reads formats 1 to ",
+                                                 graph::kFormat, ", not ", format,
+                                                 format > graph::kFormat ? "; upgrade it" : ""));
 }
 
 absl::StatusOr<std::vector<fs::path>> ReadModules(const Field& root, const fs::path& folder) {
   const Field* const field = root.Find("module");
   if (field == nullptr) {
-    return std::vector{folder /
-                       (fs::exists(folder / "model.pt") && !fs::exists(folder / "model.pt2")
-                            ? "model.pt"
-                            : "model.pt2")};
+    for (const char* name : {"model.pt2", "model.pt", "graph.json"}) {
+      if (fs::exists(folder / name)) return std::vector{folder / name};
+    }
+    return std::vector{folder / "model.pt2"};
   }
   std::vector<fs::path> modules;
   for (const Field& item : field->is_list() ? *field->Items() : std::span(field, 1)) {

@@ -150,6 +150,10 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"capture_budget", "TIME", "60s", kAll,
      "How long a load may spend capturing CUDA graphs on each GPU. 0 turns graphs off.",
      [](Text text, Settings& s) { return Set(s.runtime.capture_budget, ParseTime(text)); }},
+    {"allow_code", "SWITCH", "on", kAll,
+     "Turn it off to load only graphs, which are data. A compiled package or a TorchScript file "
+     "runs with all of the server's rights.",
+     [](Text text, Settings& s) { return Set(s.runtime.allow_code, ParseSwitch(text)); }},
     {"optimize_torchscript", "SWITCH", "on", kAll,
      "Turn it off if a TorchScript model stalls on each new shape.",
      [](Text text, Settings& s) { return Set(s.runtime.optimize_torchscript, ParseSwitch(text)); }},

@@ -6,7 +6,7 @@ root=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
 environment=$root/.cache/env
 # What users run, relative to the build directory.
 # shellcheck disable=SC2034
-programs=(bin/lengthwise bin/lengthwise-client lib/liblengthwise_ops.so)
+programs=(bin/lengthwise bin/lengthwise-client lib/liblengthwise_ops.so lengthwise_export)
 
 step() {
   echo "==> $*" >&2

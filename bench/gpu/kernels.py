@@ -7,8 +7,8 @@ from torch.profiler import DeviceType, ProfilerActivity, profile
 
 from comparison import workloads
 from gpu.embedders import parse_arguments, require_export
-from harness.package import Package
 from harness.random_models import WORDS
+from harness.stored import StoredModule
 from harness.table import format_table
 
 ROWS = (256, 1)
@@ -41,7 +41,7 @@ def kernel_table(run: Callable[[], object]) -> str:
 def main() -> None:
     _, folder = parse_arguments(__doc__)
     require_export(folder)
-    package = Package(folder)
+    package = StoredModule(folder)
     for rows in ROWS:
         requests = workloads.requests("text", rows, WORDS)
         table = kernel_table(package.prepare([{"input_ids": ids} for ids in requests]))

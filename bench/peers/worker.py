@@ -79,10 +79,10 @@ def _ctranslate2(path: Path, precision: str) -> Runtime:
 def _lengthwise(path: Path, _precision: str) -> Runtime:
     import torch
 
-    from harness.package import Package
+    from harness.stored import StoredModule
 
     torch.set_num_threads(1)
-    package = Package(path)
+    package = StoredModule(path)
 
     def prepare(batch: list[list[int]]) -> Callable[[], Any]:
         run = package.prepare([{"input_ids": ids} for ids in batch])

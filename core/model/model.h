@@ -65,7 +65,7 @@ bool IsNotFinite(const absl::Status& status);
 // What loading found out.
 struct ModelFacts {
   std::filesystem::path module;
-  std::string platform;         // "pytorch_aoti" or "pytorch_libtorch".
+  std::string platform;         // "lengthwise_graph", "pytorch_aoti" or "pytorch_libtorch".
   std::string device;           // "cpu" or "cuda:0,1".
   std::string instruction_set;  // That a package's CPU kernels chose, if it has any.
   int workers = 1;

@@ -31,6 +31,7 @@ struct RuntimeOptions {
   std::optional<int> workers;
   std::optional<int> threads;  // For all workers together. Unset: UsableCores.
   Duration capture_budget = std::chrono::seconds(60);  // For each GPU. Zero: no graphs.
+  bool allow_code = true;                              // Otherwise only a graph is loaded.
   bool optimize_torchscript = true;
   bool check = true;
   // Models that are loaded with one pool share its devices.

@@ -1,3 +1,5 @@
+add_subdirectory(graph)
+
 if(TARGET torch_cuda)
   set(gpu_source gpu_cuda.cc)
 else()
@@ -6,10 +8,10 @@ endif()
 
 lengthwise_library(lengthwise_runtime TORCH
   SOURCES aoti_backend.cc archive.cc backend.cc cpu_executor.cc embedded_weights.cc gpu_executor.cc
-          ${gpu_source} input_checks.cc module.cc package.cc staged_runner.cc threads.cc
-          torchscript_arguments.cc torchscript_backend.cc
-  LINKS lengthwise_engine lengthwise_ops lengthwise_padding absl::cleanup absl::crc32c libzip::zip
-        nlohmann_json::nlohmann_json)
+          ${gpu_source} graph_backend.cc input_checks.cc module.cc package.cc staged_runner.cc
+          threads.cc torchscript_arguments.cc torchscript_backend.cc
+  LINKS lengthwise_engine lengthwise_graph lengthwise_ops lengthwise_padding absl::cleanup
+        absl::crc32c libzip::zip nlohmann_json::nlohmann_json)
 
 # With a toolkit but a CPU LibTorch, the CUDA source is still compiled, to catch mistakes early.
 find_path(CUDA_RUNTIME_INCLUDE cuda_runtime_api.h

@@ -10,6 +10,7 @@ namespace lengthwise {
 
 absl::StatusOr<Backend> LoadBackend(const Package& package, const Signature& signature,
                                     const BackendOptions& options) {
+  if (package.graph) return Catching([&] { return LoadGraph(package, signature, options); });
   if (!package.compiled)
     return Catching([&] { return LoadTorchScript(package, signature, options); });
   absl::StatusOr<Backend> backend = Catching([&] { return LoadAoti(package, signature, options); });

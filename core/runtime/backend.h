@@ -26,6 +26,7 @@ struct Backend {
   // Its weights and buffers, which `forward` might write to.
   std::function<Tensors()> tensors;
   bool sets_attributes = false;  // Whether `forward` can change the module in other ways.
+  std::function<void()> release_memory = [] {};  // What it keeps between batches.
 
   c10::Device device = c10::kCPU;
   bool capturable = false;            // Whether `forward` might be recorded as a CUDA graph.
@@ -49,7 +50,9 @@ struct BackendOptions {
 absl::StatusOr<Backend> LoadBackend(const Package& package, const Signature& signature,
                                     const BackendOptions& options);
 
-// The two halves of LoadBackend. They throw.
+// LoadBackend, for each kind of module. They throw.
+absl::StatusOr<Backend> LoadGraph(const Package& package, const Signature& signature,
+                                  const BackendOptions& options);
 absl::StatusOr<Backend> LoadAoti(const Package& package, const Signature& signature,
                                  const BackendOptions& options);
 absl::StatusOr<Backend> LoadTorchScript(const Package& package, const Signature& signature,

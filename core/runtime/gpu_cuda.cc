@@ -192,6 +192,8 @@ void SetUpCuda() {
   at::globalContext().lazyInitDevice(c10::kCUDA);
   // With TF32's ten bits, a float32 convolution's answer would change with the batch's shape.
   at::globalContext().setAllowTF32CuDNN(false);
+  // PyTorch prefers it on an H100, but it refuses a length of 1, and plans anew for each shape.
+  at::globalContext().setSDPUseCuDNN(false);
   allocator::attachOutOfMemoryObserver([](auto... /*sizes*/) { ran_out_of_memory = true; });
 }
 

@@ -40,7 +40,7 @@ absl::Status CheckIsArchive(const std::filesystem::path& file) {
   if (head.starts_with("PK")) return absl::OkStatus();
   if (head.starts_with("version https://git-lfs"))
     return Invalid("is a Git LFS pointer; run git lfs pull");
-  return Invalid("is neither an AOTInductor package nor a TorchScript file");
+  return Invalid("is neither a graph.json, an AOTInductor package nor a TorchScript file");
 }
 
 void ReadMetadata(std::string_view text, Package& package) {
@@ -111,6 +111,12 @@ std::string_view Release(std::string_view version) {
 
 absl::StatusOr<Package> Package::Inspect(const std::filesystem::path& file) {
   Package package{.file = file};
+  if (graph::IsGraph(file)) {
+    ABSL_ASSIGN_OR_RETURN(graph::GraphFile read, graph::GraphFile::Read(file));
+    package.precision = read.precision;
+    package.graph = std::make_shared<const graph::GraphFile>(std::move(read));
+    return package;
+  }
   ABSL_RETURN_IF_ERROR(CheckIsArchive(file));
   const absl::Status read = Catching([&] { return ReadArchive(package); });
   if (absl::IsInternal(read)) {
@@ -140,7 +146,7 @@ absl::Status CheckGpuPrecision(DType precision, int capability) {
   if (precision != DType::kBfloat16 || capability >= kFirstWithBfloat16) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat(
       "computes in bfloat16, which needs a GPU of compute capability ", kFirstWithBfloat16,
-      " or later, but this one has ", capability, "; export it again here, with --dtype float16"));
+      " or later, but this one has ", capability, "; export it again, with --dtype float16"));
 }
 
 absl::Status Package::CheckGpu(int capability) const {

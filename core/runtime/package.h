@@ -3,12 +3,14 @@
 #define LENGTHWISE_CORE_RUNTIME_PACKAGE_H_
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
 
 #include "core/annotation/dtype.h"
+#include "core/runtime/graph/format/graph_file.h"
 
 namespace lengthwise {
 
@@ -26,8 +28,12 @@ struct Package {
   // Whether it says that another release of PyTorch compiled it.
   bool FromOtherTorch() const;
 
+  // Whether our exporter made it, and so wrote references for it.
+  bool IsExported() const { return graph != nullptr || !torch_version.empty(); }
+
   std::filesystem::path file;
-  bool compiled = false;  // By AOTInductor. Otherwise it is TorchScript, and the rest is empty.
+  std::shared_ptr<const graph::GraphFile> graph;  // If it is one.
+  bool compiled = false;  // By AOTInductor. Otherwise the rest is empty, but a graph's precision.
   std::string device;     // "cpu" or "cuda".
   std::string machine;    // "x86_64"
   std::string cpu_isa;    // "AVX512 AMX_TILE"

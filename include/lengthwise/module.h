@@ -34,7 +34,8 @@ class AnnotatedModule {
     Padders padders;                 // By input name. They stand in for the annotation's `pad`.
   };
 
-  // An AOTInductor package or a TorchScript file. Either is code, and must be trusted.
+  // The graph.json of an export, an AOTInductor package or a TorchScript file. The last two are
+  // code, and must be trusted.
   static absl::StatusOr<AnnotatedModule> Load(const std::filesystem::path& file,
                                               Annotation annotation);
   static absl::StatusOr<AnnotatedModule> Load(const std::filesystem::path& file,

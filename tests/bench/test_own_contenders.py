@@ -18,9 +18,9 @@ from comparison.served import part as served
 from comparison.served.traffic import Traffic
 from comparison.subject import Subject
 from harness.load import worst_error
-from harness.package import Package
 from harness.paths import REPOSITORY
 from harness.random_models import save_word_tokenizer
+from harness.stored import StoredModule
 from lengthwise.exporter.target import TOLERANCES
 
 FEW = Sizes(
@@ -81,7 +81,7 @@ def test_as_a_server(subject, tmp_path):
 @pytest.mark.parametrize("layout", ["packed", "padded"])
 def test_a_package_with_no_server(subject, layout):
     requests = workloads.requests("text", 5, subject.words)
-    run = Package(subject.folder(layout)).prepare([{"input_ids": ids} for ids in requests])
+    run = StoredModule(subject.folder(layout)).prepare([{"input_ids": ids} for ids in requests])
     assert worst_error(run()[0].numpy(), subject.expected(requests)) < LIMIT
 
 

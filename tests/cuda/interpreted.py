@@ -9,10 +9,10 @@ from torch import nn
 from torch.nn import functional
 
 from lengthwise.exporter.graph import editing
+from lengthwise.exporter.graph.operators import packed_attention
 from lengthwise.exporter.passes.cuda import tiled
 from lengthwise.exporter.passes.cuda.attention import attention_choices
 from lengthwise.exporter.passes.cuda.tiled import TILINGS, tiled_attention, tiles_of
-from lengthwise.exporter.passes.kernels.operators import packed_attention
 from lengthwise.exporter.samples import check
 from lengthwise.exporter.samples.check import relative_error
 

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import transformers
+from lengthwise.exporter.passes.kernels.rewrite import KernelGraph
 from small_modules import planned, worst_error
 from tiny_models import WIDTH, described, save_pretrained
 from torch import nn
@@ -12,7 +13,6 @@ import lengthwise
 from harness.server import Server
 from lengthwise.exporter.checking import planning
 from lengthwise.exporter.packaging import pipeline
-from lengthwise.exporter.passes.kernels.rewrite import KernelGraph
 from lengthwise.exporter.samples.check import relative_error
 from lengthwise.exporter.sources.casting import cast_weights
 from lengthwise.exporter.target import TOLERANCES, Target

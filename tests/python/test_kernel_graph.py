@@ -2,13 +2,13 @@
 
 import pytest
 import torch
+from lengthwise.exporter.passes.kernels import operators
+from lengthwise.exporter.passes.kernels.rewrite import KernelGraph
 from torch import nn
 from torch.nn import functional
 
 from lengthwise.exporter.graph.axes import arguments
-from lengthwise.exporter.passes.kernels import operators
-from lengthwise.exporter.passes.kernels.operators import Activation
-from lengthwise.exporter.passes.kernels.rewrite import KernelGraph
+from lengthwise.exporter.graph.operators import Activation
 from lengthwise.exporter.samples.check import relative_error
 
 

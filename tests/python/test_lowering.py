@@ -12,7 +12,7 @@ from torch.nn import functional as F  # noqa: N812
 from lengthwise import ExportError
 from lengthwise.exporter.packaging import pipeline, saved_program
 from lengthwise.exporter.passes import lowering
-from lengthwise.exporter.passes.pooling import remove_ceil_mode
+from lengthwise.exporter.passes.cuda.pooling import remove_ceil_mode
 from lengthwise.exporter.target import Target
 from lengthwise.exporter.tracing.trace import uncompiled
 

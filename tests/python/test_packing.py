@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 import yaml
+from lengthwise.exporter.passes.kernels.rewrite import KernelGraph
 from small_modules import Function, described, planned, worst_error
 from torch import nn
 from torch._subclasses import FakeTensorMode
@@ -16,7 +17,6 @@ from lengthwise.exporter.errors import ExportError
 from lengthwise.exporter.graph.axes import arguments
 from lengthwise.exporter.graph.findings import ObstacleError
 from lengthwise.exporter.passes.cuda.flash import flash_attention
-from lengthwise.exporter.passes.kernels.rewrite import KernelGraph
 from lengthwise.exporter.passes.packing.module import PackedModule
 from lengthwise.exporter.samples import check
 from lengthwise.exporter.samples.rows import pack, random_rows

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from lengthwise.exporter.passes.rounding import centre_keys
+from lengthwise.exporter.passes.cuda.rounding import centre_keys
 from lengthwise.exporter.samples.check import relative_error
 
 

@@ -18,9 +18,8 @@ constexpr std::string_view kLowerBound =
     "the length's min if not, or compile it with aot_inductor.check_lowerbound off";
 
 constexpr std::string_view kOtherLayout =
-    "the package takes its inputs in another layout than model.yaml gives; if it was exported "
-    "packed, "
-    "put the line layout: packed back";
+    "the module takes its inputs in another layout than model.yaml gives; if it was exported "
+    "packed, put the line layout: packed back";
 
 // LibTorch gives these errors no types of their own.
 constexpr auto kAdviceByWords = std::to_array<std::pair<std::string_view, std::string_view>>({
@@ -31,6 +30,7 @@ constexpr auto kAdviceByWords = std::to_array<std::pair<std::string_view, std::s
     {"not linked with support for cuda", kFixedDevice},
     {"dim value is too small", kLowerBound},
     {"unmatched stride value", kOtherLayout},
+    {"with a rank of", kOtherLayout},
 });
 
 }  // namespace

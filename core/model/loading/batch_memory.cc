@@ -31,10 +31,10 @@ double SpareBytes() {
 }
 
 // The most that the heap grows by while `row` runs.
-double PeakBytes(const Signature& signature, const Row* row, BatchRunner& runner,
-                 SharedDevice& device) {
-  SharedDevice::Tenant tenant(device);
+double PeakBytes(const Signature& signature, const Row* row, const MemoryTrial& trial) {
+  SharedDevice::Tenant tenant(trial.device);
   const SharedDevice::Turn turn = tenant.AwaitTurn();
+  trial.release_memory();
   const double before = HeapBytes();
   double peak = before;
   {
@@ -42,15 +42,15 @@ double PeakBytes(const Signature& signature, const Row* row, BatchRunner& runner
       for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::microseconds(200)))
         peak = std::max(peak, HeapBytes());
     });
-    TimeBatch(signature, runner, {row}).IgnoreError();
+    TimeBatch(signature, trial.runner, {row}).IgnoreError();
   }
-  return peak - before;
+  return std::max(peak, HeapBytes()) - before;
 }
 
 }  // namespace
 
 BatchRoom FitToMemory(const BatchRoom& wanted, const Signature& signature, const Pricing& pricing,
-                      Samples& samples, BatchRunner& runner, SharedDevice& device) {
+                      Samples& samples, const MemoryTrial& trial) {
   const absl::StatusOr<const Row*> row = samples.Make(samples.Between(1), /*seed=*/0);
   if (!row.ok()) return wanted;
   Lengths lengths;
@@ -58,9 +58,7 @@ BatchRoom FitToMemory(const BatchRoom& wanted, const Signature& signature, const
   const double longest = pricing.Elements(Work::OfRow(pricing.grid.RoundLengths(lengths)));
   const double tried = std::max(pricing.Elements(Work::OfRow((*row)->lengths)), 1.0);
   const double spare = SpareBytes();
-  const auto measure = [&] {
-    return std::max(PeakBytes(signature, *row, runner, device) / tried, 1.0);
-  };
+  const auto measure = [&] { return std::max(PeakBytes(signature, *row, trial) / tried, 1.0); };
   double each = measure();
   // If the row was cut short, a longer one may cost more for each element, as attention does.
   const double growth = std::max(longest / tried, 1.0);

@@ -4,6 +4,7 @@
 #define LENGTHWISE_CORE_MODEL_LOADING_BATCH_MEMORY_H_
 
 #include <cstdint>
+#include <functional>
 
 #include "core/engine/shared_device.h"
 #include "core/grouping/pricing.h"
@@ -16,9 +17,16 @@ struct BatchRoom {
   int64_t max_elements = 1;  // Never less than the longest row.
 };
 
+// Where a batch is tried.
+struct MemoryTrial {
+  BatchRunner& runner;
+  SharedDevice& device;
+  std::function<void()> release_memory;  // What the module keeps would hide what it needs.
+};
+
 // Runs a long row, and returns as much of `wanted` as fits. `runner` is warm.
 BatchRoom FitToMemory(const BatchRoom& wanted, const Signature& signature, const Pricing& pricing,
-                      Samples& samples, BatchRunner& runner, SharedDevice& device);
+                      Samples& samples, const MemoryTrial& trial);
 
 }  // namespace lengthwise
 

@@ -24,6 +24,7 @@ class CpuWorkers {
   static absl::StatusOr<CpuWorkers> Load(const Package& package, const Signature& signature,
                                          const RuntimeOptions& options);
 
+  void ReleaseMemory() const { backend_.release_memory(); }
   DType precision() const { return backend_.precision; }
 
   // Whether the workers divide all the threads batch by batch, and so are one device.

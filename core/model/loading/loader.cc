@@ -27,6 +27,17 @@ namespace {
 // One batch running, one staged behind it, and one being answered.
 constexpr int kRunnersPerGpu = 3;
 
+// What the exporter traces a packed batch for. A bound lets CUDA's kernels index in 32 bits.
+constexpr int64_t kMostPackedCells = int64_t{1} << 18;
+
+// With attention, a CPU gains nothing from more cells at once, and callers would only wait longer.
+constexpr int64_t kPackedCellsOnCpu = 512;
+
+std::string PlatformOf(const Package& package) {
+  if (package.graph) return "lengthwise_graph";
+  return package.compiled ? "pytorch_aoti" : "pytorch_libtorch";
+}
+
 // The steps from a ModelSpec to runners that are warm, timed and checked.
 class Loader {
  public:
@@ -46,10 +57,11 @@ class Loader {
     if (absl::IsDataLoss(text)) return text;
     if (!text.ok() && spec_.description.text.tokenizer)
       facts_.warnings.emplace_back(text.message());
-    ABSL_ASSIGN_OR_RETURN(const Placement placement, Place(spec_.modules, options_.device));
+    ABSL_ASSIGN_OR_RETURN(const Placement placement, Place(spec_.modules, options_));
     const Package& package = placement.package;
     facts_.module = package.file;
-    facts_.platform = package.compiled ? "pytorch_aoti" : "pytorch_libtorch";
+    facts_.platform = PlatformOf(package);
+    if (!spec_.batching.max_elements) ChooseBatchSize(placement);
     ABSL_RETURN_IF_ERROR(About(package.file.string(), CheckNotWithdrawn(package)));
     const absl::Status loaded = placement.gpus.empty() ? LoadOnCpu(package) : LoadOnGpus(placement);
     ABSL_RETURN_IF_ERROR(Verify(package, loaded, pipeline));
@@ -73,6 +85,18 @@ class Loader {
     return grid;
   }
 
+  // One export serves on any device, so it leaves this to the load.
+  void ChooseBatchSize(const Placement& placement) {
+    const Package& package = placement.package;
+    has_batch_size_ = false;
+    if (!package.IsExported() || !pricing_.packed || signature_.input_length_count != 1) return;
+    has_batch_size_ =
+        placement.gpus.empty() && package.graph && package.graph->Calls("attention", "offsets");
+    const int64_t longest = signature_.input_lengths().front().spec.max.value_or(1);
+    pricing_.max_elements = has_batch_size_ ? std::max(kPackedCellsOnCpu, longest)
+                                            : std::min(pricing_.max_elements, kMostPackedCells);
+  }
+
   // Makes only the first worker: AddCpuWorkers makes the others.
   absl::Status LoadOnCpu(const Package& package) {
     ABSL_ASSIGN_OR_RETURN(CpuWorkers workers, CpuWorkers::Load(package, signature_, options_));
@@ -82,6 +106,7 @@ class Loader {
     facts_.threads = cpu_->threads();
     facts_.divides_threads = cpu_->divide_threads();
     precision_ = cpu_->precision();
+    if (package.graph) measured_tolerance_ = package.graph->cpu_tolerance;
     executors_.push_back(cpu_->MakeFirst());
     for (int worker = 0; worker < options_.workers.value_or(1); ++worker)
       devices_.push_back(options_.devices->Get(absl::StrCat("cpu:", worker)));
@@ -93,6 +118,11 @@ class Loader {
     ABSL_ASSIGN_OR_RETURN(GpuWorkers gpus, GpuWorkers::Load(placement, spec_, options_));
     gpus_.emplace(std::move(gpus));
     precision_ = gpus_->precision();
+    if (placement.package.graph && precision_ == DType::kFloat32) {
+      facts_.warnings.emplace_back(
+          "a GPU computes it in float32, at about a tenth of float16's rate; export it with "
+          "--dtype float16, which needs no GPU");
+    }
     for (const auto& [executor, device] : gpus_->workers()) {
       executors_.push_back(executor);
       devices_.push_back(device);
@@ -147,7 +177,8 @@ class Loader {
       for (const Leaf& leaf : *leaves)
         precision = Coarser(precision, ToScalarType(leaf.spec.dtype));
     }
-    return spec_.check.tolerance.value_or(DefaultTolerance(precision));
+    return spec_.check.tolerance.value_or(
+        measured_tolerance_.value_or(DefaultTolerance(precision)));
   }
 
   // Finds inputs that suit the module, and with them captures, times and checks it.
@@ -174,7 +205,7 @@ class Loader {
     if (gpus_) {
       ABSL_ASSIGN_OR_RETURN(facts_.graphs, gpus_->Capture(samples, pricing_));
     }
-    if (cpu_ && !spec_.batching.max_elements) LimitBatches(samples, exact);
+    if (cpu_ && !has_batch_size_) LimitBatches(samples, exact);
     StagedRunner serving(signature_, pricing_.grid, executors_.front());
     absl::Status tried =
         Calibrate(signature_, pricing_, samples, serving, *devices_.front(), *costs_);
@@ -198,7 +229,7 @@ class Loader {
   void LimitBatches(Samples& samples, BatchRunner& runner) {
     const BatchRoom room =
         FitToMemory({.workers = cpu_->count(), .max_elements = pricing_.max_elements}, signature_,
-                    pricing_, samples, runner, *devices_.front());
+                    pricing_, samples, {runner, *devices_.front(), [&] { cpu_->ReleaseMemory(); }});
     cpu_->LimitCount(room.workers);
     pricing_.max_elements = room.max_elements;
   }
@@ -239,7 +270,9 @@ class Loader {
   const ShapeGrid exact_;
   const std::shared_ptr<LearnedCostModel> costs_ = std::make_shared<LearnedCostModel>();
   Pricing pricing_;
+  bool has_batch_size_ = true;  // Otherwise a CPU's batches are fitted to its memory.
   DType precision_ = DType::kFloat32;
+  std::optional<double> measured_tolerance_;  // By the export, for this device.
   std::optional<CpuWorkers> cpu_;
   std::optional<GpuWorkers> gpus_;
   std::vector<std::shared_ptr<Executor>> executors_;

@@ -1,5 +1,6 @@
 #include "core/model/loading/placement.h"
 
+#include <algorithm>
 #include <numeric>
 #include <utility>
 
@@ -28,9 +29,27 @@ absl::StatusOr<std::vector<int>> ChosenGpus(const DeviceChoice& choice) {
   return all;
 }
 
-absl::StatusOr<Placement> PlaceOne(const std::filesystem::path& module, const DeviceChoice& choice,
-                                   const std::vector<int>& gpus) {
+// A graph runs anywhere. If it may, it stays on the CPU in int8, which only a CPU gains from, and
+// in a precision that a GPU lacks.
+Placement PlaceGraph(Package package, const DeviceChoice& choice, const std::vector<int>& gpus) {
+  const bool suits_gpus =
+      package.precision != DType::kInt8 && std::ranges::all_of(gpus, [&](int index) {
+        return package.CheckGpu(GpuCapability(index)).ok();
+      });
+  return {.package = std::move(package),
+          .gpus = suits_gpus || !choice.cpu ? gpus : std::vector<int>()};
+}
+
+absl::StatusOr<Placement> PlaceOne(const std::filesystem::path& module,
+                                   const RuntimeOptions& options, const std::vector<int>& gpus) {
+  if (!options.allow_code && !graph::IsGraph(module)) {
+    return absl::FailedPreconditionError(
+        "is code, and allow_code is off; if the folder is an earlier release's export, "
+        "lengthwise-export --recompile makes it a graph");
+  }
+  const DeviceChoice& choice = options.device;
   ABSL_ASSIGN_OR_RETURN(Package package, Package::Inspect(module));
+  if (package.graph) return PlaceGraph(std::move(package), choice, gpus);
   if (!package.compiled) return Placement{.package = std::move(package), .gpus = gpus};
   ABSL_RETURN_IF_ERROR(package.CheckProcessor());
   if (package.device == "cpu" && choice.cpu) return Placement{.package = std::move(package)};
@@ -51,11 +70,11 @@ absl::StatusOr<Placement> PlaceOne(const std::filesystem::path& module, const De
 }  // namespace
 
 absl::StatusOr<Placement> Place(std::span<const std::filesystem::path> modules,
-                                const DeviceChoice& choice) {
-  ABSL_ASSIGN_OR_RETURN(const std::vector<int> gpus, ChosenGpus(choice));
+                                const RuntimeOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<int> gpus, ChosenGpus(options.device));
   std::vector<std::string> reasons;
   for (const std::filesystem::path& module : modules) {
-    absl::StatusOr<Placement> placement = PlaceOne(module, choice, gpus);
+    absl::StatusOr<Placement> placement = PlaceOne(module, options, gpus);
     if (placement.ok()) return placement;
     reasons.push_back(absl::StrCat(module.string(), " ", placement.status().message()));
   }

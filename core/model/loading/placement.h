@@ -18,9 +18,9 @@ struct Placement {
   std::vector<int> gpus;  // Empty: the CPU.
 };
 
-// The first of `modules` that fits this machine and `choice`. An error says why each does not.
+// The first of `modules` that fits this machine and `options`. An error says why each does not.
 absl::StatusOr<Placement> Place(std::span<const std::filesystem::path> modules,
-                                const DeviceChoice& choice);
+                                const RuntimeOptions& options);
 
 }  // namespace lengthwise
 

@@ -61,8 +61,7 @@ absl::StatusOr<ItemOutputs> RunEach(const Items& items, BatchRunner& runner) {
 
 absl::Status Verifier::VerifyModule(const Package& package, const absl::Status& loaded) const {
   if (package.FromOtherTorch()) return VerifyUnderOtherTorch(*this, package, loaded);
-  // Only our exporter writes references, and it records its PyTorch too.
-  if (!loaded.ok() || package.torch_version.empty()) return loaded;
+  if (!loaded.ok() || !package.IsExported()) return loaded;
   ABSL_ASSIGN_OR_RETURN(const ReferenceReport report, Compare(*this));
   if (!report.unusable.empty()) {
     warnings.push_back(absl::StrCat("the module was compared with only ", report.used,
@@ -73,8 +72,8 @@ absl::Status Verifier::VerifyModule(const Package& package, const absl::Status& 
   if (report.worst.acceptable() || !report.repeats) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat(
       "does not give the answers in reference.jsonl: ", report.worst.Describe(),
-      "; run lengthwise-export --recompile on the folder, or if you have replaced the module on "
-      "purpose, delete that file"));
+      package.graph ? "; export it again" : "; run lengthwise-export --recompile on the folder",
+      ", or if you have replaced the module on purpose, delete that file"));
 }
 
 absl::Status Verifier::VerifyAnswers(const TaskPipeline& pipeline) const {

@@ -10,6 +10,8 @@ import yaml
 
 from lengthwise.exporter.report import Layout, Mixing
 
+# Of model.yaml and graph.json. A model.yaml that names no graph is of format 1.
+FORMAT = 2
 BATCH = "b"
 # What each kind of mask holds on real cells, and on padding.
 MASKS = {"mask": (1, 0), "padding_mask": (0, 1), "additive_mask": (0, -math.inf)}
@@ -132,16 +134,16 @@ class Annotation:
     def shapes(self) -> list[Shape]:
         return [tensor.shape for tensor in self.inputs]
 
-    def to_yaml(self, module_file: str) -> str:
-        return format_yaml(self.keys(module_file), self.remarks)
+    def to_yaml(self, *modules: str) -> str:
+        return format_yaml(self.keys(modules), self.remarks)
 
-    def keys(self, module_file: str) -> dict[str, Any]:
+    def keys(self, modules: Sequence[str]) -> dict[str, Any]:
         """Those of model.yaml."""
         check = {"tolerance": self.tolerance, "reference_tolerance": self.reference_tolerance}
         lengths: dict[str, Length | OutputLength] = {**self.lengths, **self.output_lengths}
         keys = {
-            "format": 1,
-            "module": module_file,
+            "format": FORMAT if any(name.endswith(".json") for name in modules) else 1,
+            "module": modules[0] if len(modules) == 1 else list(modules),
             "source": _OneLine(self.source),
             "inputs": list(map(_given, self.inputs)),
             "outputs": list(map(_given, self.outputs)),

@@ -32,14 +32,14 @@ def export(
     layout: Layout | None = None,
     keep_program: bool = True,
 ) -> ExportReport:
-    """Compiles `module` into a model folder, in which inputs of any length can share a batch.
+    """Makes `module` into a model folder, in which inputs of any length can share a batch.
 
         lengthwise.export(module, "models/speaker",
                           inputs={"frames": "(b, 6, l_t)"},
                           lengths={"l_t": {"max": 400}},
                           example={"frames": torch.randn(6, 80)})
 
-    Where it can, the compiled graph takes rows packed end to end. Otherwise it masks any padding
+    Where it can, the graph takes rows packed end to end. Otherwise it masks any padding
     that could change the answers. If that cannot be done, the export says where and why, and the
     folder batches only equal lengths. It works on a copy of `module`. Progress goes to stderr.
 
@@ -52,23 +52,24 @@ def export(
         lengths: model.yaml's keys for each length. Only `max` is required.
         outputs: Names for the results in order, or those to keep from a returned dict. As a
             mapping it also gives shapes, or model.yaml's keys for an output.
-        device: Where it will run: `cpu`, `cuda` or `cuda:N`. By default, where the module is.
+        device: `cpu`, `cuda` or `cuda:N`. By default, where the module is. The folder runs on any
+            device. With a GPU it also gets a package that is compiled and tuned for that one.
         dtype: `float16`, `bfloat16` or, on the CPU, `int8` to compute in. Callers still send and
             get the same types.
-        native: Use all of this processor's instructions, although others may lack them.
+        native: Let a GPU's package use all of this processor's instructions.
         samples: For int8: from 8 to 1,024 real items like `example`, to measure its loss on. By
             default they are drawn from the example, which is a weaker test.
         max_loss: For int8: the most that it may lose. By default 0.002 of the mean cosine with
             float32 or, for scores, 0.02 of the top labels.
         layout: `padded` or `packed`, to insist on one. Callers see no difference.
-        keep_program: Whether to write `program.pt2`, which only a later recompile needs.
+        keep_program: Whether a GPU's export writes `program.pt2`, which a recompile needs.
 
     Raises:
         ExportError: With the cause and the fix. `folder` is then unchanged.
     """
     if layout not in (None, "padded", "packed"):
         raise ExportError(f"the layout must be padded or packed, got {layout!r}")
-    require_libraries("torch", "yaml")
+    require_libraries("torch", "yaml", "safetensors")
     require_replaceable(Path(folder))
 
     from lengthwise.exporter.checking import planning
@@ -94,7 +95,12 @@ def export(
 
 
 def require_libraries(*names: str) -> None:
-    if missing := [name for name in names if importlib.util.find_spec(name) is None]:
+    if missing := [name for name in names if not _is_installed(name)]:
         raise ExportError(
             f"exporting needs {', '.join(missing)}. Install this package with its `export` extra."
         )
+
+
+def _is_installed(name: str) -> bool:
+    parent = name.rpartition(".")[0]
+    return (not parent or _is_installed(parent)) and importlib.util.find_spec(name) is not None

@@ -70,7 +70,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="lengthwise-export",
         usage="%(prog)s [options] SOURCE DIR\n       %(prog)s [options] --recompile DIR",
-        description="Compiles a Hugging Face model into a model folder for `lengthwise serve`.",
+        description="Makes a Hugging Face model into a model folder for `lengthwise serve`.",
         epilog="example: lengthwise-export sentence-transformers/all-MiniLM-L6-v2 models/minilm",
     )
     add = parser.add_argument
@@ -106,7 +106,11 @@ def _parser() -> argparse.ArgumentParser:
         choices=("file", "library"),
         help="whom to follow if tokenizer.json and transformers make different tokens",
     )
-    add("--device", metavar="cpu|cuda[:N]", help="where it will run (default: cpu)")
+    add(
+        "--device",
+        metavar="cpu|cuda[:N]",
+        help="cuda adds a package that is tuned for that GPU (default: cpu, whose graph runs anywhere)",
+    )
     add("--dtype", choices=TOLERANCES, help="what to compute in (default: float32)")
     add(
         "--samples",
@@ -126,9 +130,22 @@ def _parser() -> argparse.ArgumentParser:
         choices=("padded", "packed"),
         help="packed rows need no padding (default: packed if the model and device allow it)",
     )
-    add("--no-program", action="store_true", help="leave out program.pt2, which --recompile needs")
-    add("--native", action="store_true", help="use instructions that other processors may lack")
-    add("--recompile", metavar="DIR", type=Path, help="compile a folder again, for this machine")
+    add(
+        "--no-program",
+        action="store_true",
+        help="for cuda: leave out program.pt2, which --recompile needs",
+    )
+    add(
+        "--native",
+        action="store_true",
+        help="for cuda: let the package use instructions that other processors may lack",
+    )
+    add(
+        "--recompile",
+        metavar="DIR",
+        type=Path,
+        help="migrate an earlier release's folder, or compile its package for this GPU",
+    )
     add(
         "--reuse",
         action="store_true",
@@ -142,7 +159,9 @@ def _parser() -> argparse.ArgumentParser:
 def _export(arguments: argparse.Namespace) -> str:
     target = Target(arguments.device or "cpu", arguments.dtype or "float32", arguments.native)
     folder.require_replaceable(arguments.dir)
-    require_libraries("torch", "transformers", "sentence_transformers", "PIL", "yaml")
+    require_libraries(
+        "torch", "transformers", "sentence_transformers", "PIL", "yaml", "safetensors"
+    )
     target.require_device()
     if arguments.reuse and (arguments.dir / folder.ANNOTATION_FILE).is_file():
         return _reuse(arguments.dir, target)
@@ -186,20 +205,22 @@ def _export(arguments: argparse.Namespace) -> str:
 
 
 def _reuse(home: Path, target: Target) -> str:
-    from lengthwise.exporter.packaging.recompile import fitting_package
+    from lengthwise.exporter.packaging.recompile import runnable_module
 
-    if package := fitting_package(home, target.device):
-        return f"Kept {home}, whose {package.name} runs here."
+    if module := runnable_module(home, target.device):
+        return f"Kept {home}, whose {module.name} runs here."
     return _recompile(home, target.device, native=target.native)
 
 
 def _recompile(home: Path, device: str | None, *, native: bool) -> str:
-    require_libraries("torch", "yaml")
+    require_libraries("torch", "yaml", "ruamel.yaml", "safetensors")
+    if (home / folder.GRAPH_FILE).is_file() and not (home / folder.PROGRAM_FILE).exists():
+        return f"Kept {home}, whose graph runs on any device and needs no compiling."
 
     from lengthwise.exporter.packaging.recompile import recompile
 
-    package, error = recompile(home, device, native=native)
-    return f"Wrote {package}. Worst error against the saved references and program: {error:.1e}"
+    module, error = recompile(home, device, native=native)
+    return f"Wrote {module}. Worst error against the saved references and program: {error:.1e}"
 
 
 def _describe(error: ExportError | OSError) -> str:

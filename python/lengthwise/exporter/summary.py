@@ -17,24 +17,24 @@ _MIXING = {
 
 def summary(report: ExportReport, target: Target, source: str, task: str) -> str:
     home = report.folder
-    megabytes = (home / folder.MODULE_FILE).stat().st_size / 1e6
+    megabytes = sum(file.stat().st_size for file in home.iterdir()) / 1e6
     annotation = (home / folder.ANNOTATION_FILE).read_text(encoding="utf-8")
     # A folder that is named by a number is a version of the model above it.
     model = (home.resolve().parent if home.resolve().name.isdecimal() else home.resolve()).name
     examples = shlex.quote(str(home / folder.EXAMPLES_FILE))
     masking = " The padding is masked inside the model." if report.masked else ""
     masking += f"\nIt cannot run packed: {report.why_padded}" if report.why_padded else ""
+    device = "" if target.device == "cpu" else f" --device {target.device}"
     reference = "each row alone" if report.quantization else "the original model"
     return "\n".join(
         [
-            f"Wrote {home / folder.MODULE_FILE} ({megabytes:.0f} MB, {target.device}, "
-            f"{target.dtype}) and {folder.ANNOTATION_FILE}:\n",
+            f"Wrote {home} ({megabytes:.0f} MB, {target.dtype}), with this {folder.ANNOTATION_FILE}:\n",
             *(f"  {_shortened(line)}" for line in annotation.splitlines()),
             f"\n{_MIXING[report.mixing]}{masking}",
             *([str(report.quantization)] if report.quantization else []),
             f"Worst error against {reference}: {report.error:.1e} (limit {target.check_limit:.0e})",
             "Serve it with:\n",
-            f"  lengthwise serve {shlex.quote(str(home))} --device {target.device}",
+            f"  lengthwise serve {shlex.quote(str(home))}{device}",
             "\nThen, from another terminal:\n",
             f"  head -n 1 {examples} | lengthwise-client infer --model {shlex.quote(model)}",
             f"  lengthwise-client bench --model {shlex.quote(model)}",

@@ -1,4 +1,4 @@
-"""The device and precision that a package is compiled for."""
+"""The device and precision that an export is for."""
 
 import re
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from lengthwise.exporter.errors import ExportError, explained
 
 # The worst element's error over the largest magnitude of the output. These are the server's too.
-# For int8 it is what another processor or compiler may change. Against float32, the loss counts.
+# For int8 it is what another processor may change. Against float32, the loss counts.
 TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2, "int8": 5e-2}
 
 
@@ -28,7 +28,7 @@ class Target:
 
     @property
     def traced_dtype(self) -> str:
-        """That of the saved program. Its layers are quantized as it is compiled."""
+        """That of the saved program. Its layers are quantized once it is lowered."""
         return "float32" if self.dtype == "int8" else self.dtype
 
     @property
@@ -37,7 +37,7 @@ class Target:
 
     @property
     def check_limit(self) -> float:
-        """For the export's check, which compares an int8 package with its own lone answers."""
+        """For the export's check, which compares an int8 graph with its own lone answers."""
         return TOLERANCES[self.traced_dtype]
 
     def require_device(self) -> None:

@@ -42,7 +42,7 @@ def exporter_identity() -> str:
     """An upgrade may mend an export, so it starts afresh."""
     sources = hashlib.sha256()
     for file in sorted((Path(__file__).parents[1] / "exporter").rglob("*")):
-        if file.suffix in (".py", ".h", ".cc"):
+        if file.suffix == ".py":
             sources.update(file.read_bytes())
     return digest(sources.hexdigest(), importlib.metadata.version("torch"), platform.machine())
 

@@ -1,4 +1,4 @@
-"""The model that a package must agree with, and the batches on which they are compared."""
+"""The model that an export must agree with, and the batches on which they are compared."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Original:
         *cheap, longest = check.batch_sizes(self.annotation, self.example)
         return self._cases([*cheap, *self._around(awkward), longest])
 
-    def cases_after_compiling(
+    def cases_for_guards(
         self, program: ExportedProgram, annotation: Annotation, known: Sequence[check.Case]
     ) -> list[check.Case]:
         """Those that `program`'s guards call for, beyond the lone rows among `known`."""

@@ -1,4 +1,4 @@
-"""From a described module to a program that is ready to compile, in the layout that suits it."""
+"""From a described module to a program that is ready to lower, in the layout that suits it."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -15,6 +15,7 @@ from lengthwise.exporter.checking.original import Original
 from lengthwise.exporter.checking.polarity import require_right_masks
 from lengthwise.exporter.device import as_served
 from lengthwise.exporter.errors import ExportError, explained
+from lengthwise.exporter.graph import runtime
 from lengthwise.exporter.graph.findings import Finding
 from lengthwise.exporter.progress import note, step
 from lengthwise.exporter.report import Layout, Mixing
@@ -32,7 +33,7 @@ from lengthwise.exporter.tracing.trace import trace
 class Plan:
     program: ExportedProgram
     annotation: Annotation
-    # What the package must reproduce.
+    # What the export must reproduce.
     cases: Sequence[check.Case]
     original: Original
     masked: bool = False
@@ -63,6 +64,7 @@ def target_for(module: object, device: object, dtype: object, *, native: bool) -
 
 def plan(description: Description, target: Target, layout: Layout | None = None) -> Plan:
     """Judges the module at its own precision, where rounding hides the least."""
+    runtime.require_runtime()
     with as_served(target):
         return _plan(description, target, layout)
 

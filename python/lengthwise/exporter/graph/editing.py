@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule, Node, map_arg
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 _aten = torch.ops.aten
 
@@ -44,18 +43,8 @@ def keep(module: GraphModule, name: str, tensor: Tensor) -> Node:
     return module.graph.get_attr(name)
 
 
-def is_float32(value: Any) -> bool:
-    traced = value.meta.get("val") if isinstance(value, Node) else None
-    return isinstance(traced, Tensor) and traced.dtype == torch.float32 and traced.is_cpu
-
-
 def shape(node: Node) -> tuple[Any, ...]:
     return tuple(node.meta["val"].shape)
-
-
-def same_sizes(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
-    pairs = zip(first, second, strict=False)
-    return len(first) == len(second) and all(statically_known_true(a == b) for a, b in pairs)
 
 
 def mutates(node: Node) -> bool:
@@ -81,18 +70,17 @@ class Constants:
 
     def __init__(self, module: GraphModule) -> None:
         self._module = module
-        # For each such node, the name of the last weight that it reads.
-        self.origins: dict[Node, str] = {}
+        self._nodes: set[Node] = set()
         for node in module.graph.nodes:
             sources = node.all_input_nodes
             if node.op == "get_attr" and isinstance(node.meta.get("val"), Tensor):
                 if not any(mutates(user) and user.args[0] is node for user in node.users):
-                    self.origins[node] = str(node.target)
-            elif sources and all(s in self.origins for s in sources) and _is_pure(node):
-                self.origins[node] = self.origins[sources[-1]]
+                    self._nodes.add(node)
+            elif sources and self._nodes.issuperset(sources) and _is_pure(node):
+                self._nodes.add(node)
 
     def covers(self, *values: Any) -> bool:
-        return all(value in self.origins for value in values if isinstance(value, Node))
+        return all(value in self._nodes for value in values if isinstance(value, Node))
 
     def value(self, node: Any) -> Any:
         """Whatever is not a node, such as None, is its own value."""

@@ -3,9 +3,17 @@
 A saved program that has one loads only after this module is imported.
 """
 
+from itertools import pairwise
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+# For a side of attention's window.
+UNLIMITED = -1
+
+_CONTIGUOUS = (torch.Tag.needs_contiguous_strides,)
 
 
 @torch.library.custom_op("lengthwise_export::expert_linear", mutates_args=())
@@ -44,3 +52,37 @@ def _blank_output(input: Tensor, weight: Tensor, bias: Tensor | None, experts: T
 
 
 expert_linear.register_fake(_blank_output)
+
+
+@torch.library.custom_op("lengthwise_export::packed_attention", mutates_args=(), tags=_CONTIGUOUS)
+def packed_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    offsets: Tensor,
+    scale: float,
+    before: int = UNLIMITED,
+    after: int = UNLIMITED,
+    longest: int = 0,
+) -> Tensor:
+    """Attention within each row of [total, heads, width], given int32 [rows + 1].
+
+    A query sees so many keys `before` and `after` its own. Neighbouring heads may share their keys
+    and values. No row is over `longest`. Cells past the last offset come back as zeros.
+    """
+    output = query.new_zeros((*query.shape[:2], value.shape[2]))
+    for start, end in pairwise(offsets.tolist()):
+        q, k, v = (tensor[None, start:end].transpose(1, 2) for tensor in (query, key, value))
+        visible = torch.ones(end - start, end - start, dtype=torch.bool, device=query.device)
+        visible = visible if before == UNLIMITED else visible.triu(-before)
+        visible = visible if after == UNLIMITED else visible.tril(after)
+        mixed = functional.scaled_dot_product_attention(
+            q, k, v, visible, scale=scale, enable_gqa=True
+        )
+        output[start:end] = mixed[0].transpose(0, 1)
+    return output
+
+
+@packed_attention.register_fake
+def _(query: Tensor, key: Tensor, value: Tensor, *_: Any) -> Tensor:
+    return query.new_empty((*query.shape[:2], value.shape[2]))

@@ -1,12 +1,11 @@
-"""A program to an AOTInductor package, and what a package needs to run."""
+"""A program to an AOTInductor package for a GPU, and what a package needs to run."""
 
 import os
 import platform
-import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from unittest import mock
 
 import torch
@@ -14,32 +13,66 @@ import torch._inductor
 from torch._inductor import cpp_builder
 from torch._inductor.package.package import package_aoti
 from torch.export import ExportedProgram
-from torch.fx import GraphModule
 
+from lengthwise.exporter.errors import ExportError, explained
+from lengthwise.exporter.packaging.graph_file import VERSIONS_FIX
 from lengthwise.exporter.passes.cuda.choices import Choose, plain
-from lengthwise.exporter.passes.kernels import build
-from lengthwise.exporter.passes.kernels.operators import KERNELS
-from lengthwise.exporter.passes.lowering import lowered
-from lengthwise.exporter.passes.quantization import recipe as recipes
+from lengthwise.exporter.passes.cuda.lowering import lowered
+from lengthwise.exporter.passes.cuda.tuning import Tuner
+from lengthwise.exporter.progress import note, step
+from lengthwise.exporter.samples import check
 from lengthwise.exporter.samples.rows import Batch
 from lengthwise.exporter.target import Target
+
+Checked = TypeVar("Checked")
 
 TORCH_VERSION_KEY = "LENGTHWISE_TORCH_VERSION"
 DTYPE_KEY = "LENGTHWISE_DTYPE"
 
+_COMPILING_FIX = (
+    "It needs a C++ compiler: put g++ on PATH or set CXX. If there is one, AOTInductor cannot "
+    f"compile this model: export it for the CPU, whose graph runs on a GPU too. {VERSIONS_FIX}"
+)
+
+
+def build(
+    program: ExportedProgram, package: Path, target: Target, verify: Callable[[check.Run], Checked]
+) -> tuple[Checked, list[str]]:
+    """Compiles the package. Returns what `verify` makes of it, and notes on the kernels chosen.
+
+    If the kernels that were fastest fail, PyTorch's own get their turn.
+    """
+
+    def attempt(choose: Choose) -> Checked:
+        with (
+            step("Compiling, which can take minutes"),
+            explained("compiling failed", _COMPILING_FIX),
+        ):
+            compile_package(program, package, target, choose)
+        with (
+            step("Checking the package"),
+            explained("the compiled package does not run", VERSIONS_FIX),
+        ):
+            return verify(load_package(package, target))
+
+    tuner = Tuner()
+    try:
+        return attempt(tuner.choose), tuner.notes
+    except ExportError as error:
+        if not tuner.departed:
+            raise
+        cause = error.cause.strip()
+    note(f"trying PyTorch's own kernels, in case the faster ones are the reason that {cause}")
+    return attempt(plain), [f"using PyTorch's own kernels, because with the faster ones {cause}"]
+
 
 def compile_package(
-    program: ExportedProgram,
-    path: Path,
-    target: Target,
-    recipe: recipes.Recipe | None = None,
-    choose: Choose = plain,
+    program: ExportedProgram, path: Path, target: Target, choose: Choose = plain
 ) -> None:
-    """`recipe` is for int8, and `choose` for CUDA."""
-    module = lowered(program, target, recipe or {}, choose)
+    module = lowered(program, choose)
     with torch.no_grad(), nullcontext() if target.native else _portably():
         files: Any = torch._inductor.aot_compile(
-            module, *program.example_inputs, options=_settings(module, target)
+            module, *program.example_inputs, options=_settings(target)
         )
     package_aoti(str(path), files)
 
@@ -54,21 +87,13 @@ def load_package(path: Path, target: Target) -> Callable[[Batch], Sequence[torch
     return lambda batch: loader.run(list(batch))
 
 
-def _settings(module: GraphModule, target: Target) -> dict[str, Any]:
-    # The weights are assembled with no note on the stack, so the linker would ask for an executable
-    # one, which glibc 2.41 and later refuse.
-    link_flags = ["-Wl,-z,noexecstack"]
-    declarations: dict[Any, list[str]] = {}
-    if any(node.target in KERNELS for node in module.graph.nodes):
-        link_flags += build.link_flags()
-        # AOTInductor writes each text as `extern TEXT;`, so one text can declare them all.
-        header = (build.SOURCES / "entry_points.h").read_text(encoding="utf-8")
-        declarations = {kernel: [] for kernel in KERNELS} | {KERNELS[0]: [f'"C" {{\n{header}}}']}
+def _settings(target: Target) -> dict[str, Any]:
     return {
         "aot_inductor.package": True,
-        "aot_inductor.custom_ops_to_c_shims": declarations,
-        # The only setting that reaches the link step alone. Its text is pasted after `-l`.
-        "aot_inductor.custom_op_libs": [shlex.join(["m", *link_flags])],
+        # The weights are assembled with no note on the stack, so the linker would ask for an
+        # executable one, which glibc 2.41 and later refuse. This is the only setting that reaches
+        # the link step alone. Its text is pasted after `-l`.
+        "aot_inductor.custom_op_libs": ["m -Wl,-z,noexecstack"],
         "aot_inductor.metadata": {
             TORCH_VERSION_KEY: str(torch.__version__),
             DTYPE_KEY: target.traced_dtype,

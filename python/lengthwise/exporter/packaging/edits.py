@@ -2,7 +2,7 @@
 
 import json
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,14 @@ import yaml
 
 from lengthwise.exporter.annotation import Annotation, format_yaml
 from lengthwise.exporter.packaging import folder
+from lengthwise.exporter.packaging.graph_file import exported_annotation
 from lengthwise.exporter.packaging.saved_program import RECORD
 from lengthwise.exporter.progress import note
 
 # Such as ("batching", "max_wait"), or ("outputs", "logits", "labels").
 KeyPath = tuple[str, ...]
 
+_OF_THE_FILES = (("format",), ("module",))
 _BY_NAME = ("inputs", "outputs")
 # Only an edit can have put these there.
 _NEVER_EXPORTED = {
@@ -36,12 +38,14 @@ _NEVER_EXPORTED = {
 }
 
 
-def with_edits(annotation: Annotation, old_home: Path, staging: Path) -> str:
+def with_edits(
+    annotation: Annotation, modules: Sequence[str], old_home: Path, staging: Path
+) -> str:
     """The text of the new model.yaml. An edit is kept unless the export has changed that key too.
 
     If the old file was edited at all, it is copied to `staging`, for its comments.
     """
-    old_file, keys = old_home / folder.ANNOTATION_FILE, annotation.keys(folder.MODULE_FILE)
+    old_file, keys = old_home / folder.ANNOTATION_FILE, annotation.keys(modules)
     fresh = format_yaml(keys, annotation.remarks)
     if not old_file.is_file():
         return fresh
@@ -55,7 +59,7 @@ def with_edits(annotation: Annotation, old_home: Path, staging: Path) -> str:
         if exported
         else {p: v for p, v in old.items() if p[:2] not in _NEVER_EXPORTED}
     )
-    edited = [p for p in old | base if old and old.get(p) != base.get(p) and p != ("module",)]
+    edited = [p for p in old | base if old and old.get(p) != base.get(p) and p not in _OF_THE_FILES]
     kept = [p for p in edited if base.get(p) == new.get(p) and _set(keys, p, old.get(p))]
     lost = [p for p in edited if p not in kept and old.get(p) != new.get(p)]
     note(
@@ -67,13 +71,14 @@ def with_edits(annotation: Annotation, old_home: Path, staging: Path) -> str:
 
 
 def _last_exported(home: Path) -> str | None:
-    """model.yaml as the export wrote it, if the folder still has its program."""
-    with (
-        suppress(OSError, zipfile.BadZipFile, StopIteration, KeyError, TypeError, ValueError),
-        zipfile.ZipFile(home / folder.PROGRAM_FILE) as archive,
-    ):
+    """model.yaml as the export wrote it, if the folder still has its graph or its program."""
+    unreadable = OSError, zipfile.BadZipFile, StopIteration, KeyError, TypeError, ValueError
+    with suppress(*unreadable):
+        files = folder.PACKAGE_FILE, folder.GRAPH_FILE
+        return exported_annotation(home).to_yaml(*(x for x in files if (home / x).exists()))
+    with suppress(*unreadable), zipfile.ZipFile(home / folder.PROGRAM_FILE) as archive:
         record = archive.read(next(name for name in archive.namelist() if name.endswith(RECORD)))
-        return Annotation.from_dict(json.loads(record)["annotation"]).to_yaml(folder.MODULE_FILE)
+        return Annotation.from_dict(json.loads(record)["annotation"]).to_yaml(folder.PACKAGE_FILE)
     return None
 
 

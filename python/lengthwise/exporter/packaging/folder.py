@@ -12,7 +12,9 @@ from lengthwise.exporter.errors import ExportError
 
 ANNOTATION_FILE = "model.yaml"
 PREVIOUS_ANNOTATION_FILE = "model.yaml.previous"
-MODULE_FILE = "model.pt2"
+GRAPH_FILE = "graph.json"
+# For a GPU.
+PACKAGE_FILE = "model.pt2"
 PROGRAM_FILE = "program.pt2"
 REFERENCE_FILE = "reference.jsonl"
 EXAMPLES_FILE = "examples.jsonl"
@@ -90,6 +92,8 @@ def _publish(staging: Path, destination: Path) -> None:
     if not destination.exists():
         staging.rename(destination)
         return
-    # The annotation goes last, so that it never names a file that has not arrived.
-    for file in sorted(staging.iterdir(), key=lambda file: file.name == ANNOTATION_FILE):
+    # A file goes after those that it names.
+    for file in sorted(
+        staging.iterdir(), key=lambda x: (x.name == ANNOTATION_FILE, x.name == GRAPH_FILE)
+    ):
         file.replace(destination / file.name)

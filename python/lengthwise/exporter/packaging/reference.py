@@ -1,6 +1,6 @@
 """The small inputs that a folder keeps, with the original module's outputs for them.
 
-reference.jsonl lets a server trust a package from another PyTorch version. examples.jsonl gives the
+reference.jsonl lets a server trust a module on its own device and PyTorch. examples.jsonl gives the
 server's own check realistic rows, and the user a request to paste. answers.jsonl has the final
 answers of a published model's library, which the server asks for again at each load.
 """
@@ -51,7 +51,7 @@ def write_examples(path: Path, annotation: Annotation, rows: Sequence[Batch]) ->
 
 def write_answers(path: Path, annotation: Annotation, lines: Sequence[Mapping[str, Any]]) -> None:
     """The settings come first, as the server spells them, so that it can name one that changes."""
-    keys = yaml.load(annotation.to_yaml(""), yaml.BaseLoader)
+    keys = yaml.load(annotation.to_yaml(), yaml.BaseLoader)
     settings: dict[str, str] = defaultdict(str)
 
     def add(value: Any, name: str) -> None:

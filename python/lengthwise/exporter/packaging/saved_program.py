@@ -13,6 +13,7 @@ from torch._export.serde import serialize
 from torch.export import ExportedProgram
 
 from lengthwise.exporter.errors import explained
+from lengthwise.exporter.graph import operators  # noqa: F401 - a program may call them
 
 EXPORT_AGAIN = "Export the model again from its source."
 

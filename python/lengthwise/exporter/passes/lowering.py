@@ -1,48 +1,67 @@
-"""The passes from a saved program to the graph that is compiled for one device."""
+"""The passes from a traced program to the graph that a folder stores, for any device."""
 
 from collections.abc import Callable
-from itertools import chain
 
 from torch.export import ExportedProgram
-from torch.fx import Graph, GraphModule
+from torch.fx import Graph
 
-from lengthwise.exporter.graph import editing
-from lengthwise.exporter.passes.cuda.choices import Choose, plain
-from lengthwise.exporter.passes.cuda.products import product_choices
-from lengthwise.exporter.passes.kernels.rewrite import KernelGraph
-from lengthwise.exporter.passes.pooling import remove_ceil_mode
-from lengthwise.exporter.passes.quantization import recipe as recipes
-from lengthwise.exporter.passes.rounding import centre_keys
-from lengthwise.exporter.target import Target
+from lengthwise.exporter.graph.calls import blocks_of
+from lengthwise.exporter.graph.rewriting import remove_dead_code
+from lengthwise.exporter.passes.conversion import converted
+from lengthwise.exporter.passes.fusing import attention, epilogues, layers, norms, pointwise
+from lengthwise.exporter.passes.fusing.recurrent import name_recurrences
+from lengthwise.exporter.passes.simplifying.constants import fold_constants, share_weights
+from lengthwise.exporter.passes.simplifying.identities import merge_repeats, remove_identities
+from lengthwise.exporter.passes.simplifying.views import shorten_views
 
-_LAST_PASSES: tuple[Callable[[Graph], object], ...] = (
-    remove_ceil_mode,
-    Graph.eliminate_dead_code,
-    centre_keys,
+# Each edits the graph in place, and leaves one that the runtime can run.
+Pass = Callable[[Graph], None]
+
+_TIDYING: tuple[Pass, ...] = (
+    fold_constants,
+    share_weights,
+    remove_identities,
+    shorten_views,
+    merge_repeats,
+)
+PASSES: tuple[Pass, ...] = (
+    *_TIDYING,
+    name_recurrences,
+    layers.name_linear_layers,
+    layers.name_convolutions,
+    layers.name_embeddings,
+    layers.name_max_pooling,
+    attention.name_attention,
+    attention.share_heads,
+    norms.name_norms,
+    pointwise.fuse_rotations,
+    pointwise.name_activations,
+    pointwise.fuse_masks,
+    *_TIDYING,
+    epilogues.take_in_epilogues,
+    epilogues.join_layers,
+    norms.take_in_residuals,
+    pointwise.fuse_gates,
+    share_weights,
 )
 
 
 def lowered(
-    program: ExportedProgram, target: Target, recipe: recipes.Recipe, choose: Choose = plain
-) -> GraphModule:
-    """`program` is left as it was. `recipe` is for int8, and `choose` for CUDA."""
-    if target.device == "cpu":
-        graph = KernelGraph(program, target.dtype)
-        recipes.apply(recipe, graph)
-        module = graph.module
-    else:
-        module = _for_cuda(program, choose)
-    for rewrite in _LAST_PASSES:
-        rewrite(module.graph)
-    module.recompile()
-    return module
+    program: ExportedProgram, after_each: Callable[[str, Graph], None] | None = None
+) -> Graph:
+    """`program` is left as it was. `after_each` is told each pass's name, and what it has left."""
+    graph = converted(program)
+    for rewrite in (remove_dead_code, *PASSES):
+        _apply(rewrite, graph)
+        if after_each:
+            after_each(rewrite.__name__, graph)
+    return graph
 
 
-def _for_cuda(program: ExportedProgram, choose: Choose) -> GraphModule:
-    from lengthwise.exporter.passes.cuda.attention import attention_choices
-
-    module = editing.editable(program)
-    module.graph.eliminate_dead_code()
-    for choice in chain(product_choices(module), attention_choices(module.graph)):
-        choose(choice).apply()
-    return module
+def _apply(rewrite: Pass, graph: Graph) -> None:
+    """To its blocks first."""
+    for node in graph.nodes:
+        for block in blocks_of(node):
+            _apply(rewrite, block)
+    rewrite(graph)
+    remove_dead_code(graph)

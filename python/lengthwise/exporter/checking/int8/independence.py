@@ -12,11 +12,11 @@ from lengthwise.exporter.samples import check
 from lengthwise.exporter.target import TOLERANCES
 
 
-def independent_of_batches(plan: Plan, package: check.Run) -> Plan:
-    """Its cases expect the package's own lone answers. If batches differ, rows run alone."""
+def independent_of_batches(plan: Plan, run: check.Run) -> Plan:
+    """Its cases expect the graph's own lone answers. If batches differ, rows run alone."""
     annotation, limit = plan.annotation, TOLERANCES["float32"]
-    cases = check.against_itself(package, annotation, plan.cases)
-    worst = check.compare(package, annotation, cases, limit)
+    cases = check.against_itself(run, annotation, plan.cases)
+    worst = check.compare(run, annotation, cases, limit)
     if worst.error <= limit:
         return replace(plan, cases=cases)
     text = (

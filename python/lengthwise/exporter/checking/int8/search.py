@@ -3,17 +3,16 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-import torch
+from torch.fx import Graph
 
 from lengthwise.exporter.annotation import Annotation
 from lengthwise.exporter.checking.int8.loss import Answers, distortion, worst_loss
+from lengthwise.exporter.checking.int8.smoothing import find_smoothing
 from lengthwise.exporter.checking.planning import Plan
 from lengthwise.exporter.errors import ExportError, explained
-from lengthwise.exporter.passes.kernels import weights
-from lengthwise.exporter.passes.kernels.rewrite import KernelGraph
-from lengthwise.exporter.passes.kernels.weights import Matrix
-from lengthwise.exporter.passes.quantization.recipe import Recipe
-from lengthwise.exporter.passes.quantization.smoothing import find_smoothing
+from lengthwise.exporter.graph.runtime import load_graph
+from lengthwise.exporter.graph.serializing import serialize
+from lengthwise.exporter.passes.quantizing import Layer, int8_weights, layers_of, quantized
 from lengthwise.exporter.progress import step
 from lengthwise.exporter.report import Loss, Quantization
 from lengthwise.exporter.samples import check
@@ -26,7 +25,7 @@ _CALIBRATION_STEP = 4
 _MOST_RANKING_SAMPLES = 16
 # Past this share of the weights in float32, int8 would gain too little to be what was asked for.
 _MOST_KEPT = 0.5
-# The compiled package rounds a little differently, and must be within the limit too.
+# Other samples, or a processor without fused multiply-add, give a slightly different loss.
 _MARGIN = 0.95
 
 
@@ -53,19 +52,21 @@ class Judge:
 
 @dataclass(frozen=True)
 class Choice:
-    recipe: Recipe
+    graph: Graph
+    layers: int
     kept: tuple[str, ...]
     judge: Judge
 
-    def confirmed(self, package: check.Run) -> Quantization:
-        """Raises ExportError if the compiled package loses too much."""
-        loss = self.judge.loss_of(package)
+    def confirmed(self, stored: check.Run) -> Quantization:
+        """Raises ExportError if the graph, as it was stored, loses too much."""
+        loss = self.judge.loss_of(stored)
         if loss.value > loss.limit:
             raise _too_lossy(loss, f"{len(self.kept)} layers")
-        return Quantization(loss, len(self.recipe), self.kept)
+        return Quantization(loss, self.layers, self.kept)
 
 
-def choose(plan: Plan, request: Request) -> Choice:
+def choose(plan: Plan, graph: Graph, request: Request) -> Choice:
+    """`graph` is the plan's, lowered."""
     annotation, original = plan.annotation, uncompiled(plan.program)
     calibration = request.samples[::_CALIBRATION_STEP]
     others = [row for index, row in enumerate(request.samples) if index % _CALIBRATION_STEP]
@@ -73,64 +74,61 @@ def choose(plan: Plan, request: Request) -> Choice:
         with explained("the model fails on a sample", "Give samples that it takes."):
             expected = check.lone_answers(original, annotation, others)
         judge = Judge(annotation, others, expected, request.max_loss)
-        graph = KernelGraph(plan.program, "int8")
-        # From here on the package is compared only with itself, and by its loss.
-        check.verify(graph.run, annotation, plan.cases, TOLERANCES["int8"])
         layers = _Layers(graph, [collate(annotation, [row]) for row in calibration])
+        # From here on the graph is compared only with itself, and by its loss.
+        check.verify(layers.keeping(layers.smoothing), annotation, plan.cases, TOLERANCES["int8"])
         loss = judge.loss_of(layers.keeping(()))
-    kept: list[Matrix] = []
+    kept: list[Layer] = []
     if loss.value > _MARGIN * loss.limit:
         with step("Finding the layers that lose most"):
             ranked = _by_harm(layers, annotation, calibration[:_MOST_RANKING_SAMPLES])
             kept = _fewest_to_keep(layers, ranked, judge)
-    recipe = {m.name: smoothing for m, smoothing in layers.smoothing.items() if m not in kept}
-    return Choice(recipe, tuple(matrix.name for matrix in kept), judge)
+    count, names = len(layers.smoothing) - len(kept), tuple(layer.name for layer in kept)
+    return Choice(layers.graph_keeping(kept), count, names, judge)
 
 
 class _Layers:
-    """Switches the layers of a graph between int8 and float32."""
+    """Makes the graph with any of its layers in float32, and the others in int8."""
 
-    def __init__(self, graph: KernelGraph, calibration: Sequence[Batch]) -> None:
-        if not graph.matrices:
+    def __init__(self, graph: Graph, calibration: Sequence[Batch]) -> None:
+        if not (layers := layers_of(graph)):
             raise ExportError(
                 "int8 is for linear layers and convolutions in float32, and this model has none. "
                 "Leave out the dtype."
             )
         self._graph = graph
-        self.smoothing = find_smoothing(graph, calibration)
-        self._quantized = {m: weights.quantized(m, s) for m, s in self.smoothing.items()}
-        self._kept = set(graph.matrices)
+        self.smoothing = find_smoothing(graph, layers, calibration)
+        self._recipe = {layer: int8_weights(layer, x) for layer, x in self.smoothing.items()}
 
-    def keeping(self, kept: Collection[Matrix]) -> check.Run:
-        """Runs with only `kept` in float32, until the next call."""
-        for matrix in self._kept - set(kept):
-            self._graph.lay_out(matrix, self._quantized[matrix])
-        for matrix in set(kept) - self._kept:
-            self._graph.lay_out(matrix, weights.floating(matrix, torch.float32))
-        self._kept = set(kept)
-        return self._graph.run
+    def graph_keeping(self, kept: Collection[Layer]) -> Graph:
+        return quantized(
+            self._graph, {x.name: own for x, own in self._recipe.items() if x not in kept}
+        )
+
+    def keeping(self, kept: Collection[Layer]) -> check.Run:
+        return load_graph(serialize(self.graph_keeping(kept), "int8"))
 
 
-def _by_harm(layers: _Layers, annotation: Annotation, samples: Sequence[Batch]) -> list[Matrix]:
+def _by_harm(layers: _Layers, annotation: Annotation, samples: Sequence[Batch]) -> list[Layer]:
     """Worst first, by what each does to the answers as the only one in int8, for its size."""
     every = set(layers.smoothing)
     exact = check.lone_answers(layers.keeping(every), annotation, samples)
 
-    def harm(matrix: Matrix) -> float:
-        answers = check.lone_answers(layers.keeping(every - {matrix}), annotation, samples)
-        return distortion(answers, exact) / matrix.weight.numel()
+    def harm(layer: Layer) -> float:
+        answers = check.lone_answers(layers.keeping(every - {layer}), annotation, samples)
+        return distortion(answers, exact) / layer.weight.numel()
 
     return sorted(layers.smoothing, key=harm, reverse=True)
 
 
-def _fewest_to_keep(layers: _Layers, ranked: Sequence[Matrix], judge: Judge) -> list[Matrix]:
+def _fewest_to_keep(layers: _Layers, ranked: Sequence[Layer], judge: Judge) -> list[Layer]:
     """A start of `ranked` that is within the limit, found by halving."""
-    room = _MOST_KEPT * sum(matrix.weight.numel() for matrix in ranked)
+    room = _MOST_KEPT * sum(layer.weight.numel() for layer in ranked)
     affordable = []
-    for matrix in ranked:
-        if matrix.weight.numel() <= room:
-            room -= matrix.weight.numel()
-            affordable.append(matrix)
+    for layer in ranked:
+        if layer.weight.numel() <= room:
+            room -= layer.weight.numel()
+            affordable.append(layer)
     loss = judge.loss_of(layers.keeping(affordable))
     if loss.value > loss.limit:
         raise _too_lossy(loss, "up to half of the weights")

@@ -10,10 +10,10 @@ from torch.fx import Graph, Node
 
 from lengthwise.exporter.graph.axes import arguments
 from lengthwise.exporter.graph.editing import replace, shape
+from lengthwise.exporter.graph.operators import UNLIMITED
 from lengthwise.exporter.passes.cuda.choices import FULL_CELLS, LONE_CELLS, Alternative, Choice
 from lengthwise.exporter.passes.cuda.flash import flash_attention
 from lengthwise.exporter.passes.cuda.tiled import TILINGS, Tiling, tiled_attention, tiles_of
-from lengthwise.exporter.passes.kernels.operators import UNLIMITED
 
 _PACKED = torch.ops.lengthwise_export.packed_attention.default
 

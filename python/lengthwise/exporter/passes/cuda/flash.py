@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lengthwise.exporter.passes.kernels.operators import UNLIMITED
+from lengthwise.exporter.graph.operators import UNLIMITED
 
 
 def flash_attention(

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,29 +12,64 @@ from torch.fx import GraphModule, Node
 from torch.nn import functional
 
 from lengthwise.exporter.graph import editing
+from lengthwise.exporter.graph.axes import arguments
 from lengthwise.exporter.passes.cuda.choices import FULL_CELLS, LONE_CELLS, Alternative, Choice
-from lengthwise.exporter.passes.kernels.layers import Layer, linear_layer, only_reader
 
 _aten = torch.ops.aten
 
 _SIXTEEN_BITS = (torch.float16, torch.bfloat16)
+# The names of the input, the weight and the bias.
+_PRODUCTS: dict[object, tuple[str, str, str]] = {
+    _aten.linear.default: ("input", "weight", "bias"),
+    _aten.addmm.default: ("mat1", "mat2", "self"),
+    _aten.mm.default: ("self", "mat2", ""),
+    _aten.matmul.default: ("self", "other", ""),
+}
+
+
+@dataclass(frozen=True)
+class Layer:
+    source: Node
+    weight: Tensor
+    bias: Tensor
+    result: Node
 
 
 def product_choices(module: GraphModule) -> Iterator[Choice]:
     constants = editing.Constants(module)
     by_source: dict[Node, list[Layer]] = defaultdict(list)
     for node in list(module.graph.nodes):
-        layer = linear_layer(node, constants)
-        if layer is None or not layer.matrix.weight.is_floating_point():
+        layer = _layer(node, constants)
+        if layer is None:
             continue
-        reader = only_reader(node)
-        if reader is not None and _fits_epilogue(reader):
+        if len(node.users) == 1 and _fits_epilogue(reader := next(iter(node.users))):
             yield _epilogue_choice(module, layer, reader)
         else:
             by_source[layer.source].append(layer)
     families = [layers for layers in by_source.values() if len(layers) > 1]
     if families and editing.free_strides(module.graph):
         yield from (_joining_choice(module, layers) for layers in families)
+
+
+def _layer(node: Node, constants: editing.Constants) -> Layer | None:
+    """The linear layer that `node` is, if its weights are constant."""
+    if node.target not in _PRODUCTS:
+        return None
+    named, names = arguments(node), _PRODUCTS[node.target]
+    source, weight, bias = named[names[0]], named[names[1]], named.get(names[2])
+    shape, dtype = editing.shape(weight), node.meta["val"].dtype
+    is_plain = named.get("alpha", 1) == named.get("beta", 1) == 1 and len(shape) == 2
+    is_layer = constants.covers(weight, bias) and not constants.covers(source) and 0 not in shape
+    if not (
+        is_plain and is_layer and dtype.is_floating_point and source.meta["val"].dtype == dtype
+    ):
+        return None
+    if bias is not None and editing.shape(bias) != editing.shape(node)[-1:]:
+        return None
+    values = constants.value(weight)
+    values = values if node.target is _aten.linear.default else values.T
+    shifts = values.new_zeros(len(values)) if bias is None else constants.value(bias)
+    return Layer(source, values, shifts, node)
 
 
 def _fits_epilogue(reader: Node) -> bool:
@@ -43,7 +79,7 @@ def _fits_epilogue(reader: Node) -> bool:
 
 
 def _epilogue_choice(module: GraphModule, layer: Layer, activation: Node) -> Choice:
-    weight, bias = layer.matrix.weight[0], layer.matrix.bias[0]
+    weight, bias = layer.weight, layer.bias
     is_gelu = activation.target is _aten.gelu.default
     name, function = ("GELU", functional.gelu) if is_gelu else ("ReLU", functional.relu)
 
@@ -75,8 +111,8 @@ def _activated(features: Tensor, weight: Tensor, bias: Tensor, is_gelu: bool) ->
 
 def _joining_choice(module: GraphModule, layers: Sequence[Layer]) -> Choice:
     """For layers with one source, such as a query, a key and a value."""
-    weights = [layer.matrix.weight[0] for layer in layers]
-    biases = [layer.matrix.bias[0] for layer in layers]
+    weights = [layer.weight for layer in layers]
+    biases = [layer.bias for layer in layers]
     weight, bias = torch.cat(weights), torch.cat(biases)
 
     def apply() -> None:

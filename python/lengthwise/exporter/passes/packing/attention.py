@@ -11,8 +11,8 @@ from torch.utils._pytree import tree_leaves
 
 from lengthwise.exporter.graph import axes
 from lengthwise.exporter.graph.findings import NoRuleError
+from lengthwise.exporter.graph.operators import UNLIMITED, packed_attention
 from lengthwise.exporter.graph.sizes import shape_of
-from lengthwise.exporter.passes.kernels.operators import UNLIMITED, packed_attention
 from lengthwise.exporter.passes.packing.cells import as_it_is
 from lengthwise.exporter.passes.packing.segments import Packed
 from lengthwise.exporter.passes.packing.static import Static

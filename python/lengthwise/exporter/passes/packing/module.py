@@ -19,11 +19,6 @@ from lengthwise.exporter.passes.packing.step import RULES, Batch, Step
 from lengthwise.exporter.samples.rows import Example
 from lengthwise.exporter.target import Target
 
-# With attention, a CPU gains nothing from more cells at once, and callers would only wait longer.
-_CPU_CELLS = 512
-# The server's default for `max_elements`, over a length's `max`.
-_DEFAULT_ROWS = 64
-
 
 class PackedModule(nn.Module):
     """Takes the positions, the offsets and then the graph's inputs, as `annotation` says.
@@ -42,7 +37,7 @@ class PackedModule(nn.Module):
         if problem := _unfit_shapes(padded) or (attends and _unfit_device(target)):
             raise ObstacleError(Finding("", problem, ""))
         self.inner = graph
-        self.annotation = _packed(padded, target, attends)
+        self.annotation = _packed(padded)
         self._shapes = padded.shapes
         self._static = Static(graph, padded, example)
         self._for_flash = target.device != "cpu"
@@ -161,16 +156,12 @@ def _unfit_device(target: Target) -> str | None:
     return None
 
 
-def _packed(annotation: Annotation, target: Target, attends: bool) -> Annotation:
-    [(label, limits)] = annotation.lengths.items()
+def _packed(annotation: Annotation) -> Annotation:
+    [label] = annotation.lengths
     derived = (
         Input("lengthwise_positions", "int64", (BATCH, label), derive="positions"),
         Input("lengthwise_offsets", "int32", (), derive="offsets", of=label),
     )
-    batching = replace(annotation.batching, spare_rows=target.device != "cpu" or None)
-    if attends and target.device == "cpu":
-        batching = replace(batching, max_elements=max(_CPU_CELLS, limits.max))
-    elif _DEFAULT_ROWS * limits.max > MOST_CELLS:
-        batching = replace(batching, max_elements=MOST_CELLS)
+    batching = replace(annotation.batching, spare_rows=True)
     inputs = (*derived, *annotation.inputs)
     return replace(annotation, inputs=inputs, layout="packed", batching=batching)

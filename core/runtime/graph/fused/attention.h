@@ -1,0 +1,36 @@
+// One call of attention, with its heads apart.
+#ifndef LENGTHWISE_CORE_RUNTIME_GRAPH_FUSED_ATTENTION_H_
+#define LENGTHWISE_CORE_RUNTIME_GRAPH_FUSED_ATTENTION_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+
+namespace lengthwise::graph {
+
+// For a side of the window.
+inline constexpr int64_t kUnlimited = -1;
+
+struct AttentionCall {
+  // [rows, positions, heads, width]. Neighbouring heads may share their keys and values.
+  at::Tensor query;
+  at::Tensor key;
+  at::Tensor value;
+  // Either may be undefined. The mask is [rows, heads, queries, keys], and is added to the scores.
+  // With offsets, the one row holds many, end to end.
+  at::Tensor mask;
+  at::Tensor offsets;
+  int64_t before;  // How many keys a query sees before its own position,
+  int64_t after;   // and after it.
+  int64_t longest;
+  double scale;
+  bool has_flash;  // Whether the device runs flash attention.
+};
+
+// Gives the shape of `query`, with the values' width. It never waits for the device, and cells past
+// the last offset may hold anything.
+at::Tensor PlainAttention(const AttentionCall& call);
+
+}  // namespace lengthwise::graph
+
+#endif  // LENGTHWISE_CORE_RUNTIME_GRAPH_FUSED_ATTENTION_H_

@@ -1,0 +1,65 @@
+"""Writes a folder's graph, and reads back what the exporter has noted in it."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Graph
+
+from lengthwise.exporter.annotation import Annotation
+from lengthwise.exporter.errors import ExportError, explained
+from lengthwise.exporter.graph import runtime
+from lengthwise.exporter.graph.serializing import serialize, write_members
+from lengthwise.exporter.packaging.folder import GRAPH_FILE
+from lengthwise.exporter.passes.lowering import lowered
+from lengthwise.exporter.progress import step
+from lengthwise.exporter.samples import check
+from lengthwise.exporter.target import Target
+
+VERSIONS_FIX = f"This is PyTorch {torch.__version__}; Lengthwise supports 2.11 and 2.14."
+# Set, it has every pass's result checked, which shows a developer the one that is at fault.
+CHECK_PASSES = "LENGTHWISE_CHECK_PASSES"
+
+
+def lower(
+    program: ExportedProgram, annotation: Annotation, case: check.Case, target: Target
+) -> Graph:
+    """`case` is for CHECK_PASSES."""
+
+    def check_pass(name: str, graph: Graph) -> None:
+        run = runtime.load_graph(serialize(graph, target.traced_dtype))
+        worst = check.compare(run, annotation, [case], target.check_limit)
+        if worst.error > target.check_limit:
+            raise ExportError(f"after the pass {name}, {worst}")
+
+    checks_passes = os.environ.get(CHECK_PASSES) and target.device == "cpu"
+    with step("Fusing the graph"), explained("the graph cannot be lowered", VERSIONS_FIX):
+        return lowered(program, check_pass if checks_passes else None)
+
+
+def write(graph: Graph, home: Path, target: Target) -> check.Run:
+    """Returns it as the server's runtime loads it from there."""
+    with explained("the graph cannot be stored", VERSIONS_FIX):
+        serialize(graph, target.dtype).write(home / GRAPH_FILE)
+    with explained("the stored graph does not load", VERSIONS_FIX):
+        return runtime.open_graph(home / GRAPH_FILE, target.device)
+
+
+def annotate(home: Path, annotation: Annotation, cpu_tolerance: float | None) -> None:
+    """Adds what is known only once the graph has run."""
+    members = json.loads((home / GRAPH_FILE).read_bytes())
+    members |= {"cpu_tolerance": cpu_tolerance} if cpu_tolerance else {}
+    # As a text, since it may hold numbers that JSON lacks.
+    write_members({**members, "annotation": json.dumps(asdict(annotation))}, home / GRAPH_FILE)
+
+
+def exported_annotation(home: Path) -> Annotation:
+    """As the export wrote it into model.yaml, before any edit."""
+    return Annotation.from_dict(
+        json.loads(json.loads((home / GRAPH_FILE).read_bytes())["annotation"])
+    )
