@@ -49,6 +49,14 @@ def is_view(node: Node) -> bool:
     return op_of(node) in _RESHAPES + _PERMUTATIONS
 
 
+def is_permutation(node: Node) -> bool:
+    return op_of(node) in _PERMUTATIONS
+
+
+def inverse(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
 def view_of(node: Node) -> View:
     """As far back as the chain can be followed."""
     if is_view(node):
@@ -57,7 +65,7 @@ def view_of(node: Node) -> View:
             if op_of(node) in _RESHAPES:
                 axes = _regrouped(view.factors, shape_of(node))
             else:
-                axes = [view.axes[axis] for axis in _order_of(node)]
+                axes = [view.axes[axis] for axis in order_of(node)]
             if axes is not None:
                 return View(view.source, axes, (*view.chain, node))
     return _whole(node)
@@ -68,7 +76,7 @@ def _whole(node: Node) -> View:
     return View(node, [[] if size == 1 else [Factor((axis,), size)] for axis, size in sizes])
 
 
-def _order_of(node: Node) -> list[int]:
+def order_of(node: Node) -> list[int]:
     """For each axis of a transposition, the axis of its input."""
     named, rank = arguments(node), len(shape_of(node))
     order = list(range(rank))

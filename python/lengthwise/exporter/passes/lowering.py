@@ -10,8 +10,9 @@ from lengthwise.exporter.graph.rewriting import remove_dead_code
 from lengthwise.exporter.passes.conversion import converted
 from lengthwise.exporter.passes.fusing import attention, epilogues, layers, norms, pointwise
 from lengthwise.exporter.passes.fusing.recurrent import name_recurrences
+from lengthwise.exporter.passes.fusing.splits import take_in_splits
 from lengthwise.exporter.passes.simplifying.constants import fold_constants, share_weights
-from lengthwise.exporter.passes.simplifying.identities import merge_repeats, remove_identities
+from lengthwise.exporter.passes.simplifying import identities
 from lengthwise.exporter.passes.simplifying.views import shorten_views
 
 # Each edits the graph in place, and leaves one that the runtime can run.
@@ -20,9 +21,12 @@ Pass = Callable[[Graph], None]
 _TIDYING: tuple[Pass, ...] = (
     fold_constants,
     share_weights,
-    remove_identities,
+    identities.remove_identities,
+    identities.skip_counting_tables,
+    identities.skip_expansions,
+    identities.fill_uniform_tensors,
     shorten_views,
-    merge_repeats,
+    identities.merge_repeats,
 )
 PASSES: tuple[Pass, ...] = (
     *_TIDYING,
@@ -40,9 +44,10 @@ PASSES: tuple[Pass, ...] = (
     *_TIDYING,
     epilogues.take_in_epilogues,
     epilogues.join_layers,
+    take_in_splits,
     norms.take_in_residuals,
     pointwise.fuse_gates,
-    share_weights,
+    *_TIDYING,
 )
 
 

@@ -13,6 +13,7 @@ from torch.fx import Node
 from lengthwise.exporter.graph.calls import Form, form_of, shape_of
 from lengthwise.exporter.graph.operators import UNLIMITED
 from lengthwise.exporter.graph.rewriting import Builder
+from lengthwise.exporter.graph.views import inverse
 
 Named = Mapping[str, Any]
 # Takes the traced node, its form and its arguments. Gives what stands for it, or a list of that
@@ -107,7 +108,7 @@ def _strided(build: Builder, node: Node, form: Form, named: Named) -> Any:
     source: Any = node.args[0]
     order = source.meta["val"].dim_order()
     dense = _dense(build, build.permute(named["self"], order))
-    restored = build.permute(dense, sorted(range(len(order)), key=order.__getitem__))
+    restored = build.permute(dense, inverse(order))
     target: Any = node.target
     return build.call(target.name(), form, **{**named, "self": restored})
 

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from lengthwise.exporter.graph.calls import (
     Form,
     arguments,
     calls_of,
+    first_argument,
     form_of,
     is_fusable,
     is_tensor,
@@ -19,7 +21,8 @@ from lengthwise.exporter.graph.calls import (
     shape_of,
 )
 from lengthwise.exporter.graph.patterns import Call, Either, about, match, result
-from lengthwise.exporter.graph.rewriting import Builder, rewrite
+from lengthwise.exporter.graph.rewriting import Builder, replace, rewrite
+from lengthwise.exporter.graph.views import inverse, is_permutation, order_of
 from lengthwise.exporter.passes.simplifying.identities import uniform_value
 
 
@@ -115,7 +118,22 @@ def fuse_rotations(graph: Graph) -> None:
             is_tensor(table) and shape_of(table)[-1:] == (width,) for table in tables.values()
         )
         if is_last and fits and form_of(x) == form_of(node) and found["half"] == width / 2:
-            rewrite(node, "rotary", input=x, **tables)
+            _rotate(node, x, tables)
+
+
+def _rotate(node: Node, x: Node, tables: Mapping[str, Node]) -> None:
+    """Before its heads are moved to the front, if they were, since attention moves them back."""
+    build, order = Builder(node), order_of(x) if is_permutation(x) else []
+    if order[-1:] != [len(order) - 1] or any(
+        len(shape_of(t)) != len(order) for t in tables.values()
+    ):
+        rewrite(node, "rotary", input=x, **tables)
+        return
+    source, back = first_argument(x), inverse(order)
+    moved = {name: build.permute(table, back) for name, table in tables.items()}
+    replace(
+        node, build.permute(build.call("rotary", form_of(source), input=source, **moved), order)
+    )
 
 
 def fuse_masks(graph: Graph) -> None:

@@ -97,7 +97,7 @@ def slice_(step: Step) -> Any:
 
 @rule("gather")
 def gather(step: Step) -> Any:
-    x, index = step.x, harmless(step, step["index"])
+    x, index = step.x, harmless(step, step["index"], step.sources["index"])
     if not isinstance(index, Packed) and not step.is_along_length(step["dim"]):
         return as_it_is(step)
     axis = step["dim"] % step.example.dim()
@@ -140,7 +140,7 @@ def index(step: Step) -> Any:
         elif isinstance(indices[axis], Packed):
             if indices[axis].per_cell != step.per_cell:
                 raise NoRuleError("looks up cells by places of the whole row")
-            indices[axis] = harmless(step, indices[axis]).data
+            indices[axis] = harmless(step, indices[axis], sources[axis]).data
     return step.result(torch.ops.aten.index(_data(x), indices))
 
 

@@ -105,13 +105,16 @@ def concatenate(step: Step) -> Any:
 
 @rule("embedding")
 def embedding(step: Step) -> Any:
-    if step.sources["indices"].op == "placeholder":
-        return as_it_is(step)
-    return as_it_is(step, indices=harmless(step, step["indices"]))
+    return as_it_is(step, indices=harmless(step, step["indices"], step.sources["indices"]))
 
 
-def harmless(step: Step, index: Any) -> Any:
-    """An index that was computed for a spare cell could be out of bounds."""
+def harmless(step: Step, index: Any, source: fx.Node) -> Any:
+    """An index that was computed for a spare cell could be out of bounds.
+
+    One that was sent is padding there, and a static one is that of the first row's first cell.
+    """
+    if source.op == "placeholder" or source in step.batch.static.nodes:
+        return index
     if not (isinstance(index, Packed) and index.per_cell):
         return index
     is_real = along_first(step.segments.is_real, index.data.dim()).movedim(0, index.axis)

@@ -8,7 +8,15 @@ import torch
 from torch import Tensor, fx, nn
 from torch.utils._pytree import tree_leaves
 
-from lengthwise.exporter.annotation import BATCH, MOST_CELLS, Annotation, Input, Output, is_length
+from lengthwise.exporter.annotation import (
+    BATCH,
+    MASKS,
+    MOST_CELLS,
+    Annotation,
+    Input,
+    Output,
+    is_length,
+)
 from lengthwise.exporter.graph import axes
 from lengthwise.exporter.graph.findings import Finding, NoRuleError, ObstacleError
 from lengthwise.exporter.graph.sizes import Expr, expression, is_number
@@ -38,7 +46,7 @@ class PackedModule(nn.Module):
             raise ObstacleError(Finding("", problem, ""))
         self.inner = graph
         self.annotation = _packed(padded)
-        self._shapes = padded.shapes
+        self._inputs = padded.inputs
         self._static = Static(graph, padded, example)
         self._for_flash = target.device != "cpu"
 
@@ -50,8 +58,11 @@ class PackedModule(nn.Module):
         symbols = self._static.symbols.by_label
         inputs: list[Tensor | Packed] = []
         sizes: dict[Expr, int] = {}
-        for tensor, shape in zip(given, self._shapes, strict=True):
-            per_cell = any(map(is_length, shape))
+        for tensor, spec in zip(given, self._inputs, strict=True):
+            shape, per_cell = spec.shape, any(map(is_length, spec.shape))
+            if spec.derive in MASKS:
+                # No cell of a row is padding, so the work that a mask causes can be folded away.
+                tensor = torch.full_like(tensor, MASKS[spec.derive][0])
             tensor = tensor[None] if per_cell else tensor
             inputs.append(Packed(tensor, int(per_cell), per_cell) if BATCH in shape else tensor)
             named = zip(map(str, shape), tensor.shape, strict=True)

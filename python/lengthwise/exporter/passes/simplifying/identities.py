@@ -1,6 +1,7 @@
 """Removes calls that change nothing, and calls that repeat an earlier one."""
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 import sympy
@@ -16,11 +17,12 @@ from lengthwise.exporter.graph.calls import (
     is_random,
     is_tensor,
     op_of,
-    values_of,
+    shape_of,
     weight_of,
 )
 from lengthwise.exporter.graph.patterns import Call, Either, match
-from lengthwise.exporter.graph.rewriting import replace
+from lengthwise.exporter.graph.rewriting import Builder, NoSizeError, replace, rewrite
+from lengthwise.exporter.graph.views import is_view
 
 # The other operand, where it leaves the first as it is, and whether they may change places.
 _NEUTRAL = {
@@ -33,7 +35,14 @@ _NEUTRAL = {
     "aten::__or__": (False, True),
     "aten::bitwise_or": (False, True),
 }
-_KEEPING_VALUES = ("aten::reshape", "aten::expand", "aten::unsqueeze", "aten::permute")
+_KEEPING_VALUES = (
+    "aten::expand",
+    "aten::gather",
+    "aten::index_select",
+    "aten::slice",
+    "aten::select",
+)
+_BROADCASTING = ("aten::add", "aten::sub", "aten::mul", "aten::div")
 _NOT = ("aten::bitwise_not", "aten::logical_not")
 _TWICE_NEGATED = Either(*(Call(outer, Call(inner, "x")) for outer in _NOT for inner in _NOT))
 _WHOLE_SLICE = Call(
@@ -46,19 +55,59 @@ def uniform_value(x: Any) -> Any:
     """The one number that it is, or that all its cells hold. None if that is not known."""
     if not isinstance(x, Node):
         return x if isinstance(x, int | float) else None
-    if weight_of(x):
-        cells = values_of(x).flatten() if 0 < values_of(x).numel() <= _LARGEST_UNIFORM else None
+    if weight := weight_of(x):
+        cells = weight.tensor.flatten() if 0 < weight.tensor.numel() <= _LARGEST_UNIFORM else None
         return cells[0].item() if cells is not None and (cells == cells[0]).all() else None
-    if op_of(x) == "aten::full":
-        value = uniform_value(arguments(x)["fill_value"])
-        return (
-            None
-            if value is None
-            else torch.tensor(value, dtype=torch.float64).to(form_of(x).dtype).item()
-        )
+    if op_of(x) in ("aten::full", "aten::to"):
+        value = uniform_value(arguments(x).get("fill_value", first_argument(x)))
+        return None if value is None else _as_type(value, form_of(x).dtype)
     if op_of(x) == "aten::mul" and not form_of(x).dtype.is_floating_point:
         return 0 if arguments(x)["other"] == 0 else None
-    return uniform_value(first_argument(x)) if op_of(x) in _KEEPING_VALUES else None
+    keeps_values = op_of(x) in _KEEPING_VALUES or is_view(x)
+    return uniform_value(first_argument(x)) if keeps_values else None
+
+
+def _as_type(value: Any, dtype: torch.dtype) -> Any:
+    exact = torch.float64 if isinstance(value, float) else torch.int64
+    return torch.tensor(value, dtype=exact).to(dtype).item()
+
+
+def fill_uniform_tensors(graph: Graph) -> None:
+    """One call makes what several would have moved about."""
+    for node in calls_of(graph):
+        value = uniform_value(node) if is_tensor(node) and op_of(node) != "aten::full" else None
+        if value is not None:
+            with suppress(NoSizeError):
+                sizes = [Builder(node).size(size) for size in shape_of(node)]
+                rewrite(node, "aten::full", size=sizes, fill_value=value, dtype=form_of(node).dtype)
+
+
+def skip_expansions(graph: Graph) -> None:
+    """Arithmetic broadcasts by itself, if its other operand has the result's shape."""
+    for node in calls_of(graph, *_BROADCASTING):
+        for own, other in ("self", "other"), ("other", "self"):
+            x, whole = arguments(node)[own], arguments(node)[other]
+            if (
+                op_of(x) == "aten::expand"
+                and is_tensor(whole)
+                and shape_of(whole) == shape_of(node)
+            ):
+                # One with no axes would count for less in choosing the result's type.
+                source = arguments(x)["self"]
+                node.update_kwarg(own, source if shape_of(source) else x)
+
+
+def skip_counting_tables(graph: Graph) -> None:
+    """A table that holds 0, 1, 2 and so on gives each index back, as BERT's of positions does."""
+    for node in calls_of(graph, "aten::index_select"):
+        table, dim, index = arguments(node).values()
+        weight = weight_of(table)
+        if not (weight and shape_of(table) and form_of(table).dtype == form_of(index).dtype):
+            continue
+        if torch.equal(
+            weight.tensor.flatten(), torch.arange(shape_of(table)[dim]).to(weight.tensor)
+        ):
+            replace(node, Builder(node).reshape(index, *shape_of(node)))
 
 
 def remove_identities(graph: Graph) -> None:

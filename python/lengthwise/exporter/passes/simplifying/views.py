@@ -8,7 +8,7 @@ from torch.fx import Graph, Node
 
 from lengthwise.exporter.graph.calls import calls_of, shape_of
 from lengthwise.exporter.graph.rewriting import Builder, NoSizeError, replace
-from lengthwise.exporter.graph.views import View, is_view, view_of
+from lengthwise.exporter.graph.views import View, inverse, is_view, view_of
 
 
 def shorten_views(graph: Graph) -> None:
@@ -32,8 +32,7 @@ def _shorten(node: Node, view: View) -> None:
             replace(node, build.reshape(build.permute(source, order), *shape))
     elif own > 2 and (order := _order_of_runs(view)) is not None:
         sizes = [math.prod(factor.size for factor in view.axes[axis]) for axis in order]
-        back = sorted(range(len(order)), key=order.__getitem__)
-        replace(node, build.permute(build.reshape(source, *sizes), back))
+        replace(node, build.permute(build.reshape(source, *sizes), inverse(order)))
 
 
 def order_of_whole_axes(view: View) -> list[int] | None:
