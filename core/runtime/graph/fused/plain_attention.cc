@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
 #include <vector>
 
 #include "core/runtime/graph/fused/attention.h"
@@ -19,6 +20,29 @@ namespace {
 
 // CUDA's kernels take heads whose width is a multiple of this.
 constexpr int64_t kWidthStep = 8;
+
+// They read this many bytes at once, and flash attention does not check that it may.
+constexpr int64_t kAlignment = 16;
+
+bool StartsAligned(const at::Tensor& x) {
+  return reinterpret_cast<uintptr_t>(x.const_data_ptr()) % kAlignment == 0;
+}
+
+// A slice of a joined layer's output may start anywhere, and have any stride.
+at::Tensor Aligned(const at::Tensor& x) {
+  const auto is_whole = [&](int64_t cells) { return cells * x.element_size() % kAlignment == 0; };
+  // No kernel reads heads of another width in place.
+  if (!is_whole(x.size(3))) return x;
+  const bool fits = StartsAligned(x) && std::ranges::all_of(x.strides().slice(0, 3), is_whole);
+  return fits ? x : x.clone(c10::MemoryFormat::Contiguous);
+}
+
+AttentionCall AlignedForCuda(AttentionCall call) {
+  for (at::Tensor* const x : {&call.query, &call.key, &call.value}) *x = Aligned(*x);
+  // ATen mends a mask's strides itself.
+  if (call.mask.defined() && !StartsAligned(call.mask)) call.mask = call.mask.clone();
+  return call;
+}
 
 bool IsFullOrCausal(const AttentionCall& call) {
   return call.before == kUnlimited && (call.after == kUnlimited || call.after == 0);
@@ -66,15 +90,17 @@ bool FitsFlash(const AttentionCall& call) {
 }
 
 at::Tensor FlashAttention(const AttentionCall& call) {
+  // Told 1, it would take every row to have one cell, but a spare row has none.
+  const int64_t longest = std::max<int64_t>(call.longest, 2);
   const auto side = [&](int64_t reach) -> std::optional<int64_t> {
     if (IsFullOrCausal(call)) return std::nullopt;
-    return reach == kUnlimited ? call.longest : reach;
+    return reach == kUnlimited ? longest : reach;
   };
-  return std::get<0>(at::_flash_attention_forward(
-                         call.query[0], call.key[0], call.value[0], call.offsets, call.offsets,
-                         call.longest, call.longest, /*dropout_p=*/0, /*is_causal=*/call.after == 0,
-                         /*return_debug_mask=*/false, call.scale, side(call.before),
-                         side(call.after)))
+  return std::get<0>(at::_flash_attention_forward(call.query[0], call.key[0], call.value[0],
+                                                  call.offsets, call.offsets, longest, longest,
+                                                  /*dropout_p=*/0, /*is_causal=*/call.after == 0,
+                                                  /*return_debug_mask=*/false, call.scale,
+                                                  side(call.before), side(call.after)))
       .unsqueeze(0);
 }
 
@@ -126,12 +152,13 @@ at::Tensor AttentionInBlocks(const AttentionCall& call) {
 }  // namespace
 
 at::Tensor PlainAttention(const AttentionCall& call) {
-  if (!call.offsets.defined()) return PaddedAttention(call);
+  if (!call.offsets.defined())
+    return PaddedAttention(call.query.is_cuda() ? AlignedForCuda(call) : call);
   const bool fits_cuda = call.query.is_cuda() && call.query.scalar_type() != c10::kDouble &&
                          call.query.size(3) % kWidthStep == 0 &&
                          call.value.size(3) % kWidthStep == 0;
-  if (fits_cuda && FitsFlash(call)) return FlashAttention(call);
-  if (fits_cuda && IsFullOrCausal(call)) return EfficientAttention(call);
+  if (fits_cuda && FitsFlash(call)) return FlashAttention(AlignedForCuda(call));
+  if (fits_cuda && IsFullOrCausal(call)) return EfficientAttention(AlignedForCuda(call));
   return AttentionInBlocks(call);
 }
 
