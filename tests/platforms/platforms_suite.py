@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 
@@ -32,9 +31,8 @@ def run_python(python, source, *arguments, **variables):
 
 
 def with_oldest(*arguments):
-    """With the system's compiler, as after a plain pip install."""
-    compiler = shutil.which("g++", path=os.defpath)
-    run_python(HOME / "oldest/bin/python", REPOSITORY / "python", *arguments, CXX=compiler)
+    library = {"LENGTHWISE_EXPORT_LIBRARY": os.environ["OLDEST_EXPORT_LIBRARY"]}
+    run_python(HOME / "oldest/bin/python", REPOSITORY / "python", *arguments, **library)
 
 
 def assert_embeds(answers, reference, least_cosine=1 - 1e-6):
@@ -86,7 +84,7 @@ def test_the_oldest_libraries_export_and_mask_a_module(tmp_path):
         assert server.properties("module")["mixing"] == "padded"
 
 
-def test_a_package_runs_on_debian_13(minilm_folder, minilm_reference):
+def test_a_graph_runs_on_debian_13(minilm_folder, minilm_reference):
     assert_embeds(embeddings_in(run_on_debian_13(minilm_folder)), minilm_reference)
 
 
