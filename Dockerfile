@@ -7,6 +7,7 @@
 
 # Any x86-64 image with apt and glibc 2.34 or later.
 ARG BASE=debian:bookworm-slim
+ARG EXPORTER_DEVICE=cpu
 
 # Each environment has a layer of its own, which a change to the sources does not rebuild.
 FROM ${BASE} AS installer
@@ -19,7 +20,7 @@ COPY tools/common.sh tools/fetch-micromamba tools/
 COPY tools/image/environment tools/image/network.sh tools/image/
 
 FROM installer AS build-exporter
-ARG EXPORTER_DEVICE=cpu
+ARG EXPORTER_DEVICE
 ARG MICROMAMBA_RELEASE_URL
 RUN --mount=type=secret,id=certificates \
     tools/image/environment exporter "$EXPORTER_DEVICE" /opt/lengthwise
@@ -42,6 +43,9 @@ RUN --mount=type=secret,id=certificates tools/image/environment server cpu /src/
 COPY . .
 RUN --mount=type=cache,target=/root/.cache/ccache tools/image/server /opt/lengthwise
 
+# The exporter checks its result on the server's runtime, which is built against the same PyTorch.
+FROM build-${EXPORTER_DEVICE} AS build-for-exporter
+
 FROM ${BASE} AS runtime
 COPY --from=installer /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 RUN echo 'lengthwise:x:10001:10001::/nonexistent:/usr/sbin/nologin' >>/etc/passwd \
@@ -57,6 +61,8 @@ FROM runtime AS exporter
 # Anyone may write to /cache, so that --user can match the owner of a mounted /models.
 RUN install --directory --owner=10001 --group=10001 --mode=1777 /cache
 COPY --from=build-exporter /opt/lengthwise /opt/lengthwise
+COPY --from=build-for-exporter /src/build/lib/liblengthwise_export.so /opt/lengthwise/lib/
+ENV LENGTHWISE_EXPORT_LIBRARY=/opt/lengthwise/lib/liblengthwise_export.so
 # PyTorch names its scratch folder after USER.
 ENV HOME=/cache HF_HOME=/cache/huggingface USER=lengthwise
 ENV CUDA_HOME=/opt/lengthwise/cuda LIBRARY_PATH=/opt/lengthwise/cuda/lib/stubs

@@ -1,4 +1,4 @@
-"""The server's image serves what the exporter's compiles. `tests/package/image` runs these."""
+"""The server's image serves what the exporter's writes. `tests/package/image` runs these."""
 
 import json
 import os
@@ -10,14 +10,15 @@ import pytest
 from outside import TOKENS, assert_embedding, run, serving
 
 USER = "10001:10001"
+COMPILERS = {"cc", "c++", "gcc", "g++", "clang", "nvcc", "ld"}
 
-# `docker run --read-only --tmpfs /tmp:exec`, which buildah has no flags for.
-# Arguments: ROOT USER [SOURCE TARGET MODE]... -- COMMAND...
+# `docker run --read-only --tmpfs /tmp:OPTIONS`, which buildah has no flags for.
+# Arguments: ROOT USER OPTIONS [SOURCE TARGET MODE]... -- COMMAND...
 CONTAINER = """
-PATH=/usr/sbin:/usr/bin:/sbin:/bin root=$1 user=$2
-shift 2
+PATH=/usr/sbin:/usr/bin:/sbin:/bin root=$1 user=$2 options=$3
+shift 3
 mount --bind -o ro "$root" "$root"
-mount -t tmpfs -o mode=1777 tmpfs "$root/tmp"
+mount -t tmpfs -o "mode=1777,$options" tmpfs "$root/tmp"
 mount -t proc proc "$root/proc"
 mount -t sysfs -o ro sysfs "$root/sys"
 mount --rbind /dev "$root/dev"
@@ -31,7 +32,8 @@ exec chroot --userspec="$user" "$root" "$@"
 
 
 class Image:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, tmp_options: str) -> None:
+        self._tmp_options = tmp_options
         self.config = json.loads(run("buildah", "inspect", "--type", "image", name))["Docker"][
             "config"
         ]
@@ -48,9 +50,13 @@ class Image:
         """Runs `words` with the image's user and variables. A mount is (source, target, mode)."""
         return [
             *(shutil.which("unshare"), "--mount", "/bin/sh", "-ec", CONTAINER, "container"),
-            *(self.root, self.config["User"], *(part for mount in mounts for part in mount), "--"),
+            *(self.root, self.config["User"], self._tmp_options),
+            *(*(part for mount in mounts for part in mount), "--"),
             *("env", "-i", *self.config["Env"], *variables, *words),
         ]
+
+    def programs(self) -> set[str]:
+        return {file.name for folder in ("bin", "sbin") for file in self.root.rglob(f"{folder}/*")}
 
     def is_healthy(self, variables=()) -> bool:
         kind, *check = self.config["Healthcheck"]["Test"]
@@ -68,19 +74,19 @@ class Image:
 
 @pytest.fixture(scope="module")
 def server():
-    with Image(os.environ["SERVER_IMAGE"]) as image:
+    with Image(os.environ["SERVER_IMAGE"], "ro,noexec") as image:
         yield image
 
 
 @pytest.fixture(scope="module")
 def exporter():
-    with Image(os.environ["EXPORTER_IMAGE"]) as image:
+    with Image(os.environ["EXPORTER_IMAGE"], "noexec") as image:
         yield image
 
 
 @pytest.fixture(scope="module")
 def models(exporter, tiny_bert, tmp_path_factory) -> Path:
-    """Holds `tiny`, which the exporter's image compiled."""
+    """Holds `tiny`, which the exporter's image wrote."""
     volumes = tmp_path_factory.mktemp("volumes")
     # As Docker does, start each volume with the owner and mode that the image gives its path.
     run("cp", "--archive", exporter.root / "models", exporter.root / "cache", volumes)
@@ -93,7 +99,7 @@ def models(exporter, tiny_bert, tmp_path_factory) -> Path:
 
 
 def test_the_server_answers_as_its_own_user_on_a_read_only_root(server, models, tiny_reference):
-    assert (models / "tiny" / "model.pt2").is_file()
+    assert (models / "tiny" / "graph.json").is_file()
     assert not server.is_healthy()
     with server.serving(models) as running:
         process = Path(f"/proc/{running.process.pid}")
@@ -138,9 +144,16 @@ def test_a_draining_server_is_unhealthy_even_without_a_health_port(server, model
 
 
 def test_the_server_has_no_compiler_and_no_python(server):
-    names = {file.name for folder in ("bin", "sbin") for file in server.root.rglob(f"{folder}/*")}
+    names = server.programs()
     assert "lengthwise" in names
-    assert not names & {"cc", "c++", "gcc", "g++", "clang", "nvcc", "ld", "python", "python3"}
+    assert not names & {*COMPILERS, "python", "python3"}
+
+
+def test_only_the_exporter_for_cuda_has_a_compiler(exporter):
+    has_cuda = (exporter.root / "opt/lengthwise/cuda").is_symlink()
+    names = {name.removeprefix("x86_64-conda-linux-gnu-") for name in exporter.programs()}
+    assert "lengthwise-export" in names
+    assert bool(names & COMPILERS) == has_cuda
 
 
 def test_the_exporter_has_the_servers_pytorch(server, exporter):

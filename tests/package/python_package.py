@@ -58,11 +58,14 @@ def wheel() -> Path:
 
 
 class Venv:
+    """Once it is installed, its own programs are the only ones on the path, so no compiler is."""
+
     def __init__(self, folder: Path, *requirement: Path | str) -> None:
         self.folder = folder
         self.variables = VARIABLES | {"LENGTHWISE_CACHE": str(folder / "cache")}
         run(os.environ.get("PYTHON", sys.executable), "-m", "venv", folder, env=VARIABLES)
         self.run("pip", "install", *requirement)
+        self.variables["PATH"] = str(folder / "bin")
 
     def run(self, program: str, *arguments) -> str:
         return run(self.folder / "bin" / program, *arguments, cwd=self.folder, env=self.variables)
@@ -79,6 +82,7 @@ def test_the_wheel_holds_the_package_its_engine_and_their_licences():
     )
     assert names - compiled == set(tracked.split())
     assert {"lengthwise/_native.abi3.so", "lengthwise/_engine/licenses/README.md"} <= compiled
+    assert "lengthwise/_engine/lib/liblengthwise_export.so" in compiled
     assert not any("torch" in name or "mkl" in name for name in compiled)
 
 
@@ -108,7 +112,7 @@ def test_python_alone_installs_with_no_compiler(tmp_path):
 
 @pytest.fixture(scope="module", params=["wheel", "git"])
 def venv(request, minilm_export, tmp_path_factory):
-    """With PyPI's PyTorch, and the system's compiler."""
+    """With PyPI's PyTorch."""
     if not minilm_export.trained:
         pytest.skip("it needs a trained model, and the hub is out of reach")
     url = f"lengthwise[export,tables] @ git+file://localhost{REPOSITORY}"
@@ -141,6 +145,14 @@ def test_it_serves_a_name_under_that_and_its_last_part(venv, expected):
 def test_it_loads_a_name_and_maps_a_module(venv, expected):
     vectors = json.loads(venv.run("python", "-c", IN_PROCESS, HUB_NAME, json.dumps(TEXTS)))
     assert_embedding(vectors, expected)
+
+
+def test_the_readmes_python_runs(venv):
+    readme = (REPOSITORY / "README.md").read_text()
+    example = readme.partition("```python\n")[2].partition("```")[0]
+    shapes = "print(tuple(vectors.shape), [tuple(output.shape) for output in outputs])"
+    printed = venv.run("python", "-c", example + shapes)
+    assert printed == "(2, 384) [(16, 76), (16, 8), (16, 296)]\n"
 
 
 def test_it_runs_a_table_into_parquet(venv, expected, tmp_path):

@@ -54,8 +54,7 @@ def test_the_server_answers_from_its_own_files_and_glibc(prefix, server, minilm_
     assert prefix / "lib" / "libtorch_cpu.so" in mapped
     assert [file for file in mapped if file.is_relative_to(REPOSITORY)] == []
     others = [f.name for f in mapped if ".so" in f.suffixes and not f.is_relative_to(prefix)]
-    # What is left is the compiled model.
-    assert [name.partition(".")[2] for name in others if not GLIBC.match(name)] == ["wrapper.so"]
+    assert [name for name in others if not GLIBC.match(name)] == []
 
 
 def test_no_file_searches_outside_the_tarball(prefix):

@@ -1,7 +1,7 @@
 """Builds the wheel for pip: scikit-build-core's backend, with the compilers and libraries fetched.
 
-The wheel has only Python, which is enough for the clients and the exporter, on any system but Linux
-on x86-64, or with `pip install -C wheel.cmake=false`.
+The wheel has only Python, which is enough for the clients, on any system but Linux on x86-64, or
+with `pip install -C wheel.cmake=false`.
 """
 
 import os
