@@ -43,7 +43,8 @@ services:
       LENGTHWISE_SHUTDOWN_TIMEOUT: 25s
     stop_grace_period: 35s
     read_only: true
-    # LibTorch unpacks a compiled model there, and loads it.
+    # Only a package is unpacked and loaded there: a GPU's, or that of a folder of format 1.
+    # deploy/compose.no-code.yaml does without.
     tmpfs: ["/tmp:exec,mode=1777"]
     volumes: ["models:/models:ro"]
 

@@ -12,7 +12,7 @@ services:
     command: ${EXPORT_ARGS:---device cuda --dtype float16}
     deploy:
       resources: *gpus
-    # A model is compiled for one kind of device.
+    # Its exports have other flags than the CPU's, under the same names.
     volumes: ["cuda-models:/models"]
 
   replica:

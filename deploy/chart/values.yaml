@@ -22,8 +22,8 @@ models:
   subPath: ""
 
 # Exports a model before the server starts, unless the volume already has that name and version.
-# The server then serves that version alone. A pod whose GPU none of its packages fits compiles one
-# more.
+# The server then serves that version alone. If it has packages for GPUs, a pod whose GPU none of
+# them fits compiles one more.
 export:
   # A Hugging Face name. Empty turns the exporter off.
   model: ""
@@ -47,6 +47,9 @@ settings:
   log_format: json
   # Below the drain delay, so that every client leaves a stopping pod while it still answers.
   max_connection_age: 10s
+  # With this, the server loads graphs alone, and gets no folder that it can write to. It passes over
+  # a GPU's package, and refuses a folder of format 1.
+  # allow_code: off
 
 # How long models may take to load, be checked and have their CUDA graphs captured. Capture alone
 # may take `capture_budget`, 60 s by default, for each model on each GPU.

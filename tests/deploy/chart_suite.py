@@ -151,6 +151,18 @@ def test_a_release_that_exports_serves_only_its_own_version(values, place, insid
     assert (mount["mountPath"], mount["subPath"]) == (place, inside)
 
 
+@pytest.mark.parametrize(
+    ("value", "has_tmp"), [(None, True), (True, True), ("on", True), (False, False), ("off", False)]
+)
+def test_a_server_that_loads_no_code_gets_no_folder_to_write_to(value, has_tmp):
+    settings = {} if value is None else {"settings": {"allow_code": value}}
+    pod = pod_of(render(FROM_A_VOLUME | settings))
+    [server] = pod["containers"]
+    assert variables_of(server).get("LENGTHWISE_ALLOW_CODE", "on") == ("on" if has_tmp else "off")
+    assert any(not mount.get("readOnly") for mount in server["volumeMounts"]) == has_tmp
+    assert ("tmp" in [volume["name"] for volume in pod["volumes"]]) == has_tmp
+
+
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_released_chart_upgrades_to_this_one(cluster, release, tmp_path):
     released = unpack_release(tmp_path, "deploy/chart", release=release) / "deploy/chart"

@@ -10,6 +10,7 @@ from shipped import DEPLOY, compose_services
 from harness.paths import REPOSITORY
 
 GPU = "deploy/compose.gpu.yaml"
+NO_CODE = "deploy/compose.no-code.yaml"
 
 
 @pytest.fixture(scope="module", params=[(), (GPU,)], ids=["cpu", "gpu"])
@@ -42,6 +43,15 @@ def test_replicas_serve_what_the_exporter_wrote(services):
     assert mounts_of(exporter)[Path(exporter["working_dir"])] == mounts_of(replica)[Path("/models")]
     assert replica["depends_on"]["exporter"]["condition"] == "service_completed_successfully"
     assert ("cuda" in exporter["command"]) == (replica["build"]["target"] == "cuda")
+
+
+def test_a_replica_has_an_executable_folder_only_if_it_may_load_code(services):
+    assert services["replica"]["tmpfs"] == ["/tmp:exec,mode=1777"]
+    assert "LENGTHWISE_ALLOW_CODE" not in services["replica"]["environment"]
+    for overrides in (NO_CODE,), (GPU, NO_CODE):
+        replica = compose_services(*overrides)["replica"]
+        assert (replica["read_only"], replica.get("tmpfs")) == (True, None)
+        assert replica["environment"]["LENGTHWISE_ALLOW_CODE"] == "off"
 
 
 def test_a_drain_fits_the_grace_period(services):

@@ -1,4 +1,4 @@
-"""export-once.sh, around a stand-in for the exporter, which would compile for minutes."""
+"""export-once.sh, around a stand-in for the exporter, which would take far longer."""
 
 import os
 import subprocess

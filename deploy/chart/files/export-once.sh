@@ -1,7 +1,7 @@
 #!/bin/sh
 # Exports $MODEL into ./$MODEL_NAME/$MODEL_VERSION, unless that is already there. Then it only
-# adds a package for this machine, if none fits, and fails if the version was made from another
-# model or with other flags. Arguments go to lengthwise-export.
+# recompiles a folder that has no module for this machine, and fails if the version was made from
+# another model or with other flags. Arguments go to lengthwise-export.
 # Compose and the chart both run it before the server starts.
 set -eu
 

@@ -1,5 +1,6 @@
 {{- include "lengthwise.check" . -}}
 {{- $secrets := include "lengthwise.secrets" . | fromYaml -}}
+{{- $allowsCode := not (has (toString .Values.settings.allow_code) (list "off" "false")) -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -123,15 +124,19 @@ spec:
               mountPath: {{ printf "/models%s" $served | quote }}
               subPath: {{ printf "%s%s" .Values.models.subPath $served | trimPrefix "/" | quote }}
               readOnly: true
-            # LibTorch unpacks a compiled model there, and loads it.
+            {{- if $allowsCode }}
+            # LibTorch unpacks a package there, and loads it.
             - {name: tmp, mountPath: /tmp}
+            {{- end }}
             {{- range $folder, $_ := $secrets }}
             - {name: {{ $folder }}, mountPath: /secrets/{{ $folder }}, readOnly: true}
             {{- end }}
       volumes:
         - name: models
           {{- .Values.models.volume | default (dict "emptyDir" dict) | toYaml | nindent 10 }}
+        {{- if $allowsCode }}
         - {name: tmp, emptyDir: {}}
+        {{- end }}
         {{- if .Values.export.model }}
         - {name: scratch, emptyDir: {}}
         {{- end }}
