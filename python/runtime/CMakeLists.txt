@@ -1,4 +1,4 @@
-# The exporter loads it with torch.ops.load_library.
+# The exporter loads it, and it registers itself with PyTorch.
 add_library(lengthwise_export MODULE)
 lengthwise_configure(lengthwise_export TORCH SOURCES library.cc LINKS lengthwise_graph)
 target_link_options(lengthwise_export PRIVATE

@@ -1,5 +1,6 @@
 """The server's graph runtime, in this process."""
 
+import ctypes
 import functools
 import json
 import os
@@ -31,7 +32,8 @@ def _operators() -> Any:
             f"an export is checked on the server's runtime, but {path} is missing. ", _FIX
         )
     with explained(f"{path} does not load beside PyTorch {torch.__version__}", _FIX):
-        torch.ops.load_library(str(path))
+        # torch.ops.load_library would hide the reason for a failure.
+        ctypes.CDLL(str(path.absolute()))
     return torch.ops.lengthwise_runtime
 
 
