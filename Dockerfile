@@ -63,6 +63,8 @@ RUN install --directory --owner=10001 --group=10001 --mode=1777 /cache
 COPY --from=build-exporter /opt/lengthwise /opt/lengthwise
 COPY --from=build-for-exporter /src/build/lib/liblengthwise_export.so /opt/lengthwise/lib/
 ENV LENGTHWISE_EXPORT_LIBRARY=/opt/lengthwise/lib/liblengthwise_export.so
+# PyTorch's CUDA wheel would load the base's C++ runtime, which is too old for that library.
+ENV LD_PRELOAD=/opt/lengthwise/lib/libstdc++.so.6
 # PyTorch names its scratch folder after USER.
 ENV HOME=/cache HF_HOME=/cache/huggingface USER=lengthwise
 ENV CUDA_HOME=/opt/lengthwise/cuda LIBRARY_PATH=/opt/lengthwise/cuda/lib/stubs

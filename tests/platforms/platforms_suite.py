@@ -31,8 +31,15 @@ def run_python(python, source, *arguments, **variables):
 
 
 def with_oldest(*arguments):
-    library = {"LENGTHWISE_EXPORT_LIBRARY": os.environ["OLDEST_EXPORT_LIBRARY"]}
-    run_python(HOME / "oldest/bin/python", REPOSITORY / "python", *arguments, **library)
+    """With the library that was built against them, and the C++ runtime that it needs."""
+    version = os.environ["OLDEST_TORCH"]
+    run_python(
+        HOME / "oldest/bin/python",
+        REPOSITORY / "python",
+        *arguments,
+        LENGTHWISE_EXPORT_LIBRARY=REPOSITORY / f"build-cuda-{version}/lib/liblengthwise_export.so",
+        LD_PRELOAD=CACHE / f"cuda/{version}/lib/libstdc++.so.6",
+    )
 
 
 def assert_embeds(answers, reference, least_cosine=1 - 1e-6):
