@@ -35,7 +35,7 @@ constexpr std::string_view kAllowedNames =
     " diagonal_scatter as_strided_scatter masked_fill masked_scatter masked_select where nonzero"
     " nonzero_static embedding embedding_bag one_hot searchsorted bucketize isin sort argsort topk"
     " kthvalue median nanmedian mode quantile nanquantile histc bincount _unique2 unique_dim"
-    " unique_consecutive"
+    " unique_consecutive unique_dim_consecutive histogram"
     // Pointwise, though not tagged so in every release
     " __and__ __or__ __xor__ __lshift__ __rshift__ floor_divide rsub square isclose gelu silu elu"
     " selu celu glu mish prelu hardtanh hardsigmoid hardswish hardshrink softshrink leaky_relu "
@@ -53,6 +53,7 @@ constexpr std::string_view kAllowedNames =
     " linalg_cholesky linalg_cholesky_ex linalg_qr linalg_svd linalg_svdvals linalg_eig linalg_eigh"
     " linalg_eigvals linalg_eigvalsh linalg_lstsq linalg_lu linalg_lu_factor_ex linalg_matrix_exp"
     " _linalg_det _linalg_slogdet _linalg_svd _linalg_eigh _linalg_solve_ex"
+    " _linalg_eigvals linalg_lu_solve linalg_householder_product _trilinear _int_mm"
     " scaled_dot_product_attention"
     // Layers
     " convolution conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d"
@@ -65,7 +66,7 @@ constexpr std::string_view kAllowedNames =
     " _upsample_bicubic2d_aa _upsample_nearest_exact1d _upsample_nearest_exact2d"
     " _upsample_nearest_exact3d grid_sampler grid_sampler_2d grid_sampler_3d affine_grid_generator"
     // Fourier transforms
-    " stft istft fft_fftn fft_ifftn fft_rfftn fft_irfftn ";
+    " stft istft fft_fftn fft_ifftn fft_rfftn fft_irfftn fft_fftfreq fft_rfftfreq ";
 
 }  // namespace
 
