@@ -23,6 +23,7 @@ _LIBRARIES = (
     "sentence_transformers",
     "PIL",
     "yaml",
+    "safetensors",
     "grpc",
     "matplotlib",
     "prometheus_client",
@@ -68,7 +69,7 @@ def main() -> None:
         output.mkdir(parents=True, exist_ok=True)
         require_host()
         runner.record(f"\n# On {machine.describe('cuda')}\n")
-        failed = runner.run(steps(arguments.stage, build(arguments.kit)))
+        failed = runner.run(steps(arguments.stage, build(arguments.kit), bool(arguments.kit)))
     except OSError as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:

@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
-# Usage: build.sh BUILD_DIRECTORY TORCH_CMAKE_PREFIX [KIT]
-# Builds the programs and the GPU's tests, and nothing else.
+# Usage: build.sh BUILD_DIRECTORY TORCH_CMAKE_PREFIX KIT [TARGET...]
+# Builds the targets, by default the programs and the GPU's tests. KIT may be empty.
 set -euo pipefail
 exec >&2
 
 # shellcheck source=tools/common.sh
 source "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../../tools/common.sh"
-work=$1 prefixes=$2 kit=${3:-} runtime=
+work=$1 prefixes=$2 kit=$3 targets=("${@:4}") runtime=
+((${#targets[@]} > 0)) || targets=("${programs[@]}" tests/runtime_test)
 
 if [[ -n $kit ]]; then
   if [[ ! $work/kit/.unpacked -nt $kit ]]; then
@@ -24,4 +25,4 @@ cmake -S "$root" -B "$work" -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$p
   -DCMAKE_CXX_STANDARD_LIBRARIES="$runtime"
 # Not build_jobs: a virtual machine may show little free memory until more is asked for.
 ninja -C "$work" -j "${CMAKE_BUILD_PARALLEL_LEVEL:-$(env -u OMP_NUM_THREADS nproc)}" \
-  "${programs[@]}" tests/runtime_test
+  "${targets[@]}"

@@ -17,6 +17,20 @@ DTYPE = "float16"
 
 
 @dataclass(frozen=True)
+class Form:
+    title: str
+    device: str
+    layout: str
+
+
+FORMS = {
+    "packed": Form("packed", "cuda", "packed"),
+    "padded": Form("padded", "cuda", "padded"),
+    "graph": Form("packed, as a graph made with no GPU", "cpu", "packed"),
+}
+
+
+@dataclass(frozen=True)
 class Embedder:
     name: str
     # transformers' name for the architecture, and what differs from its default configuration.
@@ -29,9 +43,9 @@ class Embedder:
         """A sentence-transformers folder. BERT-base's is also that of `./run bench`."""
         return home_of(self.name, "cuda") / "source"
 
-    def folder(self, layout: str) -> Path:
+    def folder(self, form: str) -> Path:
         """Where its export is or will be. Any change to the exporter makes it another."""
-        return exports_in(self.source.parent) / layout
+        return exports_in(self.source.parent) / form
 
     def save_source(self, folder: Path) -> None:
         import transformers
@@ -67,10 +81,10 @@ def parse_arguments(description: str | None) -> tuple[Embedder, Path]:
     """The model that a command names, and the folder of its export."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("model", nargs="?", choices=EMBEDDERS, default="bert-base")
-    parser.add_argument("layout", nargs="?", choices=("packed", "padded"), default="packed")
+    parser.add_argument("form", nargs="?", choices=FORMS, default="packed")
     arguments = parser.parse_args()
     embedder = EMBEDDERS[arguments.model]
-    return embedder, embedder.folder(arguments.layout)
+    return embedder, embedder.folder(arguments.form)
 
 
 def require_export(folder: Path) -> None:
@@ -83,11 +97,12 @@ def main() -> None:
     if folder.exists():
         return
     embedder.source.parent.mkdir(parents=True, exist_ok=True)
-    # Both layouts may be exported at once.
+    # Several forms may be exported at once.
     with embedder.source.with_name("lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         cache.folder(embedder.source, embedder.save_source)
-    flags = "--device", "cuda", "--dtype", DTYPE, "--layout", folder.name
+    form = FORMS[folder.name]
+    flags = "--device", form.device, "--dtype", DTYPE, "--layout", form.layout
     command = exporter_command(embedder.source, folder, *flags)
     sys.exit(subprocess.call(command, env=exporter_environment(), stdout=sys.stderr))
 

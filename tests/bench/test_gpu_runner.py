@@ -41,9 +41,11 @@ def test_a_part_that_hangs_is_stopped_with_what_it_started(tmp_path):
     assert "later: passed" in results
 
 
-def test_every_export_starts_once_beside_the_build(tmp_path):
-    first, *others = steps(stages(tmp_path), shell("Build", "true"))
-    assert len({part.title for part in first.parts}) == len(first.parts) == 6
+def test_every_export_starts_once_after_its_library_and_beside_the_build(tmp_path):
+    library, first, *others = steps(stages(tmp_path), shell("Build", "true"))
+    assert [part.command[-1] for part in library.parts] == ["lengthwise_export"]
+    assert len({part.title for part in first.parts}) == len(first.parts) == 7
+    assert all("LENGTHWISE_EXPORT_LIBRARY" in part.variables for part in first.parts[1:])
     assert not any(part.title.startswith("Export") for step in others for part in step.parts)
 
 
