@@ -32,6 +32,10 @@ sharing: turns
 # How long a load may spend capturing CUDA graphs on each GPU. 0 turns graphs off.
 capture_budget: 60s
 
+# Turn it off to load only graphs, which are data. A compiled package or a TorchScript file runs
+# with all of the server's rights.
+allow_code: on
+
 # Turn it off if a TorchScript model stalls on each new shape.
 optimize_torchscript: on
 
