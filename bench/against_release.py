@@ -1,4 +1,4 @@
-"""Times today's graph beside the package that the latest release compiles, for nine architectures.
+"""Times today's graph beside the package that the latest release compiles.
 
     ./run exec python bench/against_release.py [NAME...] [--dtype int8]
 
@@ -29,7 +29,8 @@ from harness.stored import StoredModule
 from harness.table import format_table
 
 _HOME = CACHE / "releases" / RELEASES[-1]
-_FULL_CELLS, _FULL_BATCHES, _FULL_PHOTOS = 512, 6, 4
+_FULL_CELLS, _FULL_BATCHES = 512, 6
+_FULL_PHOTOS_OR_CLIPS = (40, 44, 50, 56)
 _LONE_CELLS = 8
 _MEDIAN_LENGTH, _LOG_SPREAD = 48, 0.9
 _ROUNDS, _ROUND_SECONDS = 21, 0.04
@@ -53,8 +54,8 @@ def released_folder(name: str, dtype: str) -> Path:
 
 def full_batches(architecture: architectures.Architecture, *, is_packed: bool) -> list[Items]:
     """Padded rows are sorted first, as the server's Grouper would have them."""
-    if not architecture.lengths:
-        return [[architecture.item(0) for _ in range(_FULL_PHOTOS)]]
+    if not architecture.is_text:
+        return [list(map(architecture.item, _FULL_PHOTOS_OR_CLIPS))]
     drawn = _MEDIAN_LENGTH * torch.randn(_FULL_BATCHES * 7).mul(_LOG_SPREAD).exp()
     lengths = drawn.clamp(4, _FULL_CELLS).int().tolist()
     batches: list[list[int]] = [[]]

@@ -1,4 +1,4 @@
-"""Nine architectures at their real widths, with seeded random weights and some with fewer layers."""
+"""Architectures at their real widths, with random weights and some with fewer layers."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ import lengthwise
 
 _VOCABULARY = 8000
 _LONGEST = 512
+_NO_MARKERS = {f"{name}_token_id": None for name in ("bos", "eos", "cls", "sep")}
 _MINILM: dict[str, Any] = {
     "hidden_size": 384,
     "num_hidden_layers": 6,
@@ -28,8 +29,9 @@ class Architecture:
     module: nn.Module
     inputs: Mapping[str, Any]
     lengths: Mapping[str, Any]
-    # An item of that length. A photo has one size.
+    # An item of that length, or as large as that length is among texts'.
     item: Callable[[int], dict[str, Tensor]]
+    is_text: bool = False
 
 
 class _Embedder(nn.Module):
@@ -107,6 +109,7 @@ def _text(module: nn.Module, *, masks: bool = True) -> Architecture:
         inputs,
         {"l_t": {"max": _LONGEST}},
         lambda length: {"input_ids": torch.randint(5, _VOCABULARY, (length,))},
+        is_text=True,
     )
 
 
@@ -114,19 +117,35 @@ def _embedder(name: str, **settings: Any) -> Architecture:
     return _text(_Embedder(_model(name, vocab_size=_VOCABULARY, pad_token_id=0, **settings)))
 
 
-def _photos(name: str) -> Architecture:
-    classifier = _model(name, num_labels=1000)
+def _photos(name: str, *, any_size: bool = False, **settings: Any) -> Architecture:
+    classifier = _model(name, num_labels=1000, **settings)
     # Fresh statistics would let the activations fade to subnormal numbers, which are slow.
     for part in classifier.modules():
         if isinstance(part, nn.BatchNorm2d):
             part.momentum = None
     with torch.no_grad():
         classifier.train()(torch.randn(4, 3, 224, 224))
+    if any_size:
+        return Architecture(
+            _Logits(classifier),
+            {"pixel_values": "(b, 3, l_h, l_w)"},
+            {label: {"min": 32, "max": 320} for label in ("l_h", "l_w")},
+            lambda length: {"pixel_values": torch.randn(3, 160 + length, 260 - length)},
+        )
     return Architecture(
         _Logits(classifier),
         {"pixel_values": "(b, 3, 224, 224)"},
         {},
         lambda _: {"pixel_values": torch.randn(3, 224, 224)},
+    )
+
+
+def _clips(name: str) -> Architecture:
+    return Architecture(
+        _Logits(_model(name, num_hidden_layers=2)),
+        {"input_values": "(b, l_t)"},
+        {"l_t": {"max": 64_000}},
+        lambda length: {"input_values": torch.randn(8000 + 400 * length)},
     )
 
 
@@ -145,7 +164,7 @@ ARCHITECTURES: dict[str, Callable[[], Architecture]] = {
         num_key_value_heads=8,
         use_cache=False,
     ),
-    "modernbert": lambda: _embedder("ModernBertModel", num_hidden_layers=3),
+    "modernbert": lambda: _embedder("ModernBertModel", num_hidden_layers=3, **_NO_MARKERS),
     "resnet-50": lambda: _photos("ResNetForImageClassification"),
     "mobilenet-v2": lambda: _photos("MobileNetV2ForImageClassification"),
     "bilstm": lambda: _text(_BiLstm(), masks=False),
@@ -159,6 +178,13 @@ ARCHITECTURES: dict[str, Callable[[], Architecture]] = {
         share_att_key=True,
         norm_rel_ebd="layer_norm",
     ),
+    "t5": lambda: _embedder("T5EncoderModel", num_layers=3),
+    "mpnet": lambda: _embedder("MPNetModel", num_hidden_layers=2, max_position_embeddings=514),
+    "gpt-2": lambda: _embedder("GPT2Model", n_layer=2, use_cache=False, **_NO_MARKERS),
+    "vit": lambda: _photos("ViTForImageClassification", num_hidden_layers=2),
+    "convnext": lambda: _photos("ConvNextForImageClassification", depths=[1, 1, 3, 1]),
+    "resnet-any-size": lambda: _photos("ResNetForImageClassification", any_size=True),
+    "wav2vec2": lambda: _clips("Wav2Vec2ForCTC"),
 }
 
 

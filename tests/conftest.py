@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 from harness.minilm import NO_HUB_NOTICE, Export, export_minilm
+from harness.release import released_export
 
 
 @pytest.fixture(scope="session")
 def minilm_export() -> Export:
-    """Compiles at most once for each version of the exporter, and keeps the result in .cache/."""
+    """Exports at most once for each version of the exporter, and keeps the result in .cache/."""
     export = export_minilm()
     if not export.trained:
         warnings.warn(NO_HUB_NOTICE, stacklevel=1)
@@ -31,6 +32,15 @@ def minilm_reference(minilm_export: Export) -> Callable[..., np.ndarray]:
     from harness.eager import EagerEmbedder
 
     return EagerEmbedder(minilm_export.source)
+
+
+@pytest.fixture(scope="session")
+def package_export() -> Export:
+    """A folder of format 1, with a compiled package. Tests must not change it."""
+    try:
+        return released_export()
+    except FileNotFoundError as error:
+        pytest.skip(str(error))
 
 
 @pytest.fixture(scope="session")

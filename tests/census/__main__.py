@@ -1,4 +1,4 @@
-"""Exports, serves and checks tiny, unchanged architectures. Exits 0 only if none is wrong."""
+"""Exports, serves and checks tiny, unchanged architectures. Exits 0 if all are served rightly."""
 
 import argparse
 import contextlib
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 # A library, and the name of one of its architectures.
 Entry = tuple[str, str]
 
-_LEAST_FREE, _LEAST_SERVED = 0.8, 0.9
+# Those that batch only equal lengths, or not at all.
+_MOST_LIMITED = 4
 _COLUMNS = ("packed", "padded", "equal lengths", "alone", "refused")
 
 
@@ -43,13 +44,13 @@ def _catalogues() -> dict[str, Catalogue]:
     }
 
 
-def _try(entry: Entry, *, is_compiled: bool) -> "Outcome":
+def _try(entry: Entry) -> "Outcome":
     from census.trial import try_subject
 
     torch.manual_seed(0)
     subject = _catalogues()[entry[0]][entry[1]]()
     at_trained_scale(subject.module)
-    outcome = try_subject(subject, is_compiled=is_compiled)
+    outcome = try_subject(subject)
     verdict = "WRONG" if outcome.is_wrong else f"{outcome.error:.0e}"
     print(
         f"{entry[1]}: {outcome.batches}, {verdict}. {outcome.remark}", file=sys.stderr, flush=True
@@ -57,12 +58,12 @@ def _try(entry: Entry, *, is_compiled: bool) -> "Outcome":
     return outcome
 
 
-def _try_each(entries: list[Entry], *, is_compiled: bool) -> "dict[Entry, Outcome]":
+def _try_each(entries: list[Entry]) -> "dict[Entry, Outcome]":
     """In a process for each, so that none can leave a trace in another, or end it by crashing."""
     from census.trial import Outcome
 
     def report(entry: Entry, pipe: Connection) -> None:
-        pipe.send(_try(entry, is_compiled=is_compiled))
+        pipe.send(_try(entry))
 
     outcomes = {entry: Outcome("refused", is_wrong=True) for entry in entries}
     waiting, running = entries[::-1], dict[Any, Entry]()
@@ -85,9 +86,6 @@ def _try_each(entries: list[Entry], *, is_compiled: bool) -> "dict[Entry, Outcom
 def main() -> int:
     parser = argparse.ArgumentParser(prog="./run census", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help="part of a name or a library's")
-    parser.add_argument(
-        "--uncompiled", action="store_true", help="run the graphs as traced, which is far quicker"
-    )
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
@@ -100,21 +98,20 @@ def main() -> int:
     ]
     if not entries:
         parser.error("no architecture has such a name")
-    outcomes = _try_each(entries, is_compiled=not arguments.uncompiled)
-    return _report(outcomes, is_whole=not arguments.names)
+    outcomes = _try_each(entries)
+    return _report(outcomes)
 
 
-def _report(outcomes: "dict[Entry, Outcome]", *, is_whole: bool) -> int:
+def _report(outcomes: "dict[Entry, Outcome]") -> int:
     rows = [["Library", *map(str.capitalize, _COLUMNS), "Wrong"]]
     for library in (*dict.fromkeys(library for library, _ in outcomes), "All"):
         own = [outcome for (at, _), outcome in outcomes.items() if library in (at, "All")]
         counts, wrong = Counter(x.batches for x in own), sum(x.is_wrong for x in own)
         rows.append([library, *(str(counts[column]) for column in _COLUMNS), str(wrong)])
-    free = sum(outcome.is_free for outcome in outcomes.values()) / len(outcomes)
-    served = 1 - counts["refused"] / len(outcomes)
+    free, served = sum(x.is_free for x in outcomes.values()), len(outcomes) - counts["refused"]
     print(format_table(rows))
-    print(f"\nOf {len(outcomes)}, {free:.0%} batch freely and {served:.0%} are served.")
-    return int(wrong > 0 or (is_whole and (free < _LEAST_FREE or served < _LEAST_SERVED)))
+    print(f"\nOf {len(outcomes)}, {free} batch freely and {served} are served.")
+    return int(wrong > 0 or served < len(outcomes) or served - free > _MOST_LIMITED)
 
 
 if __name__ == "__main__":

@@ -20,15 +20,6 @@ from census.rows import KINDS, Item, answer_alone, draw_items
 from census.subject import Subject
 from harness.server import Server
 from lengthwise.exporter import cli
-from lengthwise.exporter.checking import planning
-from lengthwise.exporter.samples import check
-from lengthwise.exporter.samples.rows import collate, row_of, sizes_of
-from lengthwise.exporter.sources.description import describe
-from lengthwise.exporter.sources.huggingface.files import ModelFiles
-from lengthwise.exporter.sources.huggingface.loading import load
-from lengthwise.exporter.sources.huggingface.source import Source
-from lengthwise.exporter.target import Target
-from lengthwise.exporter.tracing.trace import uncompiled
 
 Answers = Sequence[Sequence[NDArray[Any]]]
 
@@ -53,11 +44,10 @@ class Outcome:
         return self.batches in _FREE
 
 
-def try_subject(subject: Subject, *, is_compiled: bool) -> Outcome:
+def try_subject(subject: Subject) -> Outcome:
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stderr(io.StringIO()):
         try:
-            run = _served if is_compiled else _uncompiled
-            settings, notes, items, answers = run(subject, Path(scratch))
+            settings, notes, items, answers = _served(subject, Path(scratch))
         except lengthwise.ExportError as error:
             return Outcome("refused", remark=str(error))
     mixing = settings.get("batching", {}).get("mixing")
@@ -97,30 +87,6 @@ def _served(subject: Subject, scratch: Path) -> tuple[Any, Sequence[str], list[I
     settings["batching"] = {} if mixing == "padded" else {"mixing": mixing}
     names = [output["name"] for output in settings["outputs"]]
     return settings, notes, items, [[reply[name] for name in names] for reply in replies]
-
-
-def _uncompiled(subject: Subject, scratch: Path) -> tuple[Any, Sequence[str], list[Item], Answers]:
-    if subject.is_published:
-        files = ModelFiles(_saved(subject, scratch))
-        described = load(Source(files, "classification", _LONGEST_PUBLISHED))
-    else:
-        given = subject.inputs, subject.example, subject.lengths, subject.outputs
-        described = describe(subject.module, *given)
-    plan = planning.plan(described, Target())
-    annotation, run = plan.annotation, uncompiled(plan.program)
-    settings = yaml.safe_load(annotation.to_yaml("model.pt2"))
-    items, answers = draw_items(settings), []
-    rows = [row_of(annotation, {k: torch.tensor(v) for k, v in x.items()}) for x in items]
-    half = len(KINDS)
-    pairs = [rows[first : first + 2] for first in range(half, len(rows), 2)]
-    alone = [[row] for row in rows]
-    batches = {"padded": [rows[:half], rows[half:]], "equal_lengths": [*alone[:half], *pairs]}
-    for batch in batches.get(plan.mixing, alone):
-        with torch.no_grad():
-            results = run(collate(annotation, batch))
-        answers += check.split(annotation, results, [sizes_of(annotation, x) for x in batch])
-    notes = [*plan.notes, *([f"not packed: {plan.unpacked}"] if plan.unpacked else [])]
-    return settings, notes, items, [[x.numpy() for x in answer] for answer in answers]
 
 
 def _saved(subject: Subject, scratch: Path) -> str:

@@ -18,8 +18,7 @@ import lengthwise
 from harness.eager import EagerEmbedder
 from harness.minilm import exporter_command, exporter_environment
 from harness.paths import REPOSITORY, program
-from harness.random_models import save_random_bert
-from harness.release import RELEASES, unpack_release
+from harness.release import RELEASES, released_export, unpack_release
 from harness.server import Server, ServerError
 
 IDS = [101, 7592, 102]
@@ -69,29 +68,26 @@ def release(releases):
 
 
 @pytest.fixture(scope="module")
-def source(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("source")
-    save_random_bert(folder, layers=1, width=32, heads=2)
-    return folder
+def source(package_export):
+    return package_export.source
 
 
-def serve_stored(release, source) -> Server:
+def serve_stored(releases, name) -> Server:
     """Today's, with that release's settings file and a folder from its exporter."""
-    if not (release / "minilm").exists():
-        python_of(release, "-m", "lengthwise.exporter", source, release / "minilm")
-    return Server(release / "minilm", "--config", str(release / "config/server.yaml"))
+    settings = releases[name] / "config/server.yaml"
+    return Server(released_export(name).folder, "--config", str(settings))
 
 
 @pytest.fixture(scope="module")
-def server(release, source):
-    with serve_stored(release, source) as running:
+def server(releases):
+    with serve_stored(releases, RELEASES[-1]) as running:
         yield running
 
 
 @pytest.mark.parametrize("name", RELEASES)
 def test_stored_settings_and_folders_load_whole(releases, name, source):
     with (
-        serve_stored(releases[name], source) as server,
+        serve_stored(releases, name) as server,
         lengthwise.Client(server.address) as client,
     ):
         assert "warning" not in server.log()

@@ -13,6 +13,8 @@ import yaml
 from serving import Served, assert_close, check_folders, fails_with, write_model
 from toy_models import floats
 
+from harness.eager import EagerEmbedder
+
 IDS = np.array([101, 2023, 102])
 MANAGED = ("--repository-calls", "on", "--check", "off")
 
@@ -36,18 +38,16 @@ def copy_model(source: Path, target: Path) -> Path:
     return target
 
 
-def test_a_damaged_package_leaves_the_old_version_serving(
-    minilm_folder, minilm_reference, tmp_path
-):
-    copy_model(minilm_folder, tmp_path / "minilm" / "1")
+def test_a_damaged_package_leaves_the_old_version_serving(package_export, tmp_path):
+    copy_model(package_export.folder, tmp_path / "minilm" / "1")
     with Served(tmp_path, *MANAGED) as server:
-        package = copy_model(minilm_folder, tmp_path / "minilm" / "2") / "model.pt2"
+        package = copy_model(package_export.folder, tmp_path / "minilm" / "2") / "model.pt2"
         package.unlink()
-        zero_the_middle(Path(shutil.copy(minilm_folder / "model.pt2", package)))
+        zero_the_middle(Path(shutil.copy(package_export.folder / "model.pt2", package)))
         with fails_with("FAILED_PRECONDITION", "model.pt2", "truncated or damaged; copy it again"):
             server.client.load_model("minilm")
         embedding = server.infer("minilm", {"input_ids": IDS})["embedding"]
-    assert_close(embedding, minilm_reference(IDS.tolist()))
+    assert_close(embedding, EagerEmbedder(package_export.source)(IDS.tolist()))
 
 
 class Table(torch.nn.Module):
@@ -73,22 +73,22 @@ def test_so_does_a_damaged_torchscript_file(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def verdicts(minilm_folder, tmp_path_factory):
+def verdicts(package_export, tmp_path_factory):
     root = tmp_path_factory.mktemp("models")
     for name, factor in {"rounded": 1 + 2e-5, "a_little_off": 1.001, "other_weights": -1}.items():
-        file = copy_model(minilm_folder, root / name) / "reference.jsonl"
+        file = copy_model(package_export.folder, root / name) / "reference.jsonl"
         records = [json.loads(line) for line in file.read_text().splitlines()]
         for record in records:
             record["outputs"] = {k: [factor * x for x in v] for k, v in record["outputs"].items()}
         file.write_text("\n".join(map(json.dumps, records)))
 
-    file = copy_model(minilm_folder, root / "cut_short") / "model.yaml"
+    file = copy_model(package_export.folder, root / "cut_short") / "model.yaml"
     lengths = {"lengths": {"l_tok": {"max": 3, "overflow": "keep_head"}}}
     file.write_text(yaml.safe_dump(yaml.safe_load(file.read_text()) | lengths))
 
-    package = copy_model(minilm_folder, root / "escaping") / "model.pt2"
+    package = copy_model(package_export.folder, root / "escaping") / "model.pt2"
     package.unlink()
-    with zipfile.ZipFile(shutil.copy(minilm_folder / "model.pt2", package), "a") as archive:
+    with zipfile.ZipFile(shutil.copy(package_export.folder / "model.pt2", package), "a") as archive:
         archive.writestr("model/../../escaped", "")
     (scratch := tmp_path_factory.mktemp("scratch")).chmod(0o700)
     found = check_folders(root, env={"TMPDIR": os.fspath(scratch)})

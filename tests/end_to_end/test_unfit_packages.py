@@ -9,6 +9,8 @@ import torch
 import yaml
 from serving import check_folders, run_program
 
+from harness.eager import EagerEmbedder
+
 IDS = [101, 2023, 102]
 OLD_TORCH = {"LENGTHWISE_TORCH_VERSION": "2.3.0"}
 
@@ -24,11 +26,12 @@ def repack(source: Path, target: Path, metadata: dict[str, str], *, with_code: b
 
 
 @pytest.fixture(scope="module")
-def verdicts(minilm_folder, minilm_reference, tmp_path_factory):
-    root, real = tmp_path_factory.mktemp("models"), minilm_folder / "model.pt2"
+def verdicts(package_export, tmp_path_factory):
+    folder, reference = package_export.folder, EagerEmbedder(package_export.source)
+    root, real = tmp_path_factory.mktemp("models"), folder / "model.pt2"
 
     def add(name: str, package: Path | None = None, longest: int = 4, **changes) -> Path:
-        annotation = yaml.safe_load((minilm_folder / "model.yaml").read_text())
+        annotation = yaml.safe_load((folder / "model.yaml").read_text())
         annotation |= {
             "lengths": {"l_tok": {"max": longest}},
             "batching": {"max_rows": 4},
@@ -52,7 +55,7 @@ def verdicts(minilm_folder, minilm_reference, tmp_path_factory):
     old = add("old_without_references")
     repack(real, old, OLD_TORCH, with_code=True)
     for name, factor in {"old_and_right": 1, "old_and_wrong": 1.01}.items():
-        outputs = {"embedding": (factor * minilm_reference(IDS)).tolist()}
+        outputs = {"embedding": (factor * reference(IDS)).tolist()}
         record = {"inputs": {"input_ids": IDS}, "outputs": outputs}
         add(name, old).with_name("reference.jsonl").write_text(json.dumps(record))
 
@@ -63,7 +66,7 @@ def verdicts(minilm_folder, minilm_reference, tmp_path_factory):
     torch.save({"weight": torch.ones(1)}, add("weights"))
     torch.export.save(torch.export.export(torch.nn.ReLU(), (torch.ones(1),)), add("uncompiled"))
 
-    inputs = yaml.safe_load((minilm_folder / "model.yaml").read_text())["inputs"]
+    inputs = yaml.safe_load((folder / "model.yaml").read_text())["inputs"]
     add("fewer_inputs", real, inputs=inputs[:-1])
     add("other_type", real, inputs=[*inputs[:-1], inputs[-1] | {"dtype": "int32"}])
     add("other_layout", real, layout="padded")

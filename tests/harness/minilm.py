@@ -3,7 +3,6 @@
 import fcntl
 import hashlib
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -21,7 +20,7 @@ NO_HUB_NOTICE = (
 )
 
 _HUB_UNREACHABLE = 69  # The exporter's exit status.
-_SOURCES = ("*.py", "*.h", "*.cc", "*.txt")
+_SOURCES = ("*.py", "*.txt")
 
 
 @dataclass(frozen=True)
@@ -99,13 +98,11 @@ def _export_once(export: Export, dtype: str) -> Export:
 
 
 def _fingerprint() -> str:
-    """Covers all that shapes the package, which is compiled for this processor's instructions."""
+    """Covers all that shapes the folder."""
     digest = hashlib.sha256()
     exporter = REPOSITORY / "python" / "lengthwise" / "exporter"
     for path in sorted(path for suffix in _SOURCES for path in exporter.rglob(suffix)):
         digest.update(path.read_bytes())
     for library in ("torch", "transformers"):
         digest.update(metadata.version(library).encode())
-    if flags := re.search(rb"^flags.*", Path("/proc/cpuinfo").read_bytes(), re.MULTILINE):
-        digest.update(flags[0])
     return digest.hexdigest()[:16]

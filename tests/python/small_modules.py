@@ -7,6 +7,9 @@ import torch
 from torch import nn
 
 from lengthwise.exporter.checking import planning
+from lengthwise.exporter.graph.runtime import load_graph
+from lengthwise.exporter.graph.serializing import serialize
+from lengthwise.exporter.passes.lowering import lowered
 from lengthwise.exporter.samples import check
 from lengthwise.exporter.sources.description import describe
 from lengthwise.exporter.target import Target
@@ -52,10 +55,16 @@ def planned(module, *shapes, dtype="float32", layout="padded", **options):
     return planning.plan(described(module, *shapes, **options), Target(dtype=dtype), layout)
 
 
+def stored_graph(plan):
+    """Runs the plan as a server would."""
+    return load_graph(serialize(lowered(plan.program), "float32"))
+
+
 def worst_error(plan, fill=None):
-    """Of the program that would be compiled. `fill` replaces the padding of float inputs."""
+    """Of the program and of its stored graph. `fill` replaces the padding of float inputs."""
     annotation = plan.annotation
     if fill is not None:
         inputs = [replace(x, pad=fill) if "float" in x.dtype else x for x in annotation.inputs]
         annotation = replace(annotation, inputs=tuple(inputs))
-    return check.compare(uncompiled(plan.program), annotation, plan.cases, math.inf).error
+    runs = uncompiled(plan.program), stored_graph(plan)
+    return max(check.compare(run, annotation, plan.cases, math.inf).error for run in runs)

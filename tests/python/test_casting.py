@@ -3,8 +3,7 @@
 import pytest
 import torch
 import transformers
-from lengthwise.exporter.passes.kernels.rewrite import KernelGraph
-from small_modules import planned, worst_error
+from small_modules import Function, planned, worst_error
 from tiny_models import WIDTH, described, save_pretrained
 from torch import nn
 from torch.nn import functional
@@ -12,7 +11,10 @@ from torch.nn import functional
 import lengthwise
 from harness.server import Server
 from lengthwise.exporter.checking import planning
+from lengthwise.exporter.graph.serializing import serialize
 from lengthwise.exporter.packaging import pipeline
+from lengthwise.exporter.passes.lowering import lowered
+from lengthwise.exporter.passes.quantizing import quantized
 from lengthwise.exporter.samples.check import relative_error
 from lengthwise.exporter.sources.casting import cast_weights
 from lengthwise.exporter.target import TOLERANCES, Target
@@ -26,7 +28,7 @@ def test_a_rotary_model_is_served_rightly_at_its_longest_row(tmp_path):
     source = save_pretrained(tmp_path / "source", "qwen3", **settings)
     target = Target(dtype="float16")
     plan = planning.plan(described(source, "embedding", pooling="lasttoken"), target)
-    pipeline.write(plan, tmp_path / "model", target, keep_program=False)
+    pipeline.write(plan, tmp_path / "model", target)
 
     ids = torch.randint(5, 23, [longest], generator=torch.Generator().manual_seed(0))
     with Server(tmp_path / "model") as server, lengthwise.Client(server.address) as client:
@@ -89,13 +91,23 @@ def test_a_module_of_ones_own_keeps_its_buffers(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "int8"])
-def test_the_cpu_stores_what_was_kept_in_float32(dtype):
+def test_the_folder_stores_what_was_kept_in_float32(dtype):
     module = Tables()
     module._keep_in_fp32_modules_strict = ["last"]
-    graph = KernelGraph(planned(module, "(b, l_t, 4)", dtype=dtype).program, dtype)
-    stored = [*graph.module.parameters(), *graph.module.buffers()]
-    assert any(torch.equal(x, module.places) for x in stored if x.dtype == torch.float32)
+    graph = lowered(planned(module, "(b, l_t, 4)", dtype=dtype).program)
+    weights = serialize(quantized(graph, {}) if dtype == "int8" else graph, dtype).weights
+    assert torch.equal(weights["places"], module.places)
     if dtype == "bfloat16":
-        words = {m.name: calls[0].args[1].target for m, calls in graph.matrices.items()}
-        types = {name: graph.module.get_buffer(word).dtype for name, word in words.items()}
-        assert types == {"first": torch.bfloat16, "mixing": torch.float32, "last": torch.float32}
+        types = [weights[name].dtype for name in ("first.weight", "mixing", "last.weight")]
+        assert types == [torch.bfloat16, torch.float32, torch.float32]
+
+
+def test_an_export_with_no_gpu_says_if_a_gpu_would_round_too_coarsely(tmp_path):
+    def notes(function):
+        plan = planned(Function(function), dtype="float16")
+        return pipeline.write(plan, tmp_path / "model", Target(dtype="float16")).notes
+
+    assert not notes(torch.sin)
+    [note] = notes(lambda x: (x + 4096) - 4096)
+    assert "right on a CPU, but a GPU may refuse it" in note
+    assert "tolerance:" not in (tmp_path / "model/model.yaml").read_text().replace("_tolerance", "")

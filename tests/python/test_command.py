@@ -68,12 +68,19 @@ def assert_untouched(folder):
     assert files == {"model.yaml": "old", "model.pt2": "old"}
 
 
-def test_missing_compiler_is_explained_and_the_old_export_stays(old_export, tmp_path):
+def test_a_missing_runtime_is_explained_and_the_old_export_stays(old_export, tmp_path):
     source = save_tiny_model(tmp_path / "source")
-    finished = run_export(source, old_export, folder=tmp_path, CXX=str(tmp_path / "no-compiler"))
+    finished = run_export(source, old_export, folder=tmp_path, LENGTHWISE_EXPORT_LIBRARY="none.so")
     assert finished.returncode == 1
-    assert "needs a C++ compiler" in finished.stderr
+    assert "none.so is missing" in finished.stderr
     assert_untouched(old_export)
+
+
+def test_a_new_export_needs_no_compiler_and_leaves_no_old_package(old_export, tmp_path):
+    source = save_tiny_model(tmp_path / "source")
+    finished = run_export(source, old_export, folder=tmp_path, CXX="false", PATH="")
+    assert finished.returncode == 0, finished.stderr
+    assert not list(old_export.glob("*.pt2"))
 
 
 def test_termination_removes_the_half_written_files(old_export, tmp_path):

@@ -7,14 +7,16 @@ from torch import nn
 from torch.nn import functional
 
 from lengthwise import ExportError
+from lengthwise.exporter.checking import precision
 from lengthwise.exporter.graph import editing
-from lengthwise.exporter.packaging import compiler, pipeline
+from lengthwise.exporter.packaging import compiler
 from lengthwise.exporter.passes.cuda.choices import Alternative, Choice, plain
 from lengthwise.exporter.passes.cuda.products import product_choices
 from lengthwise.exporter.passes.cuda.tuning import Tuner
 from lengthwise.exporter.samples import check
 from lengthwise.exporter.samples.check import relative_error
 from lengthwise.exporter.target import TOLERANCES, Target
+from lengthwise.exporter.tracing.trace import uncompiled
 
 
 def block(x, query, key, value, up, down):
@@ -130,37 +132,38 @@ def test_an_alternative_that_cannot_run_loses_and_if_none_can_pytorchs_own_stays
 def test_if_the_faster_kernels_fail_the_check_pytorchs_own_are_tried(monkeypatch, tmp_path, errors):
     plan, compiled = planned(Function(torch.sin)), []
 
-    def compile_package(program, path, target, recipe, choose):
+    def compile_package(program, path, target, choose):
         compiled.append(choose(timed(fast=(1, 1), own=(2, 2))).name)
         path.write_text(compiled[-1])
 
     def load_package(path, target):
         return lambda batch: [batch[0].sin() + errors[path.read_text()]]
 
-    monkeypatch.setattr(pipeline, "Tuner", tuner)
+    monkeypatch.setattr(compiler, "Tuner", tuner)
     monkeypatch.setattr(compiler, "compile_package", compile_package)
     monkeypatch.setattr(compiler, "load_package", load_package)
+
+    def build():
+        def verify(run):
+            return check.verify(run, plan.annotation, plan.cases, 1e-4)
+
+        return compiler.build(plan.program, tmp_path / "model.pt2", Target(), verify)
+
     if all(errors.values()):
         with pytest.raises(ExportError, match=r"differs from the original.*nothing was written"):
-            pipeline.write(plan, tmp_path / "model", Target())
+            build()
     else:
-        [note] = pipeline.write(plan, tmp_path / "model", Target()).notes
-        assert (tmp_path / "model/model.pt2").read_text() == compiled[-1]
+        _, [note] = build()
+        assert (tmp_path / "model.pt2").read_text() == compiled[-1]
         assert ("own kernels" if "own" in errors else "runs fast") in note
         assert "nothing was written" not in note
     assert compiled == list(errors)
 
 
-def test_a_precision_that_is_too_coarse_fails_a_gpu_export_before_it_compiles(monkeypatch):
+def test_a_precision_that_is_too_coarse_fails_a_gpu_export_before_it_compiles():
     plan = planned(Function(lambda x: (x + 4096) - 4096), dtype="float16")
-    target = Target("cuda", "float16")
-    monkeypatch.setattr(compiler, "compile_package", lambda *_: pytest.fail("it compiled"))
-
-    def verify(run):
-        return check.verify(run, plan.annotation, plan.cases, target.check_limit)
-
     with pytest.raises(ExportError, match=r"in float16, even before it is compiled.*float32"):
-        pipeline.build(plan.program, None, target, {}, verify)
+        precision.require_fit(plan, uncompiled(plan.program), Target("cuda", "float16"))
 
 
 def test_a_gpu_that_lacks_bfloat16_is_told_so(monkeypatch):

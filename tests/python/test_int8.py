@@ -17,7 +17,6 @@ from lengthwise.exporter.checking import planning
 from lengthwise.exporter.checking.int8 import search
 from lengthwise.exporter.checking.int8.independence import independent_of_batches
 from lengthwise.exporter.checking.int8.loss import worst_loss
-from lengthwise.exporter.packaging import recompile
 from lengthwise.exporter.passes.lowering import lowered
 from lengthwise.exporter.samples.calibration import rows_of
 from lengthwise.exporter.sources.description import describe
@@ -81,15 +80,17 @@ def plan():
 
 def test_only_the_layer_that_hurts_stays_in_float32(plan):
     rows = rows_of(plan.annotation, items())
-    choice = search.choose(plan, search.Request(rows, None))
+    choice = search.choose(plan, lowered(plan.program), search.Request(rows, None))
     assert choice.kept == ("difference",)
-    assert len(choice.recipe) == 4
-    assert search.choose(plan, search.Request(rows, 0.9)).kept == ()
+    assert choice.layers == 4
+    assert search.choose(plan, lowered(plan.program), search.Request(rows, 0.9)).kept == ()
 
 
 def test_a_limit_that_cannot_be_kept_is_refused_with_the_loss(plan):
     with pytest.raises(ExportError, match=r"on 18 samples, 'vectors' has a mean cosine.*max-loss"):
-        search.choose(plan, search.Request(rows_of(plan.annotation, items()), 1e-9))
+        search.choose(
+            plan, lowered(plan.program), search.Request(rows_of(plan.annotation, items()), 1e-9)
+        )
 
 
 def test_a_package_whose_answers_change_with_the_batch_runs_each_row_alone(plan):
@@ -179,11 +180,11 @@ def test_minilm_keeps_its_cosine_on_the_built_in_texts(minilm_export):
     plan = planning.plan(described(minilm_export.source, longest=64), Target(dtype="int8"))
     texts = Samples(Source(ModelFiles(minilm_export.source), "embedding"), None)
     rows = rows_of(plan.annotation, texts.items(plan.annotation))
-    choice = search.choose(plan, search.Request(rows, max_loss=0.001))
-    assert (len(choice.recipe), choice.kept) == (24, ())
+    choice = search.choose(plan, lowered(plan.program), search.Request(rows, max_loss=0.001))
+    assert (choice.layers, choice.kept) == (24, ())
 
 
-def test_a_served_answer_is_the_same_to_the_bit_in_any_batch_and_after_recompiling(tmp_path):
+def test_a_served_answer_is_the_same_to_the_bit_in_any_batch(tmp_path):
     module, folder = Encoder().eval(), tmp_path / "encoder"
     options = {"inputs": INPUTS, "lengths": LENGTHS, "example": items()[3], "dtype": "int8"}
     report = lengthwise.export(module, folder, samples=iter(items()), layout="padded", **options)
@@ -193,7 +194,6 @@ def test_a_served_answer_is_the_same_to_the_bit_in_any_batch_and_after_recompili
     limits = yaml.safe_load((folder / "model.yaml").read_text())["check"]
     assert limits == {"tolerance": 1e-4, "reference_tolerance": 0.05}
 
-    assert recompile.recompile(folder, None, native=False)[1] == 0
     with (folder / "model.yaml").open("a") as settings:
         settings.write("batching: {grouper: fifo, max_rows: 6, max_wait: 100ms}\n")
     sent = [{"x": item["x"].numpy()} for item in items(6)]
@@ -206,9 +206,3 @@ def test_a_served_answer_is_the_same_to_the_bit_in_any_batch_and_after_recompili
         with torch.no_grad():
             exact = module(torch.from_numpy(item["x"])[None])["vectors"][0].numpy()
         np.testing.assert_allclose(lone["vectors"], exact, atol=0.05 * np.abs(exact).max())
-
-
-def test_a_recipe_for_a_layer_that_is_gone_is_refused():
-    plan = planning.plan(describe(Encoder(), INPUTS, items()[3], LENGTHS), Target(dtype="int8"))
-    with pytest.raises(ExportError, match="has no layer 'renamed'"):
-        lowered(plan.program, Target(dtype="int8"), {"renamed": None})

@@ -13,31 +13,30 @@ from sentence_transformers import SentenceTransformer
 from harness.load import worst_error
 from harness.server import Server
 from lengthwise import Client
-from lengthwise.exporter.packaging import compiler
-from lengthwise.exporter.target import Target
+from lengthwise.exporter.graph.runtime import open_graph
 from tokenizing.texts import PROSE
 
 
 @pytest.fixture(scope="module")
-def package(minilm_folder):
-    return compiler.load_package(minilm_folder / "model.pt2", Target())
+def graph(minilm_folder):
+    return open_graph(minilm_folder / "graph.json")
 
 
-def embed(package, sequences):
+def embed(graph, sequences):
     offsets = [0, *itertools.accumulate(map(len, sequences))]
-    return run(package, sequences, offsets)
+    return run(graph, sequences, offsets)
 
 
-def run(package, sequences, offsets):
+def run(graph, sequences, offsets):
     ids = torch.tensor([token for ids in sequences for token in ids])
     positions = torch.cat([torch.arange(len(ids)) for ids in sequences])
     edges = torch.tensor(offsets, dtype=torch.int32)
-    [embeddings] = package((positions, edges, ids, torch.ones_like(ids), torch.zeros_like(ids)))
+    [embeddings] = graph((positions, edges, ids, torch.ones_like(ids), torch.zeros_like(ids)))
     return embeddings
 
 
 def test_annotation(minilm_export, minilm_folder):
-    files = {"model.pt2", "model.yaml", "program.pt2", "reference.jsonl", "examples.jsonl"}
+    files = {"graph.json", "weights.safetensors", "model.yaml", "reference.jsonl", "examples.jsonl"}
     files |= {"tokenizer.json", "probes.jsonl", "answers.jsonl"} if minilm_export.trained else set()
     assert {file.name for file in minilm_folder.iterdir()} == files
     tokens = {"dtype": "int64", "shape": ["b", "l_tok"]}
@@ -48,8 +47,8 @@ def test_annotation(minilm_export, minilm_folder):
         assert len(source["revision"]) == 40
         assert text == {"tokenizer": "tokenizer.json", "probes": "probes.jsonl", "max_tokens": 256}
     assert written == {
-        "format": 1,
-        "module": "model.pt2",
+        "format": 2,
+        "module": "graph.json",
         "inputs": [
             {"name": "lengthwise_positions", **tokens, "derive": "positions"},
             {"name": "lengthwise_offsets", "dtype": "int32", "derive": "offsets", "of": "l_tok"},
@@ -60,20 +59,24 @@ def test_annotation(minilm_export, minilm_folder):
         "outputs": [{"name": "embedding", "dtype": "float32", "shape": ["b", 384]}],
         "lengths": {"l_tok": {"max": 512}},
         "layout": "packed",
-        "batching": {"max_elements": 512},
+        "batching": {"spare_rows": True},
     }
 
 
 def test_summary_ends_with_commands_to_paste(minilm_export):
     summary = minilm_export.summary.read_text()
-    assert f"lengthwise serve {minilm_export.folder} --device cpu" in summary
+    assert f"lengthwise serve {minilm_export.folder}\n" in summary
     assert "lengthwise-client bench --model minilm" in summary
 
 
-def test_package_names_its_torch_version(minilm_folder):
-    loader = torch._C._aoti.AOTIModelPackageLoader
-    metadata = loader.load_metadata_from_package(str(minilm_folder / "model.pt2"), "model")
-    assert metadata["LENGTHWISE_TORCH_VERSION"] == torch.__version__
+def test_the_folder_is_little_more_than_the_weights_and_a_layer_is_five_calls(minilm_folder):
+    parameters = 22_713_216
+    assert sum(file.stat().st_size for file in minilm_folder.iterdir()) < 1.02 * 4 * parameters
+    ops = [call["op"] for call in json.loads((minilm_folder / "graph.json").read_text())["calls"]]
+    first = ops.index("linear")
+    assert ops[first : first + 30] == ["linear", "attention", "linear", "linear", "linear"] * 6
+    assert len(ops) <= 50
+    assert len({file.stat().st_mode for file in minilm_folder.iterdir()}) == 1
 
 
 @pytest.mark.parametrize(
@@ -81,11 +84,11 @@ def test_package_names_its_torch_version(minilm_folder):
     [[1], [512], [1, 1], [8, 7], [3, 130, 1, 64, 17], [2] * 300],
     ids=lambda x: str(x[:5]),
 )
-def test_packed_batch_matches_each_row_alone(package, minilm_reference, lengths):
+def test_packed_batch_matches_each_row_alone(graph, minilm_reference, lengths):
     generator = torch.Generator().manual_seed(len(lengths))
     sequences = [torch.randint(1, 30522, (n,), generator=generator).tolist() for n in lengths]
     expected = [minilm_reference(ids) for ids in sequences[-8:]]
-    assert worst_error(embed(package, sequences)[-8:], expected) <= 1e-4
+    assert worst_error(embed(graph, sequences)[-8:], expected) <= 1e-4
 
 
 def test_served_strings_match_sentence_transformers(minilm_export, minilm_folder):
@@ -102,18 +105,18 @@ def test_served_strings_match_sentence_transformers(minilm_export, minilm_folder
     assert worst_error(reply["embedding"], expected) <= 1e-4
 
 
-def test_spare_rows_and_cells_change_no_answer(package):
+def test_spare_rows_and_cells_change_no_answer(graph):
     sequences = [[101, 7, 102], [101, 8, 9, 10, 102]]
-    with_spares = run(package, [*sequences, [0], [0], [0]], [0, 3, 8, 8, 8])
-    assert worst_error(with_spares[:2], embed(package, sequences)) <= 1e-6
+    with_spares = run(graph, [*sequences, [0], [0], [0]], [0, 3, 8, 8, 8])
+    assert worst_error(with_spares[:2], embed(graph, sequences)) <= 1e-6
 
 
 @pytest.mark.parametrize("offsets", [[0, 4], [0, 2, 1, 3], [-1, 3]], ids=str)
-def test_package_refuses_offsets_outside_its_cells(package, offsets):
+def test_package_refuses_offsets_outside_its_cells(graph, offsets):
     with pytest.raises(RuntimeError):
-        run(package, [[101, 7, 102]], offsets)
+        run(graph, [[101, 7, 102]], offsets)
 
 
-def test_package_refuses_a_total_above_the_maximum(package):
-    with pytest.raises(RuntimeError, match="too large"):
-        embed(package, [[5] * 512] * 513)
+def test_the_graph_refuses_a_total_above_the_maximum(graph):
+    with pytest.raises(RuntimeError, match="at most 262144"):
+        embed(graph, [[5] * 512] * 513)

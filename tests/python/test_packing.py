@@ -1,4 +1,4 @@
-"""The packing pass, uncompiled, against each module on each row alone."""
+"""The packing pass, against each module on each row alone."""
 
 import math
 from dataclasses import replace
@@ -6,8 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 import yaml
-from lengthwise.exporter.passes.kernels.rewrite import KernelGraph
-from small_modules import Function, described, planned, worst_error
+from small_modules import Function, described, planned, stored_graph, worst_error
 from torch import nn
 from torch._subclasses import FakeTensorMode
 from torch.nn import functional as F  # noqa: N812
@@ -108,14 +107,14 @@ def module_of(case):
 def with_spares(plan):
     """As on a GPU, and with NaN in the spare cells, which flash attention leaves unwritten."""
     inputs = [replace(x, pad=math.nan) if "float" in x.dtype else x for x in plan.annotation.inputs]
-    batching = replace(plan.annotation.batching, spare_rows=True)
-    return replace(plan.annotation, inputs=tuple(inputs), batching=batching)
+    assert plan.annotation.batching.spare_rows
+    return replace(plan.annotation, inputs=tuple(inputs))
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_packed_graph_is_exact_beside_spare_rows_and_cells(name):
     plan = planned(module_of(CASES[name]), TOKENS, layout="packed")
-    for run in (uncompiled(plan.program), KernelGraph(plan.program, "float32").run):
+    for run in (uncompiled(plan.program), stored_graph(plan)):
         assert check.compare(run, with_spares(plan), plan.cases, math.inf).error <= 1e-5
 
 
@@ -174,9 +173,9 @@ def for_target(target, function=CASES["full attention"]):
     return module.annotation
 
 
-def test_only_cuda_asks_for_spare_rows_and_has_flash_attentions_limits(monkeypatch):
+def test_batching_suits_any_device_and_only_a_package_has_flash_attentions_limits(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
-    for target, batching in [(CUDA, {"spare_rows": True}), (Target(), {"max_elements": 512})]:
+    for target, batching in [(CUDA, {"spare_rows": True}), (Target(), {"spare_rows": True})]:
         written = yaml.safe_load(for_target(target).to_yaml("m"))
         assert (written["layout"], written["batching"]) == ("packed", batching)
     with pytest.raises(ObstacleError, match="multiple of 8"):

@@ -1,7 +1,6 @@
 """Small random models, saved by the real transformers and sentence-transformers."""
 
 import json
-import os
 import tempfile
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import transformers
 import yaml
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
+from small_modules import stored_graph
 
 import lengthwise
 from harness.server import Server
@@ -23,7 +23,6 @@ from lengthwise.exporter.sources.huggingface.files import ModelFiles
 from lengthwise.exporter.sources.huggingface.loading import load
 from lengthwise.exporter.sources.huggingface.source import Source
 from lengthwise.exporter.target import Target
-from lengthwise.exporter.tracing.trace import uncompiled
 
 WIDTH = 16
 VOCABULARY = 50
@@ -100,22 +99,21 @@ def planned(folder, task=None, layout=None, dtype="float32", **choices):
 
 
 def in_one_batch(plan, items, serve=False):
-    """Each item's outputs, from the program that would be compiled, or else from a server."""
+    """Each item's outputs, from the stored graph in this process, or else from a server."""
     annotation = plan.annotation
     sent = [x.name for x in annotation.inputs if x.derive is None]
     items = [{k: torch.as_tensor(item[k]) for k in sent if k in item} for item in items]
-    if serve or os.environ.get("LENGTHWISE_SERVE_PLANS"):
+    if serve:
         return _served(plan, items)
     rows = [row_of(annotation, item) for item in items]
-    with torch.no_grad():
-        results = uncompiled(plan.program)(collate(annotation, rows))
+    results = stored_graph(plan)(collate(annotation, rows))
     return check.split(annotation, results, [sizes_of(annotation, row) for row in rows])
 
 
 def _served(plan, items):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "model")
-        pipeline.write(plan, folder, Target(), keep_program=False)
+        pipeline.write(plan, folder, Target())
         settings = yaml.safe_load((folder / "model.yaml").read_text())
         settings["batching"] = {"grouper": "fifo", "max_rows": len(items), "max_wait": "60s"}
         (folder / "model.yaml").write_text(yaml.safe_dump(settings))

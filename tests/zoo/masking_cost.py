@@ -1,20 +1,20 @@
-"""What masking costs: the same model compiled with and without it, on the same padded batch."""
+"""What masking costs: the same model with and without it, on the same padded batch."""
 
 import statistics
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 
-from lengthwise.exporter.packaging import compiler, folder
+from lengthwise.exporter.graph.runtime import Run, load_graph, open_graph
+from lengthwise.exporter.graph.serializing import serialize
+from lengthwise.exporter.passes.lowering import lowered
 from lengthwise.exporter.samples.rows import collate, random_rows
 from lengthwise.exporter.sources.adapter import Adapter
 from lengthwise.exporter.sources.description import Description
 from lengthwise.exporter.sources.huggingface.files import ModelFiles
 from lengthwise.exporter.sources.huggingface.loading import load
 from lengthwise.exporter.sources.huggingface.source import Source
-from lengthwise.exporter.target import Target
 from lengthwise.exporter.tracing.trace import trace
 from zoo.models import Model
 
@@ -38,28 +38,23 @@ class Cost:
     masked: float
 
 
-def unmasked_package(model: Model, described: Description) -> Path:
-    """Compiled on first use after each export, and kept in the model's folder."""
-    package, masked = model.folder / "unmasked.pt2", model.folder / "model.pt2"
-    if not package.exists() or package.stat().st_mtime < masked.stat().st_mtime:
-        annotation = described.annotation
-        adapter = Adapter(described.module, [tensor.name for tensor in annotation.inputs]).eval()
-        program = trace(adapter, annotation, "cpu", described.example)
-        with folder.staged(model.folder) as staging:
-            compiler.compile_package(program, staging / package.name, Target())
-    return package
+def unmasked_graph(described: Description) -> Run:
+    annotation = described.annotation
+    adapter = Adapter(described.module, [tensor.name for tensor in annotation.inputs]).eval()
+    return load_graph(
+        serialize(lowered(trace(adapter, annotation, "cpu", described.example)), "float32")
+    )
 
 
 def measure_cost(model: Model) -> Cost:
     """The two take turns, so that a change in the machine's load falls on both."""
     source = Source(ModelFiles(model.source), model.task, resizes=model.task == "speech")
-    described, target = load(source), Target()
+    described = load(source)
     annotation, example = described.annotation, described.example
     sizes = BATCHES[model.task]
     batch = collate(annotation, random_rows(annotation, sizes, "cpu", example))
     lengths = [torch.tensor([row[label] for row in sizes]) for label in annotation.lengths]
-    plain = compiler.load_package(unmasked_package(model, described), target)
-    masked = compiler.load_package(model.folder / "model.pt2", target)
+    plain, masked = unmasked_graph(described), open_graph(model.folder / "graph.json")
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     seconds: tuple[list[float], list[float]] = [], []

@@ -109,7 +109,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--device",
         metavar="cpu|cuda[:N]",
-        help="cuda adds a package that is tuned for that GPU (default: cpu, whose graph runs anywhere)",
+        help="cuda adds a package tuned for that GPU (default: cpu, which runs anywhere)",
     )
     add("--dtype", choices=TOLERANCES, help="what to compute in (default: float32)")
     add(
@@ -215,6 +215,11 @@ def _reuse(home: Path, target: Target) -> str:
 def _recompile(home: Path, device: str | None, *, native: bool) -> str:
     require_libraries("torch", "yaml", "ruamel.yaml", "safetensors")
     if (home / folder.GRAPH_FILE).is_file() and not (home / folder.PROGRAM_FILE).exists():
+        if package := next(home.glob("*.pt2"), None):
+            raise ExportError(
+                f"{home} has no {folder.PROGRAM_FILE} to compile. Export it again, or delete "
+                f"{package.name}, and its graph will serve."
+            )
         return f"Kept {home}, whose graph runs on any device and needs no compiling."
 
     from lengthwise.exporter.packaging.recompile import recompile

@@ -58,7 +58,7 @@ def serialize(graph: Graph, dtype: str, outputs: Sequence[Node] = ()) -> Seriali
     writer = _Writer()
     block = writer.block(graph, outputs)
     for entry, node in zip(block["inputs"], graph.find_nodes(op="placeholder"), strict=True):
-        entry |= {"dtype": _spelled(form_of(node).dtype), "shape": node.meta["bounds"]}
+        entry |= {"dtype": _spelled(form_of(node).dtype), "shape": _bounds(node)}
     for entry, node in zip(block["outputs"], outputs or _outputs_of(graph), strict=True):
         entry["dtype"] = _spelled(form_of(node).dtype)
     return Serialized({"format": FORMAT, "dtype": dtype, **block}, writer.weights)
@@ -115,6 +115,13 @@ class _Writer:
             is_whole = tensor.untyped_storage().nbytes() == tensor.nbytes and tensor._base is None
             self._names[node], self.weights[name] = name, tensor if is_whole else tensor.clone()
         return self._names[node]
+
+
+def _bounds(node: Node) -> list[Any]:
+    """An input may have `longest`, the most that each axis was exported for."""
+    sizes = enumerate(form_of(node).shape)
+    longest = {axis: {"max": most} for axis, most in node.meta.get("longest", {}).items()}
+    return [size if isinstance(size, int) else longest.get(axis) for axis, size in sizes]
 
 
 def _outputs_of(graph: Graph) -> Any:

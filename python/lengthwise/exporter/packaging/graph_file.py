@@ -2,10 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch.export import ExportedProgram
@@ -20,6 +18,7 @@ from lengthwise.exporter.passes.lowering import lowered
 from lengthwise.exporter.progress import step
 from lengthwise.exporter.samples import check
 from lengthwise.exporter.target import Target
+from lengthwise.exporter.tracing.trace import longest_sizes
 
 VERSIONS_FIX = f"This is PyTorch {torch.__version__}; Lengthwise supports 2.11 and 2.14."
 # Set, it has every pass's result checked, which shows a developer the one that is at fault.
@@ -39,7 +38,11 @@ def lower(
 
     checks_passes = os.environ.get(CHECK_PASSES) and target.device == "cpu"
     with step("Fusing the graph"), explained("the graph cannot be lowered", VERSIONS_FIX):
-        return lowered(program, check_pass if checks_passes else None)
+        graph = lowered(program, check_pass if checks_passes else None)
+    inputs = graph.find_nodes(op="placeholder")
+    for node, longest in zip(inputs, longest_sizes(annotation), strict=True):
+        node.meta["longest"] = longest
+    return graph
 
 
 def write(graph: Graph, home: Path, target: Target) -> check.Run:

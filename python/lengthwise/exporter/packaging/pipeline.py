@@ -40,9 +40,8 @@ def write(
     request: search.Request | None = None,
     keep_program: bool = True,
 ) -> ExportReport:
-    """`request` is for int8, and `keep_program` for a GPU. On failure `destination` is unchanged."""
-    more = plan.original.cases_for_guards(plan.program, plan.annotation, plan.cases)
-    plan = replace(plan, cases=[*plan.cases, *allowed(more, plan.mixing)])
+    """`request` is for int8, and `keep_program` for a GPU. A failure changes nothing."""
+    plan = _with_guards_tried(plan)
     with folder.staged(destination) as staging, as_served(target):
         checked, modules = _write_graph(plan, staging, target, request), [folder.GRAPH_FILE]
         if target.device != "cpu":
@@ -66,6 +65,12 @@ def write(
         layout=plan.annotation.layout,
         why_padded=str(plan.unpacked) if plan.unpacked else None,
     )
+
+
+def _with_guards_tried(plan: Plan) -> Plan:
+    """The tracer adds guards to a program, and the compiler adds more."""
+    more = plan.original.cases_for_guards(plan.program, plan.annotation, plan.cases)
+    return replace(plan, cases=[*plan.cases, *allowed(more, plan.mixing)])
 
 
 def _write_graph(
@@ -111,7 +116,10 @@ def _add_package(graph: _Checked, home: Path, target: Target, keep_program: bool
 
     plan = graph.plan
     package, notes = compiler.build(
-        plan.program, home / folder.PACKAGE_FILE, target, lambda run: _verify(plan, run, target)
+        plan.program,
+        home / folder.PACKAGE_FILE,
+        target,
+        lambda run: _verify(_with_guards_tried(plan), run, target),
     )
     if keep_program:
         record = {

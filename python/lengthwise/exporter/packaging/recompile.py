@@ -37,11 +37,14 @@ class _Saved:
     annotation: Annotation
     target: Target
     references: list[check.Case]
+    original: Original
     cases: list[check.Case]
 
     def verify(self, run: check.Run, annotation: Annotation) -> float:
         is_lossy = self.target.dtype == "int8"
-        cases = check.against_itself(run, annotation, self.cases) if is_lossy else self.cases
+        more = self.original.cases_for_guards(self.program, annotation, self.cases)
+        cases = [*self.cases, *allowed(more, self.record["mixing"])]
+        cases = check.against_itself(run, annotation, cases) if is_lossy else cases
         return max(
             check.verify(run, annotation, self.references, self.target.tolerance),
             check.verify(run, annotation, cases, self.target.check_limit),
@@ -88,8 +91,9 @@ def _load(home: Path, device: str | None, *, native: bool) -> _Saved:
         example = reference.example_of(annotation, rows[-1].rows[0])
         original = Original(uncompiled(program), annotation, example, target.device)
         cases = original.usual_cases()
-        cases += original.cases_for_guards(program, annotation, cases)
-    return _Saved(program, record, annotation, target, rows, allowed(cases, record["mixing"]))
+    return _Saved(
+        program, record, annotation, target, rows, original, allowed(cases, record["mixing"])
+    )
 
 
 def _make_graph(

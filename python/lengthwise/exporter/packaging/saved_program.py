@@ -32,7 +32,16 @@ def load(path: Path) -> tuple[ExportedProgram, dict[str, Any]]:
     problem = f"PyTorch {torch.__version__} cannot load {path}"
     with explained(problem, EXPORT_AGAIN), _with_rounding():
         program = torch.export.load(path, extra_files=extra)
+        _forget_ranges_of_expressions(program)
         return program, json.loads(extra[RECORD])
+
+
+def _forget_ranges_of_expressions(program: ExportedProgram) -> None:
+    """Loading puts them among the symbols' own, where a decomposition would trip on them."""
+    last = program.graph.find_nodes(op="placeholder")[-1]
+    ranges = last.meta["val"].fake_mode.shape_env.var_to_range
+    for size in [size for size in ranges if not size.is_Symbol]:
+        del ranges[size]
 
 
 def _with_rounding() -> AbstractContextManager[object]:

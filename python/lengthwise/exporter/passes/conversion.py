@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 from lengthwise.exporter.errors import ExportError
 from lengthwise.exporter.graph import axes, runtime
 from lengthwise.exporter.graph.calls import RESULT, Form, Weight
-from lengthwise.exporter.graph.editing import editable, mutates
+from lengthwise.exporter.graph.editing import editable
 from lengthwise.exporter.graph.findings import Finding
 from lengthwise.exporter.graph.rewriting import Builder, NoSizeError
 from lengthwise.exporter.passes.spelling import SPELLINGS
@@ -46,20 +46,7 @@ _MOST_DECOMPOSITIONS = 4
 
 def converted(program: ExportedProgram) -> Graph:
     """`program` is left as it was. Raises ExportError for an operator that no server can run."""
-    module = editable(_decomposed(program))
-    graph = _Conversion(module).graph
-    pairs = zip(*(g.find_nodes(op="placeholder") for g in (graph, module.graph)), strict=True)
-    for node, traced in pairs:
-        node.meta["bounds"] = [_bounds(size, program) for size in traced.meta["val"].shape]
-    return graph
-
-
-def _bounds(size: Any, program: ExportedProgram) -> Any:
-    """The trace may hold only up to the longest that it was told of."""
-    if isinstance(size, int) or size.node.expr.is_Integer:
-        return int(size)
-    known = program.range_constraints.get(size.node.expr)
-    return {"max": int(known.upper)} if known is not None and known.upper.is_Integer else None
+    return _Conversion(editable(_decomposed(program))).graph
 
 
 def _is_convertible(node: Node) -> bool:
@@ -81,11 +68,19 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
         usual = torch.export.default_decompositions()
         known: Any = {**torch._decomp.decomposition_table, **dict(usual.items())}
         simpler = {x: known[x] for x in lacking if x in known and not x._schema.is_mutable}
-        is_wrapped = any(isinstance(x, torch._ops.HigherOrderOperator) for x in lacking)
-        if not (simpler or is_wrapped or any(map(mutates, nodes))):
+        if not (simpler or any(map(_goes_unasked, lacking))):
             break
         program = program.run_decompositions(simpler)
     return program
+
+
+def _goes_unasked(target: Any) -> bool:
+    """Any decomposition inlines a wrapper, undoes a mutation, and opens a composite view."""
+    return (
+        isinstance(target, torch._ops.HigherOrderOperator)
+        or target._schema.is_mutable
+        or target.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd)
+    )
 
 
 def _form_of(traced: Any) -> Any:

@@ -57,6 +57,11 @@ SPELLINGS |= {
     "_unsafe_view": _renamed("aten::reshape", shape="size"),
     "_unsafe_index": _renamed("aten::index.Tensor"),
     "_unsafe_index_put": _renamed("aten::index_put"),
+    "_conj": _renamed("aten::conj_physical"),
+    "_neg_view": _renamed("aten::neg"),
+    "_conj_physical": _renamed("aten::conj_physical"),
+    "_convolution": _renamed("aten::convolution"),
+    "_logcumsumexp": _renamed("aten::logcumsumexp"),
     "_softmax": _renamed("aten::softmax.int"),
     "_log_softmax": _renamed("aten::log_softmax.int"),
     "_adaptive_avg_pool2d": _renamed("aten::adaptive_avg_pool2d"),
@@ -64,8 +69,6 @@ SPELLINGS |= {
     "_local_scalar_dense": _renamed("aten::item"),
     "_cdist_forward": _renamed("aten::cdist"),
     "_pdist_forward": _renamed("aten::pdist"),
-    "_embedding_bag": _renamed("aten::embedding_bag.padding_idx"),
-    "_embedding_bag_forward_only": _renamed("aten::embedding_bag.padding_idx"),
     "_native_batch_norm_legit": _first_of("aten::batch_norm", **_BATCH_NORM),
     "_native_batch_norm_legit_no_training": _first_of(
         "aten::batch_norm", training=False, **_BATCH_NORM
@@ -138,6 +141,13 @@ def _filled(build: Builder, node: Node, form: Form, named: Named) -> Any:
     like = [named["self"]] if "self" in named else []
     sizes = named["size"] if "size" in named else [build.size(size, *like) for size in form.shape]
     return build.call("aten::full", form, size=sizes, fill_value=value, dtype=form.dtype)
+
+
+@_spells("_embedding_bag", "_embedding_bag_forward_only")
+def _bags(build: Builder, node: Node, form: Any, named: Named) -> Any:
+    """To the public operator, -1 would be the last row and not none."""
+    padding = None if named["padding_idx"] == -1 else named["padding_idx"]
+    return build.call("aten::embedding_bag.padding_idx", form, **{**named, "padding_idx": padding})
 
 
 @_spells("sym_size", "sym_numel", "sym_stride", "sym_storage_offset")

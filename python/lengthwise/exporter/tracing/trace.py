@@ -109,7 +109,7 @@ def traced_sizes(annotation: Annotation, example: Example) -> dict[str, int]:
 
 
 def uncompiled(program: ExportedProgram) -> Callable[[Batch], Sequence[Tensor]]:
-    """Runs the graph as a package does: without checking the lower bounds of its sizes."""
+    """Runs the graph as a stored one runs: without checking the lower bounds of its sizes."""
     graph = program.module(check_guards=False)
     return lambda batch: tree_leaves(graph.forward(*batch))
 
@@ -192,18 +192,26 @@ def _given_shapes(annotation: Annotation) -> list[Shape]:
     ]
 
 
+def longest_sizes(annotation: Annotation) -> list[dict[int, int]]:
+    """For each input, the most that a trace holds for, by axis."""
+    longest: dict[Any, int] = {label: limits.max for label, limits in annotation.lengths.items()}
+    longest |= {BATCH: _MAX_ROWS, _OFFSETS: _MAX_ROWS + 1, _TOTAL: MOST_CELLS}
+    return [
+        {index: longest[axis] for index, axis in enumerate(shape) if axis in longest}
+        for shape in _given_shapes(annotation)
+    ]
+
+
 def _dynamic_shapes(annotation: Annotation) -> tuple[Mapping[int, Any], ...]:
     # A named Dim fails on any guard, even a harmless one. `limits` judges them instead.
-    longest = {label: limits.max for label, limits in annotation.lengths.items()}
-    longest |= {BATCH: _MAX_ROWS, _OFFSETS: _MAX_ROWS + 1, _TOTAL: MOST_CELLS}
     fixed = {label for label, ends in annotation.lengths.items() if ends.shortest == ends.max}
     return tuple(
         {
-            index: Dim.AUTO(max=longest.get(axis))
+            index: Dim.AUTO(max=longest.get(index))
             for index, axis in enumerate(shape)
             if isinstance(axis, str) and axis not in fixed
         }
-        for shape in _given_shapes(annotation)
+        for shape, longest in zip(_given_shapes(annotation), longest_sizes(annotation), strict=True)
     )
 
 

@@ -24,7 +24,7 @@ from lengthwise.exporter.graph.calls import (
 from lengthwise.exporter.graph.rewriting import Builder, replace
 from lengthwise.exporter.graph.serializing import bytes_of
 
-# A result may have this many elements more than its operands, or the folder would outgrow the model.
+# How many elements a result may have over its operands. More would swell the folder.
 _MOST_GROWTH = 4096
 _NARROW = (torch.float16, torch.bfloat16)
 
@@ -71,10 +71,12 @@ def _can_fold(node: Node) -> bool:
         return False
     # A view of a weight's bits must see the type that it is stored in.
     reads_bits = node.target == "aten::view.dtype"
+    # A CPU skips such a cast, and so keeps a buffer exact.
+    rounds = op_of(node) == "aten::to" and forms[0].dtype in _NARROW
     size = sum(math.prod(x.shape) for x in forms)
     room = sum(math.prod(form_of(source).shape) for source in sources) + _MOST_GROWTH
     is_picked = not isinstance(form, list) or all(op_of(x) == RESULT for x in node.users)
-    return size <= room and is_picked and not reads_bits
+    return size <= room and is_picked and not (reads_bits or rounds)
 
 
 def share_weights(graph: Graph) -> None:

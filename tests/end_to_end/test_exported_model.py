@@ -1,4 +1,4 @@
-"""MiniLM, compiled by AOTInductor, against eager PyTorch on each sequence alone."""
+"""MiniLM, as the exporter stores it, against eager PyTorch on each sequence alone."""
 
 import json
 
@@ -54,11 +54,16 @@ def test_takes_what_a_tokenizer_gives(server, minilm_reference, side):
 
 
 @pytest.mark.parametrize("bad_id", [VOCABULARY, -1])
-def test_an_id_out_of_range_never_reaches_the_compiled_code(server, bad_id):
+def test_an_id_out_of_range_never_reaches_the_model(server, bad_id):
     ids = np.ones((8, 256), np.int64)
     ids[5, 77] = bad_id
     with fails_with("INVALID_ARGUMENT", "row 5", "from 0 to 30521", f"got {bad_id}"):
         server.infer("minilm", {"input_ids": ids})
+
+
+def test_batches_for_a_cpu_are_chosen_at_load_and_the_kernels_are_named(server):
+    assert server.count("batch_limit_elements", "minilm") == 512
+    assert f"its kernels use {server.properties('minilm')['instruction_set']}" in server.log()
 
 
 def test_a_length_past_the_position_table_is_refused(server):
@@ -67,10 +72,10 @@ def test_a_length_past_the_position_table_is_refused(server):
 
 
 @pytest.mark.parametrize("workers", ["auto", "8"])
-def test_a_compiled_model_holds_one_copy_of_its_weights_and_gives_it_back(
+def test_a_model_holds_one_copy_of_its_weights_and_gives_it_back(
     minilm_folder, minilm_reference, workers
 ):
-    weights = (minilm_folder / "model.pt2").stat().st_size
+    weights = (minilm_folder / "weights.safetensors").stat().st_size
     flags = ("--repository-calls", "on", "--check", "off", "--threads", "8", "--workers", workers)
     with Served(minilm_folder, *flags) as server:
         for _ in range(2):
@@ -83,7 +88,7 @@ def test_a_compiled_model_holds_one_copy_of_its_weights_and_gives_it_back(
 
 
 @pytest.mark.parametrize("isa", ["baseline", "avx2"])
-def test_the_same_package_serves_on_an_older_processors_kernels(
+def test_the_same_folder_serves_on_an_older_processors_kernels(
     minilm_folder, minilm_reference, isa
 ):
     with Served(minilm_folder, "--check", "off", env={"LENGTHWISE_MAX_CPU_ISA": isa}) as server:
