@@ -1,5 +1,6 @@
 // The ATen operators that a graph may call, beside those that ATen tags as pointwise. The exporter
-// writes any other in terms of these. A name is added only if ATen checks that operator's indices.
+// writes any other in terms of these. A name is added only if tests/fuzz/mutating.py finds no fault
+// in it that aten_checks.cc does not stop.
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include <algorithm>
@@ -38,9 +39,8 @@ constexpr std::string_view kAllowedNames =
     " unique_consecutive unique_dim_consecutive histogram"
     // Pointwise, though not tagged so in every release
     " __and__ __or__ __xor__ __lshift__ __rshift__ floor_divide rsub square isclose gelu silu elu"
-    " selu celu glu mish prelu hardtanh hardsigmoid hardswish hardshrink softshrink leaky_relu "
-    "relu6"
-    " softplus threshold log_sigmoid"
+    " selu celu glu mish prelu hardtanh hardsigmoid hardswish hardshrink softshrink leaky_relu"
+    " relu6 softplus threshold log_sigmoid"
     // Reducing
     " sum nansum mean nanmean prod amax amin aminmax max min argmax argmin any all count_nonzero"
     " var std var_mean std_mean logsumexp norm linalg_norm linalg_vector_norm linalg_matrix_norm"

@@ -16,10 +16,6 @@ namespace {
 using c10::IValue;
 using c10::TypeKind;
 
-// Lists of sizes that decide how large a result is. Their signs do not matter.
-constexpr auto kSizeArguments =
-    std::to_array<std::string_view>({"size", "output_size", "repeats", "pad"});
-
 IValue Converted(const IValue& value, TypeKind kind) {
   if (value.isNone()) return value;
   if (kind == TypeKind::TensorType && !value.isTensor())
@@ -41,6 +37,12 @@ IValue ListOfItems(const std::vector<Operand>& items, TypeKind kind, const Frame
 // One argument, as the schema wants it.
 struct Parameter {
   IValue Value(const Frame& frame) const {
+    IValue value = Unchecked(frame);
+    if (check != nullptr && !value.isNone()) check(value);
+    return value;
+  }
+
+  IValue Unchecked(const Frame& frame) const {
     if (!is_list) return Converted(frame[items.front()], kind);
     switch (kind) {
       case TypeKind::TensorType:
@@ -61,14 +63,8 @@ struct Parameter {
   std::vector<Operand> items;
   TypeKind kind = TypeKind::AnyType;  // Of the items.
   bool is_list = false;
-  bool holds_sizes = false;
+  ArgumentCheck check = nullptr;
 };
-
-void RequireRoomFor(const IValue& sizes) {
-  c10::DimVector counts = sizes.toDimVector();
-  for (int64_t& count : counts) count = std::max<int64_t>(count, 1);
-  RequireRoom(counts);
-}
 
 IValue MemoryFormatOf(Binder& binder, const std::string& name) {
   constexpr auto kNames = std::to_array<std::string_view>(
@@ -97,10 +93,8 @@ Parameter BindParameter(Binder& binder, const c10::Argument& argument) {
     case TypeKind::StringType:
       return Parameter::Constant(binder.Text(name));
     case TypeKind::ListType:
-      return {.items = binder.Inputs(name),
-              .kind = type->containedType(0)->kind(),
-              .is_list = true,
-              .holds_sizes = std::ranges::count(kSizeArguments, name) > 0};
+      return {
+          .items = binder.Inputs(name), .kind = type->containedType(0)->kind(), .is_list = true};
     default:
       return {.items = {binder.Input(name)}, .kind = type->kind()};
   }
@@ -111,9 +105,16 @@ Parameter Folded(Parameter parameter) {
   if (std::ranges::any_of(parameter.items, [](const Operand& item) { return item.slot >= 0; }))
     return parameter;
   Workspace unused;
-  IValue value = parameter.Value(Frame(0, unused));
-  if (parameter.holds_sizes) RequireRoomFor(value);
-  return Parameter::Constant(std::move(value));
+  return Parameter::Constant(parameter.Value(Frame(0, unused)));
+}
+
+// The fused operators read memory as it is, and take an undefined tensor for one that was not
+// given.
+IValue AsResult(IValue value) {
+  if (!value.isTensor()) return value;
+  const at::Tensor& tensor = value.toTensor();
+  if (!tensor.defined()) return {};
+  return tensor.is_neg() ? IValue(tensor.resolve_neg()) : std::move(value);
 }
 
 }  // namespace
@@ -123,26 +124,31 @@ Step BindAten(Binder& binder) {
   const size_t dot = std::min(op.find('.'), op.size());
   const c10::OperatorHandle handle = c10::Dispatcher::singleton().findSchemaOrThrow(
       op.substr(0, dot).c_str(), op.substr(std::min(dot + 1, op.size())).c_str());
+  const std::string& name = handle.schema().name();
   std::vector<Parameter> parameters;
-  for (const c10::Argument& argument : handle.schema().arguments())
-    parameters.push_back(Folded(BindParameter(binder, argument)));
-  return
-      [handle, parameters = std::move(parameters), results = binder.call().results](Frame& frame) {
-        torch::jit::Stack stack;
-        stack.reserve(parameters.size());
-        for (const Parameter& parameter : parameters) {
-          stack.push_back(parameter.Value(frame));
-          if (parameter.holds_sizes) RequireRoomFor(stack.back());
-        }
-        handle.callBoxed(stack);
-        if (stack.size() == 1 && stack.front().isTensorList()) {
-          const std::vector<at::Tensor> tensors = stack.front().toTensorVector();
-          stack.assign(tensors.begin(), tensors.end());
-        }
-        TORCH_CHECK(stack.size() == results.size(), "has ", stack.size(), " results, not ",
-                    results.size());
-        for (size_t i = 0; i < results.size(); ++i) frame.Set(results[i], std::move(stack[i]));
-      };
+  for (const c10::Argument& argument : handle.schema().arguments()) {
+    Parameter parameter = BindParameter(binder, argument);
+    parameter.check = CheckOfArgument(name, argument);
+    parameters.push_back(Folded(std::move(parameter)));
+  }
+  const std::vector<int>& results = binder.call().results;
+  // Its other results are for the gradient, and may be uninitialized.
+  const size_t kept = name == "aten::embedding_bag" ? 1 : results.size();
+  return [handle, parameters = std::move(parameters), check = CheckOfCall(name), results,
+          kept](Frame& frame) {
+    torch::jit::Stack stack;
+    stack.reserve(parameters.size());
+    for (const Parameter& parameter : parameters) stack.push_back(parameter.Value(frame));
+    if (check != nullptr) check(stack);
+    handle.callBoxed(stack);
+    if (stack.size() == 1 && stack.front().isTensorList()) {
+      const std::vector<at::Tensor> tensors = stack.front().toTensorVector();
+      stack.assign(tensors.begin(), tensors.end());
+    }
+    TORCH_CHECK(stack.size() == results.size(), "has ", stack.size(), " results, not ",
+                results.size());
+    for (size_t i = 0; i < kept; ++i) frame.Set(results[i], AsResult(std::move(stack[i])));
+  };
 }
 
 }  // namespace lengthwise::graph

@@ -150,12 +150,20 @@ size_t Binder::Choice(std::string_view name, std::span<const std::string_view> c
   return found - choices.begin();
 }
 
+const std::vector<Block>& Binder::Blocks(size_t count) {
+  TORCH_CHECK(call_.blocks.size() == count, "must have ", count, " blocks");
+  has_read_blocks_ = true;
+  return call_.blocks;
+}
+
 const std::vector<int>& Binder::Results(size_t count) const {
   TORCH_CHECK(call_.results.size() == count, "has ", count, " results, not ", call_.results.size());
   return call_.results;
 }
 
 void Binder::RequireAllRead() const {
+  TORCH_CHECK(has_read_blocks_ || call_.blocks.empty(),
+              "takes no blocks; if a later release exported it, upgrade Lengthwise");
   for (const auto& [name, argument] : call_.arguments) {
     TORCH_CHECK(read_.contains(name), "takes no argument ", Quote(name),
                 " here; if a later release exported it, upgrade Lengthwise");

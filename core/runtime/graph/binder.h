@@ -58,11 +58,14 @@ class Binder {
   // The index of a text among `choices`. If it is absent, the first.
   size_t Choice(std::string_view name, std::span<const std::string_view> choices);
 
+  // The call's blocks, which must be so many.
+  const std::vector<Block>& Blocks(size_t count);
+
   // The slots of the call's results, which must be so many.
   const std::vector<int>& Results(size_t count) const;
   int Result() const { return Results(1).front(); }
 
-  // An argument from a later release may change the answer, so none can be left unread.
+  // An argument or a block from a later release may change the answer, so none can be left unread.
   void RequireAllRead() const;
 
  private:
@@ -72,6 +75,7 @@ class Binder {
   const Call& call_;
   const Target& target_;
   std::set<std::string, std::less<>> read_;
+  bool has_read_blocks_ = false;
 };
 
 }  // namespace lengthwise::graph

@@ -14,14 +14,14 @@ constexpr int64_t kMostIterations = int64_t{1} << 20;
 
 using Programs = std::shared_ptr<const std::vector<Program>>;
 
-// One block for each of `outputs`, which say how many it returns.
-Programs BindBlocks(const Binder& binder, const std::vector<size_t>& outputs) {
-  const std::vector<Block>& blocks = binder.call().blocks;
-  TORCH_CHECK(blocks.size() == outputs.size(), "must have ", outputs.size(), " blocks");
+// One block for each of `outputs`, which say how many it returns. They are checked now, since the
+// batches that are tried at load may never take a branch.
+Programs BindBlocks(Binder& binder, size_t inputs, const std::vector<size_t>& outputs) {
+  const std::vector<Block>& blocks = binder.Blocks(outputs.size());
   auto programs = std::make_shared<std::vector<Program>>();
   for (size_t i = 0; i < blocks.size(); ++i) {
-    TORCH_CHECK(blocks[i].outputs.size() == outputs[i], "block ", i + 1, " must have ", outputs[i],
-                " outputs");
+    TORCH_CHECK(std::cmp_equal(blocks[i].inputs, inputs) && blocks[i].outputs.size() == outputs[i],
+                "block ", i + 1, " must have ", inputs, " inputs and ", outputs[i], " outputs");
     programs->emplace_back(blocks[i], binder.target());
   }
   return programs;
@@ -47,11 +47,13 @@ bool Holds(const c10::IValue& condition) {
 Step BindScan(Binder& binder) {
   const std::vector<Operand> first = binder.Inputs("states");
   const std::vector<Operand> steps = binder.Inputs("steps");
+  const std::vector<Operand> operands = binder.Inputs("operands");
   const std::vector<int> results = binder.call().results;
   TORCH_CHECK(!steps.empty() && results.size() >= first.size(),
               "must have steps, and a result for each state");
-  return [first, steps, results, operands = binder.Inputs("operands"),
-          body = BindBlocks(binder, {results.size()})](Frame& frame) {
+  return [first, steps, results, operands,
+          body = BindBlocks(binder, first.size() + steps.size() + operands.size(),
+                            {results.size()})](Frame& frame) {
     const int64_t count = frame[steps.front()].toTensor().size(0);
     TORCH_CHECK(count <= kMostIterations, "has over ", kMostIterations, " steps");
     Values states = Followed({}, first, frame);
@@ -73,8 +75,10 @@ Step BindScan(Binder& binder) {
 
 Step BindCond(Binder& binder) {
   const std::vector<int> results = binder.call().results;
-  return [results, condition = binder.Input("condition"), operands = binder.Inputs("operands"),
-          branches = BindBlocks(binder, {results.size(), results.size()})](Frame& frame) {
+  const std::vector<Operand> operands = binder.Inputs("operands");
+  return [results, operands, condition = binder.Input("condition"),
+          branches =
+              BindBlocks(binder, operands.size(), {results.size(), results.size()})](Frame& frame) {
     const Program& branch = (*branches)[Holds(frame[condition]) ? 0 : 1];
     SetEach(results, branch.Run(Followed({}, operands, frame), frame.workspace()), frame);
   };
@@ -83,8 +87,10 @@ Step BindCond(Binder& binder) {
 // Both blocks take the states and `operands`. The first says whether the second is to run again.
 Step BindWhile(Binder& binder) {
   const std::vector<Operand> first = binder.Inputs("states");
-  return [first, results = binder.Results(first.size()), operands = binder.Inputs("operands"),
-          blocks = BindBlocks(binder, {1, first.size()})](Frame& frame) {
+  const std::vector<Operand> operands = binder.Inputs("operands");
+  return [first, operands, results = binder.Results(first.size()),
+          blocks =
+              BindBlocks(binder, first.size() + operands.size(), {1, first.size()})](Frame& frame) {
     Values states = Followed({}, first, frame);
     const auto run = [&](const Program& block) {
       return block.Run(Followed(states, operands, frame), frame.workspace());

@@ -41,6 +41,7 @@ std::set<std::string> LinearWeightsOf(const Block& block) {
 
 Program LoadProgram(const GraphFile& file, WeightSource source, const GraphOptions& options) {
   const c10::InferenceMode inference;
+  const CheckedAllocations checked;
   Weights weights(std::move(source), options.device);
   return {file.main,
           {.weights = weights,
@@ -71,14 +72,19 @@ absl::StatusOr<WeightSource> OpenWeights(const std::filesystem::path& file,
                                          const GraphFile& graph) {
   absl::StatusOr<WeightsFile> opened = WeightsFile::Open(file);
   const std::string title = file.filename().string();
-  if (!opened.ok()) return About(title, opened.status());
+  // A caller would take NotFound to mean that there is no such model.
+  const auto fault = [&](std::string_view why) {
+    return absl::FailedPreconditionError(absl::StrCat(title, " ", why));
+  };
+  if (!opened.ok()) return fault(opened.status().message());
   for (const auto& [name, checksum] : graph.checksums) {
     if (!opened->tensors().contains(name))
-      return Invalid("%s lacks %s; copy the file that belongs to this graph", title, Quote(name));
+      return fault("lacks " + Quote(name) + "; copy the file that belongs to this graph");
   }
   return [title, weights = std::make_shared<WeightsFile>(*std::move(opened)),
           checksums = graph.checksums](const std::string& name) {
     const StoredTensor& stored = weights->tensors().at(name);
+    RequireRoom(stored.shape);
     at::Tensor tensor = at::empty(stored.shape, ToScalarType(stored.dtype));
     const absl::Status read = weights->Read(stored, checksums.at(name), tensor.data_ptr());
     if (!read.ok()) throw DamagedWeights(absl::StrCat(title, " ", read.message()));
@@ -97,6 +103,7 @@ std::vector<at::Tensor> Graph::Run(const std::vector<at::Tensor>& inputs) const 
   TORCH_CHECK(inputs.size() == inputs_.size(), "the graph takes ", inputs_.size(), " inputs, got ",
               inputs.size());
   const c10::InferenceMode inference;
+  const CheckedAllocations checked;
   Values values;
   values.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -113,9 +120,11 @@ std::vector<at::Tensor> Graph::Run(const std::vector<at::Tensor>& inputs) const 
   std::vector<at::Tensor> outputs;
   outputs.reserve(values.size());
   for (size_t i = 0; i < values.size(); ++i) {
+    TORCH_CHECK(values[i].isTensor(), "output ", i + 1, " of the graph is not a tensor");
     const at::Tensor& output = values[i].toTensor();
     const c10::ScalarType type = ToScalarType(outputs_[i]);
-    outputs.push_back((output.scalar_type() == type ? output : output.to(type)).contiguous());
+    outputs.push_back(workspace->ForKeeping(
+        (output.scalar_type() == type ? output : output.to(type)).contiguous()));
   }
   return outputs;
 }

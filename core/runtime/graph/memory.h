@@ -9,8 +9,25 @@
 
 namespace lengthwise::graph {
 
-// Throws unless so many elements of one byte would fit the memory that this process may use.
+// Throws unless so many elements of one byte would fit the memory that this process may use. An
+// empty axis counts as one, so that no product of the others overflows and no loop over them is
+// endless.
 void RequireRoom(at::IntArrayRef sizes);
+
+// For memory that is about to be taken. Throws if the process has no room left for it, since the
+// system would grant it all the same, and kill the process as it is filled.
+void RequireFreeBytes(int64_t bytes);
+
+// While one exists, LibTorch calls RequireFreeBytes for each tensor that this thread makes on the
+// CPU. The first puts an allocator in front of LibTorch's, which changes nothing for other threads.
+class CheckedAllocations {
+ public:
+  CheckedAllocations();
+  ~CheckedAllocations();
+
+  CheckedAllocations(const CheckedAllocations&) = delete;
+  CheckedAllocations& operator=(const CheckedAllocations&) = delete;
+};
 
 // Hands out pieces of a few large blocks, on huge pages. Every batch reads all the weights, and
 // with small pages the prefetcher stops at each.
@@ -36,6 +53,10 @@ class Workspace {
   // `tensor` itself if nothing else can see it, so that it may be overwritten. Else EmptyLike.
   at::Tensor Reuse(const at::Tensor& tensor);
 
+  // `tensor`, or a copy if it would keep a much larger block alive for as long as a caller holds
+  // it.
+  at::Tensor ForKeeping(const at::Tensor& tensor) const;
+
   // Gives up the largest blocks, until it holds no more than `bytes`.
   void Trim(int64_t bytes);
 
@@ -46,6 +67,7 @@ class Workspace {
   };
 
   at::Tensor Unshaped(at::IntArrayRef sizes);
+  const Block* BlockOf(const at::Tensor& tensor) const;  // Null if it lies in none.
 
   std::vector<Block> blocks_;  // Smallest first.
 };

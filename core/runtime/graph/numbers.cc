@@ -15,8 +15,12 @@ using Unary = IValue (*)(const IValue&);
 using Binary = IValue (*)(const IValue&, const IValue&);
 
 double AsReal(const IValue& number) { return number.toScalar().toDouble(); }
-int64_t AsWhole(const IValue& number) { return number.isBool() ? number.toBool() : number.toInt(); }
 bool AsTruth(const IValue& number) { return AsReal(number) != 0; }
+
+int64_t AsWhole(const IValue& number) {
+  TORCH_CHECK(number.isInt() || number.isBool(), "expected a whole number, got ", number.tagKind());
+  return number.isBool() ? number.toBool() : number.toInt();
+}
 
 int64_t Narrowed(__int128 wide) {
   TORCH_CHECK(wide >= INT64_MIN && wide <= INT64_MAX, "the result does not fit 64 bits");
@@ -52,18 +56,44 @@ IValue Rounding(const IValue& a) {
   return a.isDouble() ? ToWhole(kRound(a.toDouble())) : IValue(AsWhole(a));
 }
 
-constexpr auto kFloorDivide = []<typename T>(T a, T b) -> T {
+// It has the sign of `b`.
+constexpr auto kRemainder = []<typename T>(T a, T b) -> T {
   TORCH_CHECK(b != 0, "division by zero");
+  T rest = 0;
   if constexpr (std::is_same_v<T, double>) {
-    return std::floor(a / b);
+    rest = std::fmod(a, b);
   } else {
-    return a / b - (a % b != 0 && (a < 0) != (b < 0));
+    rest = a % b;
+  }
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+};
+
+// The floor of a rounded quotient would make 1 // 0.1 ten, where Python has nine.
+constexpr auto kFloorDivide = []<typename T>(T a, T b) -> T {
+  const T quotient = (a - kRemainder(a, b)) / b;
+  if constexpr (std::is_same_v<T, double>) {
+    return std::nearbyint(quotient);
+  } else {
+    return quotient;
   }
 };
 
+IValue Divide(const IValue& a, const IValue& b) {
+  TORCH_CHECK(AsTruth(b), "division by zero");
+  return AsReal(a) / AsReal(b);
+}
+
 IValue Power(const IValue& a, const IValue& b) {
-  const double power = std::pow(AsReal(a), AsReal(b));
-  return a.isDouble() || b.isDouble() || AsWhole(b) < 0 ? IValue(power) : ToWhole(power);
+  TORCH_CHECK(AsTruth(a) || !(AsReal(b) < 0), "division by zero");
+  if (a.isDouble() || b.isDouble() || AsWhole(b) < 0) return std::pow(AsReal(a), AsReal(b));
+  // A double would round a power above 2^53.
+  int64_t power = 1;
+  int64_t base = AsWhole(a);
+  for (int64_t exponent = AsWhole(b); exponent > 0; exponent /= 2) {
+    if (exponent % 2 == 1) power = Narrowed(__int128{power} * base);
+    if (exponent > 1) base = Narrowed(__int128{base} * base);
+  }
+  return power;
 }
 
 constexpr auto kBinary = std::to_array<std::pair<std::string_view, Binary>>({
@@ -71,11 +101,10 @@ constexpr auto kBinary = std::to_array<std::pair<std::string_view, Binary>>({
     {"number.sub", Arithmetic<[](auto a, auto b) { return a - b; }>},
     {"number.mul", Arithmetic<[](auto a, auto b) { return a * b; }>},
     {"number.floordiv", Arithmetic<kFloorDivide>},
-    {"number.mod", Arithmetic<[](auto a, auto b) { return a - b * kFloorDivide(a, b); }>},
+    {"number.mod", Arithmetic<kRemainder>},
     {"number.min", Arithmetic<[](auto a, auto b) { return std::min(a, b); }>},
     {"number.max", Arithmetic<[](auto a, auto b) { return std::max(a, b); }>},
-    {"number.truediv",
-     [](const IValue& a, const IValue& b) -> IValue { return AsReal(a) / AsReal(b); }},
+    {"number.truediv", Divide},
     {"number.pow", Power},
     {"number.eq", Comparison<std::equal_to<>>},
     {"number.ne", Comparison<std::not_equal_to<>>},

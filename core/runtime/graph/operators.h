@@ -2,6 +2,9 @@
 #ifndef LENGTHWISE_CORE_RUNTIME_GRAPH_OPERATORS_H_
 #define LENGTHWISE_CORE_RUNTIME_GRAPH_OPERATORS_H_
 
+#include <ATen/core/function_schema.h>
+
+#include <span>
 #include <string_view>
 
 #include "core/runtime/graph/binder.h"
@@ -15,6 +18,14 @@ Step BindOperator(Binder& binder);
 // to an argument, gives uninitialized memory, or touches a file or the network.
 bool IsAllowedAten(std::string_view op);
 Step BindAten(Binder& binder);
+
+// They stop what ATen would wrongly let through, by throwing or by putting an equal tensor in its
+// place. One takes an argument that is not None, and the other all, in the schema's order. `op` has
+// no overload. Null if ATen's own checks will do.
+using ArgumentCheck = void (*)(const c10::IValue&);
+using CallCheck = void (*)(std::span<c10::IValue>);
+ArgumentCheck CheckOfArgument(std::string_view op, const c10::Argument& argument);
+CallCheck CheckOfCall(std::string_view op);
 
 // Sizes, and Python's arithmetic on them. An empty step if the call is of none of these.
 Step BindNumber(Binder& binder);

@@ -130,7 +130,12 @@ class Attention {
                   StrideOrBroadcast(mask, 2)};
     }
     if (offsets.defined()) Pack(job, offsets);
-    if (output.numel() > 0) kernels::Fastest().attend(job, TorchThreads());
+    if (output.numel() == 0) return output;
+    // Each thread lays a head out, in whole lines, and has the scores of a few queries.
+    const kernels::Threads threads = TorchThreads();
+    RequireFreeBytes(std::min<int64_t>(threads.count, job.rows * heads_) * job.keys *
+                     (job.key_width + width + 4 * kernels::kLineWidth) * int64_t{sizeof(float)});
+    kernels::Fastest().attend(job, threads);
     return output;
   }
 

@@ -127,6 +127,7 @@ PlainLayer::PlainLayer(Binder& binder, int64_t groups) : bias(binder.OptionalWei
     return;
   }
   const at::Tensor stored = target.weights.Stored(name);
+  TORCH_CHECK(stored.dim() >= 2, "`weight` cannot have the shape ", stored.sizes());
   const Scales scales(binder, stored.sizes().vec(), groups);
   const at::Tensor scaled =
       (stored.flatten(1) * scales.output.unsqueeze(1)).unflatten(0, {groups, -1});

@@ -39,10 +39,15 @@ States NextStates(Cell cell, const at::Tensor& given, const at::Tensor& recalled
 
 States Recur(const PlainLayer& layer, Cell cell, const at::Tensor& gates, States states,
              Workspace& /*workspace*/) {
+  if (gates.size(0) == 0) {
+    const at::Tensor none = gates.new_empty({0, gates.size(1), states.hidden.size(1)});
+    return {none, cell == Cell::kLstm ? none : at::Tensor()};
+  }
   std::vector<at::Tensor> hidden;
   std::vector<at::Tensor> memory;
-  for (const at::Tensor& given : gates.unbind(0)) {
-    states = NextStates(cell, given, at::linear(states.hidden, layer.weight, layer.bias), states);
+  for (int64_t step = 0; step < gates.size(0); ++step) {
+    states =
+        NextStates(cell, gates[step], at::linear(states.hidden, layer.weight, layer.bias), states);
     hidden.push_back(states.hidden);
     memory.push_back(states.memory);
   }
@@ -90,6 +95,7 @@ Step RecurrentStep(Binder& binder, Layer layer) {
     const at::Tensor& given = frame[gates].toTensor();
     TORCH_CHECK(given.dim() == 3 && given.size(2) % count == 0, "`gates` cannot have the shape ",
                 given.sizes());
+    RequireRoom(given.sizes());
     const States first = {frame.Tensor(hidden), frame.Tensor(memory)};
     RequireSizes("hidden", first.hidden, {given.size(1), given.size(2) / count});
     RequireSizes("memory", first.memory, first.hidden.sizes());
