@@ -102,10 +102,11 @@ def test_a_program_that_rounds_a_size_can_be_saved(tmp_path):
     module = Function(lambda x: F.pad(x, (0, math.ceil(x.shape[2] / 3) * 3 - x.shape[2])))
     program = planned(module).program
     assert program.graph.find_nodes(op="call_function", target=math.ceil)
-    saved_program.save(program, {"a": 1}, tmp_path / "program.pt2")
-    loaded, record = saved_program.load(tmp_path / "program.pt2")
+    record = {"annotation": {"lengths": {}}}
+    saved_program.save(program, record, tmp_path / "program.pt2")
+    loaded, kept = saved_program.load(tmp_path / "program.pt2")
     [padded] = uncompiled(loaded)((torch.ones(1, 4, 7), torch.tensor([7])))
-    assert (padded[0, 0].tolist(), record) == ([1] * 7 + [0] * 2, {"a": 1})
+    assert (padded[0, 0].tolist(), kept) == ([1] * 7 + [0] * 2, record)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from torch.export import ExportedProgram
 
 from lengthwise.exporter.errors import explained
 from lengthwise.exporter.graph import operators  # noqa: F401 - a program may call them
+from lengthwise.exporter.graph.axes import arguments
 
 EXPORT_AGAIN = "Export the model again from its source."
 
@@ -33,7 +34,17 @@ def load(path: Path) -> tuple[ExportedProgram, dict[str, Any]]:
     with explained(problem, EXPORT_AGAIN), _with_rounding():
         program = torch.export.load(path, extra_files=extra)
         _forget_ranges_of_expressions(program)
-        return program, json.loads(extra[RECORD])
+        record = json.loads(extra[RECORD])
+        _tell_attention_the_longest(program, record["annotation"]["lengths"])
+        return program, record
+
+
+def _tell_attention_the_longest(program: ExportedProgram, lengths: Mapping[str, Any]) -> None:
+    """Release 397ba31 packed for the CPU alone, which need not know it."""
+    target = torch.ops.lengthwise_export.packed_attention.default
+    for node in program.graph.find_nodes(op="call_function", target=target):
+        if not arguments(node)["longest"]:
+            node.update_kwarg("longest", max(length["max"] for length in lengths.values()))
 
 
 def _forget_ranges_of_expressions(program: ExportedProgram) -> None:
