@@ -59,7 +59,7 @@ MISTAKES = {
     "tabs": (changed("  l_t:", "\tl_t:"), 10, "not tabs"),
     "no_break_space": (changed("l_t: {", "l_t:\u00a0{"), None, "line 10 has a no-break space"),
     "unclosed": (with_length("max: [32"), 10, "not valid YAML"),
-    "newer_format": (changed("format: 1", "format: 2"), 1, "upgrade"),
+    "newer_format": (changed("format: 1", "format: 3"), 1, "upgrade"),
     "empty": ("", 1, "needs a list of inputs"),
     "type": (changed("float32", "flaot32"), 4, "flaot32"),
     "axis": (changed("[b, l_t]", "[b, t]"), 4, "'t'"),

@@ -1,45 +1,57 @@
 """What a compiled package leaves in the temporary folder and in memory."""
 
 import resource
+import shutil
 import signal
 import subprocess
+import zipfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from serving import Served, run_program, wait_until
 
 from harness.paths import program
 
 
-def test_a_server_that_is_killed_leaves_nothing(minilm_folder, tmp_path):
-    with Served(minilm_folder, "--check", "off", env={"TMPDIR": str(tmp_path)}) as server:
+@pytest.fixture(scope="module")
+def folder(package_export, tmp_path_factory):
+    """As large as a real model's, so that unpacking it takes a while."""
+    copy = shutil.copytree(package_export.folder, tmp_path_factory.mktemp("models") / "minilm")
+    with zipfile.ZipFile(copy / "model.pt2", "a") as archive:
+        archive.writestr("model/extra/ballast", bytes(100 << 20))
+    return copy
+
+
+def test_a_server_that_is_killed_leaves_nothing(folder, tmp_path):
+    with Served(folder, "--check", "off", env={"TMPDIR": str(tmp_path)}) as server:
         server.process.kill()
     assert list(tmp_path.iterdir()) == []
 
 
-def test_what_a_load_that_was_killed_left_is_cleared_by_the_next(minilm_folder, tmp_path):
-    command = [program("lengthwise"), "check", minilm_folder]
+def test_what_a_load_that_was_killed_left_is_cleared_by_the_next(folder, tmp_path):
+    command = [program("lengthwise"), "check", folder]
     with subprocess.Popen(command, env={"TMPDIR": str(tmp_path)}) as loading:
         wait_until(lambda: loading.poll() is not None or any(tmp_path.iterdir()))
         loading.kill()
     assert loading.returncode == -signal.SIGKILL
-    with Served(minilm_folder, "--check", "off", env={"TMPDIR": str(tmp_path)}):
+    with Served(folder, "--check", "off", env={"TMPDIR": str(tmp_path)}):
         assert list(tmp_path.iterdir()) == []
 
 
-def test_a_temporary_folder_that_is_missing_is_named(minilm_folder, tmp_path):
-    finished = run_program("check", minilm_folder, env={"TMPDIR": str(tmp_path / "missing")})
+def test_a_temporary_folder_that_is_missing_is_named(folder, tmp_path):
+    finished = run_program("check", folder, env={"TMPDIR": str(tmp_path / "missing")})
     assert f"{tmp_path}/missing: No such file or directory; set TMPDIR" in finished.stdout
 
 
-def test_so_is_one_that_has_no_room(minilm_folder, tmp_path):
+def test_so_is_one_that_has_no_room(folder, tmp_path):
     def limit_files():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))
 
     environment = {"TMPDIR": str(tmp_path)}
-    finished = run_program("check", minilm_folder, env=environment, preexec_fn=limit_files)
+    finished = run_program("check", folder, env=environment, preexec_fn=limit_files)
     assert f"{tmp_path}: File too large; set TMPDIR" in finished.stdout
     assert list(tmp_path.iterdir()) == []
 
