@@ -112,11 +112,20 @@ void CheckFinite(Arguments given) {
   TORCH_CHECK(given[0].toTensor().isfinite().all().item<bool>(), "its input must be finite");
 }
 
-// It would take an expanded matrix's strides for a dense one's.
+// It gives uninitialized memory if a stride is less than a line, even that of a lone line.
 void MakeDense(Arguments given) {
   for (IValue& matrix : given.first(2)) {
-    if (!matrix.toTensor().is_non_overlapping_and_dense()) matrix = matrix.toTensor().contiguous();
+    const at::Tensor& x = matrix.toTensor();
+    if (!x.is_non_overlapping_and_dense() || x.size(0) == 1 || x.size(1) == 1)
+      matrix = x.clone(c10::MemoryFormat::Contiguous);
   }
+}
+
+void CheckPadding(Arguments given) {
+  const auto crops = [](int64_t amount) { return amount < 0; };
+  TORCH_CHECK(
+      given[2].toStringRef() != "circular" || std::ranges::none_of(given[1].toDimVector(), crops),
+      "circular padding cannot be negative");
 }
 
 template <typename Check, size_t kCount>
@@ -160,6 +169,7 @@ CallCheck CheckOfCall(std::string_view op) {
       {"aten::embedding_bag", CheckBags},
       {"aten::scaled_dot_product_attention", CheckAttention},
       {"aten::_int_mm", MakeDense},
+      {"aten::pad", CheckPadding},
       {"aten::div", CheckDivision},
       {"aten::lcm", CheckMultiple},
       {"aten::linalg_eigvals", CheckFinite},
