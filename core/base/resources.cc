@@ -82,4 +82,12 @@ int64_t UsableMemory(const fs::path& root) {
   return static_cast<int64_t>(bytes);
 }
 
+int64_t ResidentMemory() {
+  int64_t mapped = 0;
+  int64_t resident = 0;
+  int64_t of_files = 0;
+  std::ifstream("/proc/self/statm") >> mapped >> resident >> of_files;
+  return (resident - of_files) * sysconf(_SC_PAGESIZE);
+}
+
 }  // namespace lengthwise

@@ -19,6 +19,9 @@ int UsableCores(const std::filesystem::path& root = "/");
 // In bytes: the least of the machine's memory, the control groups' limits and the process's own.
 int64_t UsableMemory(const std::filesystem::path& root = "/");
 
+// In bytes, without the pages of files, which the system can take back.
+int64_t ResidentMemory();
+
 }  // namespace lengthwise
 
 #endif  // LENGTHWISE_CORE_BASE_RESOURCES_H_

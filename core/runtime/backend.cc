@@ -10,7 +10,13 @@ namespace lengthwise {
 
 absl::StatusOr<Backend> LoadBackend(const Package& package, const Signature& signature,
                                     const BackendOptions& options) {
-  if (package.graph) return Catching([&] { return LoadGraph(package, signature, options); });
+  if (package.graph) {
+    absl::StatusOr<Backend> graph =
+        Catching([&] { return LoadGraph(package, signature, options); });
+    // What it throws is about its files, and no fault of the server's.
+    if (!absl::IsInternal(graph.status())) return graph;
+    return absl::FailedPreconditionError(graph.status().message());
+  }
   if (!package.compiled)
     return Catching([&] { return LoadTorchScript(package, signature, options); });
   absl::StatusOr<Backend> backend = Catching([&] { return LoadAoti(package, signature, options); });

@@ -18,6 +18,7 @@
 #include "core/base/catching.h"
 #include "core/base/resources.h"
 #include "core/model/loading/loader.h"
+#include "core/runtime/graph/room.h"
 #include "server/cli/commands.h"
 #include "server/cli/logging.h"
 #include "server/cli/process.h"
@@ -234,4 +235,7 @@ int Main(int argc, char** argv) {
 }  // namespace
 }  // namespace lengthwise
 
-int main(int argc, char** argv) { return lengthwise::Main(argc, argv); }
+int main(int argc, char** argv) {
+  lengthwise::graph::InstallCheckingAllocator();
+  return lengthwise::Main(argc, argv);
+}

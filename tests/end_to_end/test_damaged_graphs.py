@@ -153,7 +153,7 @@ def test_a_graph_that_a_windows_editor_has_saved_loads(server, next_version):
 def test_replacing_only_the_weights_is_noticed(server, next_version):
     server.client.load_model("sums")
     copy_other_weights(next_version)
-    with pytest.raises(InferenceServerException, match="another export's"):
+    with fails_with("FAILED_PRECONDITION", "another export's"):
         server.client.load_model("sums")
     assert factor_of(server) == 2
 

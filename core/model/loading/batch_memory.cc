@@ -1,11 +1,9 @@
 #include "core/model/loading/batch_memory.h"
 
 #include <malloc.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
-#include <fstream>
 #include <thread>
 
 #include "core/base/resources.h"
@@ -21,12 +19,8 @@ double HeapBytes() {
 // The default memory budget takes up to three eighths. Half of the rest is for what the allocator
 // keeps, and for batches of shapes that cost more than the one that was tried.
 double SpareBytes() {
-  int64_t size = 0;
-  int64_t resident = 0;
-  int64_t of_files = 0;
-  std::ifstream("/proc/self/statm") >> size >> resident >> of_files;
   const auto usable = static_cast<double>(UsableMemory());
-  const auto used = static_cast<double>((resident - of_files) * sysconf(_SC_PAGESIZE));
+  const auto used = static_cast<double>(ResidentMemory());
   return std::max(usable * 5 / 8 - used, usable / 8) / 2;
 }
 

@@ -1,17 +1,12 @@
 #include "core/runtime/graph/memory.h"
 
 #include <ATen/ExpandUtils.h>
-#include <c10/core/CPUAllocator.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
-#include <fstream>
 #include <new>
-
-#include "core/base/resources.h"
 
 namespace lengthwise::graph {
 namespace {
@@ -21,46 +16,6 @@ constexpr int64_t kHugePage = int64_t{2} << 20;
 
 // Far more than a model has alive at once. It bounds each search through the blocks.
 constexpr size_t kMostBlocks = 256;
-
-thread_local int allocation_checkers = 0;
-
-int64_t UsableBytes() {
-  static const int64_t kUsable = UsableMemory();
-  return kUsable;
-}
-
-// Without the pages of files, which the system can take back.
-int64_t ResidentBytes() {
-  int64_t mapped = 0;
-  int64_t resident = 0;
-  int64_t of_files = 0;
-  std::ifstream("/proc/self/statm") >> mapped >> resident >> of_files;
-  return (resident - of_files) * sysconf(_SC_PAGESIZE);
-}
-
-class CheckingAllocator final : public c10::Allocator {
- public:
-  CheckingAllocator() {
-    // Other threads may be allocating.
-    std::atomic_thread_fence(std::memory_order_release);
-    c10::SetCPUAllocator(this);
-  }
-
-  c10::DataPtr allocate(size_t bytes) override {
-    if (allocation_checkers > 0)
-      RequireFreeBytes(static_cast<int64_t>(std::min<size_t>(bytes, INT64_MAX)));
-    return inner_->allocate(bytes);
-  }
-
-  c10::DeleterFnPtr raw_deleter() const override { return inner_->raw_deleter(); }
-
-  void copy_data(void* to, const void* from, size_t bytes) const override {
-    inner_->copy_data(to, from, bytes);
-  }
-
- private:
-  c10::Allocator* const inner_ = c10::GetCPUAllocator();
-};
 
 c10::Storage NewStorage(int64_t bytes) {
   RequireFreeBytes(bytes);
@@ -80,35 +35,6 @@ at::Tensor FloatsIn(c10::Storage storage) {
 }
 
 }  // namespace
-
-void RequireRoom(at::IntArrayRef sizes) {
-  double count = 1;
-  for (const int64_t size : sizes) count *= static_cast<double>(std::max<int64_t>(size, 1));
-  TORCH_CHECK(count <= static_cast<double>(UsableBytes()), "a tensor of ", sizes,
-              " would be out of memory: this process may use ", UsableBytes() >> 20, " MiB");
-}
-
-void RequireFreeBytes(int64_t bytes) {
-  // Asking the system takes about a hundredth of the time that filling this much does.
-  constexpr int64_t kBetweenChecks = int64_t{16} << 20;
-  constexpr int64_t kLeastForTensor = 256;
-  thread_local int64_t unchecked = 0;
-  unchecked += std::clamp(bytes, kLeastForTensor, kBetweenChecks);
-  if (unchecked < kBetweenChecks) return;
-  unchecked = 0;
-  const int64_t resident = ResidentBytes();
-  TORCH_CHECK(bytes <= UsableBytes() - resident - kBetweenChecks, "another ", bytes >> 20,
-              " MiB would be out of memory: this process has ", resident >> 20, " of the ",
-              UsableBytes() >> 20, " MiB that it may use");
-}
-
-CheckedAllocations::CheckedAllocations() {
-  // Tensors refer to it until the process ends.
-  [[maybe_unused]] static const auto* const kAllocator = new CheckingAllocator();
-  ++allocation_checkers;
-}
-
-CheckedAllocations::~CheckedAllocations() { --allocation_checkers; }
 
 at::Tensor WeightArena::Allocate(int64_t floats) {
   constexpr int64_t kLineFloats = kCacheLine / sizeof(float);

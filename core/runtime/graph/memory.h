@@ -7,27 +7,11 @@
 #include <cstdint>
 #include <vector>
 
+#include "core/runtime/graph/room.h"
+
 namespace lengthwise::graph {
 
-// Throws unless so many elements of one byte would fit the memory that this process may use. An
-// empty axis counts as one, so that no product of the others overflows and no loop over them is
-// endless.
-void RequireRoom(at::IntArrayRef sizes);
-
-// For memory that is about to be taken. Throws if the process has no room left for it, since the
-// system would grant it all the same, and kill the process as it is filled.
-void RequireFreeBytes(int64_t bytes);
-
-// While one exists, LibTorch calls RequireFreeBytes for each tensor that this thread makes on the
-// CPU. The first puts an allocator in front of LibTorch's, which changes nothing for other threads.
-class CheckedAllocations {
- public:
-  CheckedAllocations();
-  ~CheckedAllocations();
-
-  CheckedAllocations(const CheckedAllocations&) = delete;
-  CheckedAllocations& operator=(const CheckedAllocations&) = delete;
-};
+inline void RequireRoom(at::IntArrayRef sizes) { RequireRoomFor({sizes.data(), sizes.size()}); }
 
 // Hands out pieces of a few large blocks, on huge pages. Every batch reads all the weights, and
 // with small pages the prefetcher stops at each.

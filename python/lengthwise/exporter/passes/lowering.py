@@ -11,8 +11,8 @@ from lengthwise.exporter.passes.conversion import converted
 from lengthwise.exporter.passes.fusing import attention, epilogues, layers, norms, pointwise
 from lengthwise.exporter.passes.fusing.recurrent import name_recurrences
 from lengthwise.exporter.passes.fusing.splits import take_in_splits
-from lengthwise.exporter.passes.simplifying.constants import fold_constants, share_weights
 from lengthwise.exporter.passes.simplifying import identities
+from lengthwise.exporter.passes.simplifying.constants import fold_constants, share_weights
 from lengthwise.exporter.passes.simplifying.views import shorten_views
 
 # Each edits the graph in place, and leaves one that the runtime can run.
