@@ -10,7 +10,7 @@ import pytest
 from outside import TOKENS, assert_embedding, run, serving
 
 USER = "10001:10001"
-COMPILERS = {"cc", "c++", "gcc", "g++", "clang", "nvcc", "ld"}
+COMPILERS = {"cc", "c++", "gcc", "g++", "clang", "nvcc"}
 
 # `docker run --read-only --tmpfs /tmp:OPTIONS`, which buildah has no flags for.
 # Arguments: ROOT USER OPTIONS [SOURCE TARGET MODE]... -- COMMAND...
@@ -146,10 +146,11 @@ def test_a_draining_server_is_unhealthy_even_without_a_health_port(server, model
 def test_the_server_has_no_compiler_and_no_python(server):
     names = server.programs()
     assert "lengthwise" in names
-    assert not names & {*COMPILERS, "python", "python3"}
+    assert not names & {*COMPILERS, "ld", "python", "python3"}
 
 
 def test_only_the_exporter_for_cuda_has_a_compiler(exporter):
+    """Both have a linker, on which conda-forge's Python depends."""
     has_cuda = (exporter.root / "opt/lengthwise/cuda").is_symlink()
     names = {name.removeprefix("x86_64-conda-linux-gnu-") for name in exporter.programs()}
     assert "lengthwise-export" in names
