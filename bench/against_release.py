@@ -27,6 +27,7 @@ from harness.paths import CACHE
 from harness.release import RELEASES, unpack_release
 from harness.stored import StoredModule
 from harness.table import format_table
+from lengthwise.exporter.target import TOLERANCES
 
 _HOME = CACHE / "releases" / RELEASES[-1]
 _FULL_CELLS, _FULL_BATCHES = 512, 6
@@ -99,7 +100,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("names", nargs="*", choices=architectures.ARCHITECTURES, metavar="NAME")
-    parser.add_argument("--dtype", choices=("float32", "int8"), help="(default: both)")
+    parser.add_argument("--dtype", choices=TOLERANCES, help="(default: float32 and int8)")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     rows = [

@@ -28,7 +28,7 @@ def summary(report: ExportReport, target: Target, source: str, task: str) -> str
     reference = "each row alone" if report.quantization else "the original model"
     return "\n".join(
         [
-            f"Wrote {home} ({megabytes:.0f} MB, {target.dtype}), with this {folder.ANNOTATION_FILE}:\n",
+            f"Wrote {home} ({megabytes:.0f} MB, {target.dtype}). Its {folder.ANNOTATION_FILE}:\n",
             *(f"  {_shortened(line)}" for line in annotation.splitlines()),
             f"\n{_MIXING[report.mixing]}{masking}",
             *([str(report.quantization)] if report.quantization else []),

@@ -56,8 +56,8 @@ def trouble_on_gpu(
     if worst.error <= target.tolerance:
         return None
     return (
-        f"This folder is right on a CPU, but a GPU may refuse it: rounded to {target.dtype} at each "
-        f"step, {worst}. {_FIX} Or serve it with --device cpu."
+        f"This folder is right on a CPU, but a GPU may refuse it: rounded to {target.dtype} at "
+        f"each step, {worst}. {_FIX} Or serve it with --device cpu."
     )
 
 

@@ -17,7 +17,7 @@ _PERMUTATIONS = tuple(f"aten::{name}" for name in ("permute", "transpose", "move
 
 
 class Factor(NamedTuple):
-    """An axis of the source, such as (2,), or a part of one: (2, 0) is the outer and (2, 1) the inner."""
+    """An axis of the source, such as (2,), or its outer part (2, 0), or its inner part (2, 1)."""
 
     place: tuple[int, ...]
     size: Expr

@@ -77,7 +77,7 @@ def _write_graph(
     plan: Plan, home: Path, target: Target, request: search.Request | None
 ) -> _Checked:
     graph = graph_file.lower(plan.program, plan.annotation, plan.cases[-1], target)
-    choice = request and search.choose(plan, graph, request)
+    choice = search.choose(plan, graph, request) if request else None
     run = graph_file.write(choice.graph if choice else graph, home, target)
     with (
         step("Checking against the original model"),
@@ -102,7 +102,7 @@ def _write_graph(
 def _verify(
     plan: Plan, run: check.Run, target: Target, int8: search.Choice | None = None
 ) -> _Checked:
-    quantization = int8 and int8.confirmed(run)
+    quantization = int8.confirmed(run) if int8 else None
     plan = independent_of_batches(plan, run) if int8 else plan
     error = check.verify(run, plan.annotation, plan.cases, target.check_limit)
     answers = questions.ask(

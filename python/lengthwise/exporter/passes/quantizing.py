@@ -84,7 +84,7 @@ def int8_weights(layer: Layer, smoothing: Smoothing) -> dict[str, Tensor]:
 
 
 def _narrow_tables(graph: Graph) -> None:
-    """Those that are only looked up, and were trained. A buffer may hold numbers that must be exact."""
+    """Those that are only looked up. A buffer stays, since its numbers may have to be exact."""
     lookups: dict[Node, list[Node]] = defaultdict(list)
     for call in calls_of(graph, "embedding"):
         lookups[arguments(call)["weight"]].append(call)

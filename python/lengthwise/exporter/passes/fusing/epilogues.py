@@ -1,4 +1,4 @@
-"""Lets a layer do what follows it while its results are in the cache, and joins layers side by side.
+"""Lets a layer do what follows it while its results are in the cache, and joins sibling layers.
 
 A layer gives norm(activation(product + bias + residual)), so it takes these in in that order.
 """

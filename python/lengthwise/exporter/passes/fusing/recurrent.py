@@ -75,7 +75,7 @@ def _arguments_of(scan: Node, found: Found, gates: int) -> dict[str, Any] | None
         return None
     if not (given["steps"] and found["weight"] in fixed and found["bias"] in fixed):
         return None
-    named = {name: outer.get(x) for name, x in found.items() if name != "width"}
+    named: dict[str, Any] = {name: outer.get(x) for name, x in found.items() if name != "width"}
     if not (is_fusable(named["gates"]) and are_weights(named["weight"], named["bias"])):
         return None
     *rows, width = shape_of(named["hidden"])
