@@ -86,7 +86,7 @@ def test_the_oldest_libraries_export_a_published_model(
 
 def test_the_oldest_libraries_export_and_mask_a_module(tmp_path):
     with_oldest("-c", OWN_MODULE, tmp_path / "module")
-    # A graph belongs to no version. Its load would fail on a wrong reference, or warn of a lost one.
+    # A graph belongs to no version. A load fails on a wrong reference, and warns of a lost one.
     assert (tmp_path / "module/reference.jsonl").read_text()
     with Served(tmp_path / "module") as server:
         assert "warning" not in server.log()
