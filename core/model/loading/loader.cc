@@ -118,6 +118,10 @@ class Loader {
     ABSL_ASSIGN_OR_RETURN(GpuWorkers gpus, GpuWorkers::Load(placement, spec_, options_));
     gpus_.emplace(std::move(gpus));
     precision_ = gpus_->precision();
+    if (placement.package.graph && options_.allow_code && !placement.passed_over.empty()) {
+      facts_.warnings.push_back(absl::StrCat("its graph serves in place of a tuned package: ",
+                                             absl::StrJoin(placement.passed_over, ". ")));
+    }
     if (placement.package.graph && precision_ == DType::kFloat32) {
       facts_.warnings.emplace_back(
           "a GPU computes it in float32, at about a tenth of float16's rate; export it with "

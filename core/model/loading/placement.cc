@@ -75,7 +75,10 @@ absl::StatusOr<Placement> Place(std::span<const std::filesystem::path> modules,
   std::vector<std::string> reasons;
   for (const std::filesystem::path& module : modules) {
     absl::StatusOr<Placement> placement = PlaceOne(module, options, gpus);
-    if (placement.ok()) return placement;
+    if (placement.ok()) {
+      placement->passed_over = std::move(reasons);
+      return placement;
+    }
     reasons.push_back(absl::StrCat(module.string(), " ", placement.status().message()));
   }
   return absl::FailedPreconditionError(absl::StrJoin(reasons, ". "));

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -15,7 +16,8 @@ namespace lengthwise {
 
 struct Placement {
   Package package;
-  std::vector<int> gpus;  // Empty: the CPU.
+  std::vector<int> gpus;                 // Empty: the CPU.
+  std::vector<std::string> passed_over;  // Why each earlier module does not fit.
 };
 
 // The first of `modules` that fits this machine and `options`. An error says why each does not.
