@@ -68,6 +68,7 @@ class Loader {
     ABSL_RETURN_IF_ERROR(Probe());
     ABSL_RETURN_IF_ERROR(ApplyVerdict());
     if (gpus_) gpus_->EmptyCache();
+    if (cpu_) cpu_->ReleaseMemory();
 
     facts_.workers = static_cast<int>(executors_.size());
     std::vector<Lane> lanes = MakeLanes();
