@@ -8,6 +8,7 @@
 
 #include "core/annotation/checks.h"
 #include "core/base/catching.h"
+#include "core/base/spare_memory.h"
 #include "core/base/status.h"
 #include "core/model/loading/advice.h"
 #include "core/model/loading/batch_memory.h"
@@ -69,6 +70,7 @@ class Loader {
     ABSL_RETURN_IF_ERROR(ApplyVerdict());
     if (gpus_) gpus_->EmptyCache();
     if (cpu_) cpu_->ReleaseMemory();
+    ReturnSpareMemory();  // The weights as they were read, before they were laid out.
 
     facts_.workers = static_cast<int>(executors_.size());
     std::vector<Lane> lanes = MakeLanes();
