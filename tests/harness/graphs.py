@@ -57,7 +57,9 @@ class Graph:
 
     def serialized(self, outputs: Mapping[str, torch.dtype]) -> Serialized:
         typed = [{"value": name, "dtype": type_name(dtype)} for name, dtype in outputs.items()]
-        members = {"format": 2, "dtype": "float32", **self.block(), "outputs": typed}
+        held = {x.dtype for x in (*self.examples, *self._weights.values())}
+        precision = next((x for x in (torch.float16, torch.bfloat16) if x in held), torch.float32)
+        members = {"format": 2, "dtype": type_name(precision), **self.block(), "outputs": typed}
         return Serialized(members, self._weights)
 
     def write(self, folder: Path, outputs: Mapping[str, torch.dtype]) -> Path:

@@ -113,6 +113,7 @@ def test_a_change_outside_the_module_and_longer_items_get_a_new_export(tagger, m
 
 
 def test_an_export_under_autocast_is_used_only_there():
+    torch.manual_seed(0)
     module, items = nn.Linear(6, 4).requires_grad_(False), frames(3, 9)
     with torch.autocast("cpu"):
         torch.testing.assert_close(lengthwise.map(module, items), [module(x) for x in items])

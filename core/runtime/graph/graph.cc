@@ -22,9 +22,10 @@ constexpr int64_t kMostKeptBytes = int64_t{64} << 20;
 constexpr int kFirstWithFlash = 80;
 
 // Few processors have 16-bit instructions for anything but products, and rounding between
-// operators would only add error. But a graph that reads a float's bits needs the type it names.
+// operators would only add error. But a graph that reads a float's bits needs the type it names,
+// and in a float32 graph a 16-bit type is the model's own choice.
 bool Widens(const GraphFile& file, const GraphOptions& options) {
-  return options.device.is_cpu() && options.uses_kernels &&
+  return options.device.is_cpu() && options.uses_kernels && file.precision != DType::kFloat32 &&
          !file.Calls("aten::view.dtype", "dtype");
 }
 
