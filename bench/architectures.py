@@ -1,15 +1,17 @@
-"""Architectures at their real widths, with random weights and some with fewer layers."""
+"""Architectures at their real widths, with random weights and some with fewer layers.
+
+The peers' environment imports this too, to convert them, and has no Lengthwise.
+"""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 import transformers
 from torch import Tensor, nn
 from torch.nn import functional
-
-import lengthwise
+from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
 _VOCABULARY = 8000
 _LONGEST = 512
@@ -32,6 +34,17 @@ class Architecture:
     # An item of that length, or as large as that length is among texts'.
     item: Callable[[int], dict[str, Tensor]]
     is_text: bool = False
+    # How many items of each size a timed turn has. A costly model has fewer.
+    copies: int = 8
+
+    def export(self, folder: str, dtype: str = "float32") -> None:
+        """With whichever Lengthwise is imported. In int8 no layer is spared, whatever the loss."""
+        import lengthwise
+
+        keys: dict[str, Any] = {"inputs": self.inputs, "lengths": self.lengths, "dtype": dtype}
+        if dtype == "int8":
+            keys |= {"max_loss": 1, "samples": [self.item(24) for _ in range(8)]}
+        lengthwise.export(self.module, folder, example=self.item(40), **keys)
 
 
 class _Embedder(nn.Module):
@@ -39,8 +52,10 @@ class _Embedder(nn.Module):
         super().__init__()
         self.encoder = encoder
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+    def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
         cells = self.encoder(input_ids, attention_mask=attention_mask).last_hidden_state
+        if attention_mask is None:
+            return functional.normalize(cells.mean(1), dim=1)
         mask = attention_mask[..., None].to(cells.dtype)
         return functional.normalize((cells * mask).sum(1) / mask.sum(1), dim=1)
 
@@ -52,6 +67,15 @@ class _Logits(nn.Module):
 
     def forward(self, *inputs: Tensor) -> Any:
         return self.classifier(*inputs).logits
+
+
+class _Cells(nn.Module):
+    def __init__(self, encoder: nn.Module) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, input_features: Tensor) -> Any:
+        return self.encoder(input_features).last_hidden_state
 
 
 class _WrittenOut(nn.Module):
@@ -95,6 +119,17 @@ class _BiLstm(nn.Module):
         return self.tags(self.lstm(self.words(input_ids))[0])
 
 
+class _Gru(nn.Module):
+    def __init__(self, width: int = 384) -> None:
+        super().__init__()
+        self.words = nn.Embedding(_VOCABULARY, 128)
+        self.gru = nn.GRU(128, width, 2, batch_first=True)
+        self.labels = nn.Linear(width, 20)
+
+    def forward(self, input_ids: Tensor) -> Any:
+        return self.labels(self.gru(self.words(input_ids))[1][-1])
+
+
 def _model(name: str, **settings: Any) -> Any:
     kind = getattr(transformers, name)
     return kind(kind.config_class(**settings))
@@ -113,24 +148,33 @@ def _text(module: nn.Module, *, masks: bool = True) -> Architecture:
     )
 
 
-def _embedder(name: str, **settings: Any) -> Architecture:
-    return _text(_Embedder(_model(name, vocab_size=_VOCABULARY, pad_token_id=0, **settings)))
+def _embedder(name: str, *, copies: int = 8, **settings: Any) -> Architecture:
+    encoder = _model(name, vocab_size=_VOCABULARY, pad_token_id=0, **settings)
+    return replace(_text(_Embedder(encoder)), copies=copies)
+
+
+def _fit_statistics(module: nn.Module, batch: Tensor) -> None:
+    """Fresh batch norms would let the activations fade to subnormal numbers, which are slow."""
+    norms = [m for m in module.modules() if isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d)]
+    module.eval()
+    for norm in norms:
+        nn.init.ones_(norm.weight)
+        norm.train().momentum = None
+    if norms:
+        with torch.no_grad():
+            module(batch)
 
 
 def _photos(name: str, *, any_size: bool = False, **settings: Any) -> Architecture:
     classifier = _model(name, num_labels=1000, **settings)
-    # Fresh statistics would let the activations fade to subnormal numbers, which are slow.
-    for part in classifier.modules():
-        if isinstance(part, nn.BatchNorm2d):
-            part.momentum = None
-    with torch.no_grad():
-        classifier.train()(torch.randn(4, 3, 224, 224))
+    _fit_statistics(classifier, torch.randn(4, 3, 224, 224))
     if any_size:
         return Architecture(
             _Logits(classifier),
             {"pixel_values": "(b, 3, l_h, l_w)"},
             {label: {"min": 32, "max": 320} for label in ("l_h", "l_w")},
             lambda length: {"pixel_values": torch.randn(3, 160 + length, 260 - length)},
+            copies=2,
         )
     return Architecture(
         _Logits(classifier),
@@ -140,12 +184,51 @@ def _photos(name: str, *, any_size: bool = False, **settings: Any) -> Architectu
     )
 
 
+def _efficientnet() -> Architecture:
+    """B0."""
+    sizes: dict[str, Any] = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280}
+    architecture = _photos("EfficientNetForImageClassification", image_size=224, **sizes)
+    # The library takes the same mean with a window larger than the image, which OpenVINO refuses.
+    architecture.module.set_submodule("classifier.efficientnet.pooler", nn.AdaptiveAvgPool2d(1))
+    return architecture
+
+
 def _clips(name: str) -> Architecture:
     return Architecture(
         _Logits(_model(name, num_hidden_layers=2)),
         {"input_values": "(b, l_t)"},
         {"l_t": {"max": 64_000}},
         lambda length: {"input_values": torch.randn(8000 + 400 * length)},
+        copies=2,
+    )
+
+
+def _conformer() -> Architecture:
+    """NVIDIA's FastConformer at its large size, on 100 frames of 80 mels for each second."""
+    encoder = _model(
+        "ParakeetEncoder", hidden_size=512, intermediate_size=2048, num_hidden_layers=3
+    )
+    _fit_statistics(encoder, torch.randn(4, 400, 80))
+    return Architecture(
+        _Cells(encoder),
+        {"input_features": "(b, l_t, 80)"},
+        {"l_t": {"max": 3000}},
+        lambda length: {"input_features": torch.randn(100 + 12 * length, 80)},
+        copies=2,
+    )
+
+
+def _whisper() -> Architecture:
+    """The base size. It always takes 30 seconds."""
+    config = transformers.WhisperConfig(
+        d_model=512, encoder_layers=2, encoder_attention_heads=8, encoder_ffn_dim=2048
+    )
+    return Architecture(
+        _Cells(WhisperEncoder(config)),
+        {"input_features": "(b, 80, 3000)"},
+        {},
+        lambda _: {"input_features": torch.randn(80, 3000)},
+        copies=2,
     )
 
 
@@ -157,6 +240,7 @@ ARCHITECTURES: dict[str, Callable[[], Architecture]] = {
     "written-out": lambda: _text(_WrittenOut(), masks=False),
     "qwen3": lambda: _embedder(
         "Qwen3Model",
+        copies=3,
         hidden_size=1024,
         intermediate_size=3072,
         num_hidden_layers=2,
@@ -164,7 +248,9 @@ ARCHITECTURES: dict[str, Callable[[], Architecture]] = {
         num_key_value_heads=8,
         use_cache=False,
     ),
-    "modernbert": lambda: _embedder("ModernBertModel", num_hidden_layers=3, **_NO_MARKERS),
+    "modernbert": lambda: _embedder(
+        "ModernBertModel", copies=4, num_hidden_layers=3, **_NO_MARKERS
+    ),
     "resnet-50": lambda: _photos("ResNetForImageClassification"),
     "mobilenet-v2": lambda: _photos("MobileNetV2ForImageClassification"),
     "bilstm": lambda: _text(_BiLstm(), masks=False),
@@ -178,28 +264,41 @@ ARCHITECTURES: dict[str, Callable[[], Architecture]] = {
         share_att_key=True,
         norm_rel_ebd="layer_norm",
     ),
-    "t5": lambda: _embedder("T5EncoderModel", num_layers=3),
-    "mpnet": lambda: _embedder("MPNetModel", num_hidden_layers=2, max_position_embeddings=514),
-    "gpt-2": lambda: _embedder("GPT2Model", n_layer=2, use_cache=False, **_NO_MARKERS),
+    "t5": lambda: _embedder("T5EncoderModel", copies=4, num_layers=3),
+    "mpnet": lambda: _embedder(
+        "MPNetModel", copies=4, num_hidden_layers=2, max_position_embeddings=514
+    ),
+    "gpt-2": lambda: _embedder("GPT2Model", copies=4, n_layer=2, use_cache=False, **_NO_MARKERS),
     "vit": lambda: _photos("ViTForImageClassification", num_hidden_layers=2),
     "convnext": lambda: _photos("ConvNextForImageClassification", depths=[1, 1, 3, 1]),
     "resnet-any-size": lambda: _photos("ResNetForImageClassification", any_size=True),
     "wav2vec2": lambda: _clips("Wav2Vec2ForCTC"),
+    "conformer": _conformer,
+    "whisper": _whisper,
+}
+
+# No kernel or pass is tuned to these, so they show how well the rules carry over.
+UNTUNED: dict[str, Callable[[], Architecture]] = {
+    "regnet": lambda: _photos(
+        "RegNetForImageClassification",
+        hidden_sizes=[64, 128, 320, 768],
+        depths=[1, 3, 8, 2],
+        groups_width=16,
+    ),
+    "efficientnet": _efficientnet,
+    "swin": lambda: _photos("SwinForImageClassification", depths=[2, 2, 2, 2]),
+    "gru": lambda: _text(_Gru(), masks=False),
 }
 
 
 def build(name: str) -> Architecture:
     torch.manual_seed(0)
-    architecture = ARCHITECTURES[name]()
+    architecture = (ARCHITECTURES | UNTUNED)[name]()
     architecture.module.eval()
     return architecture
 
 
 def export(name: str, dtype: str, folder: str) -> Architecture:
-    """With whichever Lengthwise is imported. In int8 no layer is spared, whatever the loss."""
     chosen = build(name)
-    keys: dict[str, Any] = {"inputs": chosen.inputs, "lengths": chosen.lengths, "dtype": dtype}
-    if dtype == "int8":
-        keys |= {"max_loss": 1, "samples": [chosen.item(24) for _ in range(8)]}
-    lengthwise.export(chosen.module, folder, example=chosen.item(40), **keys)
+    chosen.export(folder, dtype)
     return chosen

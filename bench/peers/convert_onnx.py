@@ -18,7 +18,7 @@ _INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 _OUTPUT = "last_hidden_state"
 
 
-class _Bert(nn.Module):
+class FusableBert(nn.Module):
     """Spells attention and its mask in the form that ONNX Runtime's optimizer can fuse."""
 
     def __init__(self, model: Any) -> None:
@@ -48,7 +48,7 @@ class _Bert(nn.Module):
 def _export(model: Any, path: Path) -> None:
     ids = torch.ones(2, 8, dtype=torch.int64)
     torch.onnx.export(
-        _Bert(model).eval(),
+        FusableBert(model).eval(),
         (ids, torch.ones_like(ids), torch.zeros_like(ids)),
         path,
         input_names=list(_INPUTS),

@@ -16,6 +16,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from peers import engines
+
 # Makes a batch's inputs, which is not timed, and returns the call that gives [rows, width].
 Runtime = Callable[[list[list[int]]], Callable[[], Any]]
 
@@ -27,12 +29,7 @@ def _pool(tokens: Any) -> NDArray[np.float32]:
 
 
 def _onnxruntime(path: Path, _precision: str) -> Runtime:
-    import onnxruntime  # type: ignore[import-not-found]
-
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    session = engines.onnxruntime_session(path)
 
     def prepare(batch: list[list[int]]) -> Callable[[], Any]:
         ids = np.array(batch)
@@ -43,13 +40,7 @@ def _onnxruntime(path: Path, _precision: str) -> Runtime:
 
 
 def _openvino(path: Path, precision: str) -> Runtime:
-    import openvino  # type: ignore[import-not-found]
-
-    config: dict[str, object] = {"INFERENCE_NUM_THREADS": 1, "PERFORMANCE_HINT": "LATENCY"}
-    # Left alone, it takes bfloat16 where it can. For the float part of int8, that is its best.
-    if hint := {"float32": "f32", "bfloat16": "bf16"}.get(precision):
-        config["INFERENCE_PRECISION_HINT"] = hint
-    request = openvino.Core().compile_model(path, "CPU", config).create_infer_request()
+    request = engines.openvino_request(path, precision)
 
     def embed(ids: NDArray[np.int64]) -> Any:
         return _pool(request.infer([ids], share_inputs=True, share_outputs=True)[0])
@@ -101,9 +92,7 @@ _LOADERS = {
 
 def main() -> None:
     name, path, precision = sys.argv[1:]
-    # Whatever a runtime prints must not end up among the replies.
-    replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    replies = engines.take_standard_output()
     prepare = _LOADERS[name](Path(path), precision)
     for line in sys.stdin:
         calls = [prepare(batch) for batch in json.loads(line)]

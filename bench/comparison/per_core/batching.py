@@ -1,27 +1,28 @@
 """Ways to cut a turn's requests into batches. None of them pads."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from comparison.contender import Request
 
 Batches = Sequence[Sequence[Request]]
+R = TypeVar("R", bound=Sized)
 
 
 class Batching(Protocol):
     @property
     def title(self) -> str: ...
 
-    def __call__(self, requests: Sequence[Request], /) -> Batches: ...
+    def __call__(self, requests: Sequence[R], /) -> Sequence[Sequence[R]]: ...
 
 
 @dataclass(frozen=True)
 class OneByOne:
     title: str = "one by one"
 
-    def __call__(self, requests: Sequence[Request]) -> Batches:
+    def __call__(self, requests: Sequence[R]) -> Sequence[Sequence[R]]:
         return [[ids] for ids in requests]
 
 
@@ -35,7 +36,7 @@ class Sorted:
     def title(self) -> str:
         return f"sorted, {self.tokens} tokens"
 
-    def __call__(self, requests: Sequence[Request]) -> Batches:
+    def __call__(self, requests: Sequence[R]) -> Sequence[Sequence[R]]:
         batches = []
         for length, group in groupby(sorted(requests, key=len), key=len):
             equal = list(group)
@@ -54,8 +55,8 @@ class Packed:
     def title(self) -> str:
         return f"packed, {self.tokens} tokens"
 
-    def __call__(self, requests: Sequence[Request]) -> Batches:
-        batches: list[list[Request]] = []
+    def __call__(self, requests: Sequence[R]) -> Sequence[Sequence[R]]:
+        batches: list[list[R]] = []
         for ids in requests:
             if not batches or sum(map(len, batches[-1])) + len(ids) > self.tokens:
                 batches.append([])

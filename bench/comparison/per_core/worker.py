@@ -1,11 +1,12 @@
-"""Talks to peers/worker.py."""
+"""Talks to the workers in peers/, a line of JSON at a time."""
 
 import json
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,35 +18,46 @@ from harness.paths import REPOSITORY
 
 
 @contextmanager
-def start(python: Path, runtime: str, model: Path, precision: str) -> Iterator[Runner]:
+def talking(
+    python: Path, script: str, runtime: str, *words: Path | str
+) -> Iterator[Callable[[Any], Any]]:
     """The worker is pinned to one core, and waits without using it between turns."""
-    variables = peers.variables()
-    if runtime == "lengthwise":
-        variables["PYTHONPATH"] = f"{REPOSITORY / 'python'}:{REPOSITORY / 'tests'}"
+    folders = ("bench", "python", "tests") if runtime == "lengthwise" else ("bench",)
+    path = {"PYTHONPATH": ":".join(str(REPOSITORY / folder) for folder in folders)}
     with tempfile.NamedTemporaryFile() as log:
         with machine.one_core():
             process = subprocess.Popen(
-                [python, peers.FILES / "worker.py", runtime, model, precision],
-                env=variables | peers.ONE_THREAD,
+                [python, peers.FILES / script, runtime, *words],
+                env=peers.variables() | peers.ONE_THREAD | path,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 text=True,
             )
 
-        def run(batches: Batches) -> Turn:
+        def ask(question: Any) -> Any:
             assert process.stdin is not None
             assert process.stdout is not None
             with suppress(BrokenPipeError):
-                print(json.dumps(batches), file=process.stdin, flush=True)
+                print(json.dumps(question), file=process.stdin, flush=True)
             if not (line := process.stdout.readline()):
                 status, last = process.wait(), peers.tail(Path(log.name).read_text())
                 raise UnavailableError(f"it exited with status {status}:\n{last}")
-            reply = json.loads(line)
-            return Turn(reply["seconds"], np.array(reply["answers"], np.float32))
+            return json.loads(line)
 
         try:
-            yield run
+            yield ask
         finally:
             process.kill()
             process.communicate()
+
+
+@contextmanager
+def start(python: Path, runtime: str, model: Path, precision: str) -> Iterator[Runner]:
+    with talking(python, "worker.py", runtime, model, precision) as ask:
+
+        def run(batches: Batches) -> Turn:
+            reply = ask(batches)
+            return Turn(reply["seconds"], np.array(reply["answers"], np.float32))
+
+        yield run

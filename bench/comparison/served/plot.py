@@ -1,18 +1,14 @@
 """p99 latency against offered load, as SVG."""
 
-import io
 import itertools
 import math
 from collections.abc import Mapping, Sequence
 
-import matplotlib
 from matplotlib import ticker
 from matplotlib.figure import Figure
 
+from comparison import plots
 from comparison.served.traffic import Point
-
-# Okabe and Ito's colours, which readers with colour blindness can tell apart.
-_COLOURS = ("#0072b2", "#56b4e9", "#009e73", "#000000", "#999999", "#d55e00", "#e69f00", "#cc79a7")
 
 
 def draw(title: str, curves: Mapping[str, Sequence[Point]], limit_ms: float) -> str:
@@ -20,7 +16,7 @@ def draw(title: str, curves: Mapping[str, Sequence[Point]], limit_ms: float) -> 
     figure = Figure(figsize=(9, 4.2), layout="constrained")
     axes = figure.subplots()
     axes.axhline(limit_ms, color="#444444", linestyle="--", label=f"limit, {limit_ms:g} ms")
-    colours = itertools.cycle(_COLOURS)
+    colours = itertools.cycle(plots.COLOURS)
     for name, curve in curves.items():
         if points := [(point.rate, point.p99_ms) for point in curve if point.p99_ms < math.inf]:
             rates, latencies = zip(*points, strict=True)
@@ -34,9 +30,4 @@ def draw(title: str, curves: Mapping[str, Sequence[Point]], limit_ms: float) -> 
         axis.set_major_formatter("{x:,g}")
     axes.grid(color="#e5e5e5")
     figure.legend(loc="outside right upper", frameon=False)
-
-    image = io.StringIO()
-    # Text stays searchable, and the same results give the same file.
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "lengthwise"}):
-        figure.savefig(image, format="svg", metadata={"Date": None})
-    return image.getvalue()
+    return plots.as_svg(figure)
