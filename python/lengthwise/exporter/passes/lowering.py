@@ -14,6 +14,7 @@ from lengthwise.exporter.passes.fusing.splits import take_in_splits
 from lengthwise.exporter.passes.simplifying import identities
 from lengthwise.exporter.passes.simplifying.constants import fold_constants, share_weights
 from lengthwise.exporter.passes.simplifying.views import shorten_views
+from lengthwise.exporter.passes.skipping.unread import skip_unread_cells
 
 # Each edits the graph in place, and leaves one that the runtime can run.
 Pass = Callable[[Graph], None]
@@ -43,6 +44,8 @@ PASSES: tuple[Pass, ...] = (
     pointwise.fuse_masks,
     *_TIDYING,
     epilogues.take_in_epilogues,
+    # Before a query's layer is joined to those of the keys and values, which need every cell.
+    skip_unread_cells,
     epilogues.join_layers,
     take_in_splits,
     norms.take_in_residuals,

@@ -1,0 +1,1 @@
+"""Leaves out work that no output reads, or that another row has done."""
