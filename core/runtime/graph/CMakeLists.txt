@@ -5,7 +5,7 @@ lengthwise_library(lengthwise_graph_format
 
 lengthwise_library(lengthwise_graph TORCH
   SOURCES allowed.cc aten.cc aten_checks.cc binder.cc control.cc graph.cc memory.cc numbers.cc
-          operators.cc program.cc room.cc fused/support.cc
+          operators.cc prefixes.cc program.cc room.cc fused/support.cc
           fused/attention.cc fused/embedding.cc fused/experts.cc fused/layer.cc fused/linear.cc
           fused/norm.cc fused/plain_attention.cc fused/pointwise.cc fused/recurrent.cc
           fused/segments.cc fused/windows.cc

@@ -12,6 +12,7 @@ constexpr auto kOwnOperators = std::to_array<std::pair<std::string_view, Step (*
     {"attention", BindAttention},
     {"cond", BindCond},
     {"convolution", BindConvolution},
+    {"distinct_cells", BindDistinctCells},
     {"embedding", BindEmbedding},
     {"expert_linear", BindExpertLinear},
     {"linear", BindLinear},
@@ -22,6 +23,7 @@ constexpr auto kOwnOperators = std::to_array<std::pair<std::string_view, Step (*
     {"rotary", BindRotary},
     {"scan", BindScan},
     {"segment_reduce", BindSegmentReduce},
+    {"take_cells", BindTakeCells},
     {"while", BindWhile},
 });
 

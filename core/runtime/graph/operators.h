@@ -48,6 +48,10 @@ Step BindRotary(Binder& binder);
 Step BindMask(Binder& binder);
 Step BindSegmentReduce(Binder& binder);
 
+// For packed rows that begin alike.
+Step BindDistinctCells(Binder& binder);
+Step BindTakeCells(Binder& binder);
+
 }  // namespace lengthwise::graph
 
 #endif  // LENGTHWISE_CORE_RUNTIME_GRAPH_OPERATORS_H_
