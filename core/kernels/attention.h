@@ -8,10 +8,11 @@
 
 #include "core/kernels/functions.h"
 #include "core/kernels/kernels.h"
+#include "core/kernels/panels.h"
+#include "core/kernels/score_terms.h"
 #include "core/kernels/scratch.h"
 #include "core/kernels/sharing.h"
 #include "core/kernels/span.h"
-#include "core/kernels/tile.h"
 #include "core/kernels/vector.h"
 
 namespace lengthwise::kernels::LENGTHWISE_ISA {
@@ -40,18 +41,23 @@ class Head {
         query_(Find(job.query, row, head)),
         key_(Find(job.key, row, head / job.heads_per_key)),
         value_(Find(job.value, row, head / job.heads_per_key)),
-        mask_(Find(job.mask, row, head)),
-        output_(Find(job.output, row, head)) {}
+        output_(Find(job.output, row, head)),
+        terms_(job, {head, query_, key_, Find(job.mask, row, head), keys_}) {}
 
-  void Attend() const {
+  void Attend() {
     LayOutKeys();
     LayOutValues();
-    for (int64_t first = 0; first < queries_; first += kQueriesAtOnce)
+    for (int64_t first = 0; first < queries_; first += kQueriesAtOnce) {
+      if (first % ScoreTerms::kQueriesAtOnce == 0) {
+        const Span queries = {first, Least(first + ScoreTerms::kQueriesAtOnce, queries_)};
+        terms_.Prepare(queries, SeenBy(queries));
+      }
       Attend({first, Least(first + kQueriesAtOnce, queries_)});
+    }
   }
 
  private:
-  using Unit = VectorUnit<DotFloat32, /*kPrefetches=*/false>;
+  static_assert(ScoreTerms::kQueriesAtOnce % kQueriesAtOnce == 0);
   static constexpr float kHidden = -kInfinity;
 
   template <typename T>
@@ -108,10 +114,15 @@ class Head {
     return {Clamp(query - job_.before, 0, end), end};
   }
 
-  // Scores count from `first`, the start of the first line of keys that any of `queries` sees.
+  // The keys that any of them sees, from the start of a line.
+  Span SeenBy(Span queries) const {
+    return {Visible(queries.begin).begin / kLineWidth * kLineWidth, Visible(queries.end - 1).end};
+  }
+
+  // Scores count from the key `first`.
   void Attend(Span queries) const {
-    const int64_t first = Visible(queries.begin).begin / kLineWidth * kLineWidth;
-    const int64_t keys = Visible(queries.end - 1).end - first;
+    const int64_t first = SeenBy(queries).begin;
+    const int64_t keys = SeenBy(queries).size();
     MultiplyAll({.left = AsWords(query_ + queries.begin * job_.query.position_stride),
                  .left_stride = job_.query.position_stride,
                  .right = AsWords(memory_.keys + first * key_lines_),
@@ -143,7 +154,8 @@ class Head {
   // largest score.
   float Mask(float* scores, int64_t query, int64_t first, int64_t keys) const {
     const int64_t visible = Visible(query).end - first;
-    const float* const mask = mask_ ? mask_ + query * job_.mask.position_stride + first : nullptr;
+    const float* const terms = terms_.Of(query);
+    const float* const mask = terms ? terms + first : nullptr;
     const int64_t hidden = Visible(query).begin - first;
     for (int64_t key = 0; key < hidden; ++key) scores[key] = kHidden;
     Floats largest = Splat(-FLT_MAX);
@@ -191,24 +203,6 @@ class Head {
     }
   }
 
-  static const Word* AsWords(const float* floats) { return reinterpret_cast<const Word*>(floats); }
-
-  // `whole` may be of any size.
-  static void MultiplyAll(const Tile& whole, int64_t rows, int64_t panels) {
-    if (panels == 0) return;
-    Tile tile = whole;
-    // Evenly, since a tile of one panel has too few sums to keep the multipliers busy.
-    const int64_t at_once = DivideUp(panels, DivideUp(panels, Unit::kPanels));
-    for (int64_t panel = 0; panel < panels; panel += at_once) {
-      tile.right = whole.right + panel * whole.panel_stride;
-      for (int64_t row = 0; row < rows; row += Unit::kRows) {
-        tile.left = whole.left + row * whole.left_stride;
-        tile.sums = whole.sums + row * whole.sums_stride + panel * kLineWidth;
-        Unit::Multiply(tile, Least(Unit::kRows, rows - row), Least(at_once, panels - panel));
-      }
-    }
-  }
-
   const Attention& job_;
   const Memory memory_;
   const int64_t queries_;
@@ -219,17 +213,19 @@ class Head {
   const float* const query_;
   const float* const key_;
   const float* const value_;
-  const float* const mask_;
   float* const output_;
+  ScoreTerms terms_;
 };
 
 inline void Attend(const Attention& job, Threads threads) {
   const int64_t length = RoundUp(job.keys, kLineWidth);
   const int64_t key_width = RoundUp(job.key_width, kLineWidth);
   const int64_t value_width = RoundUp(job.value_width, kLineWidth);
+  const int64_t products =
+      1 + (job.query_vectors.data != nullptr ? 1 : 0) + (job.key_vectors.data != nullptr ? 1 : 0);
   // Laying a head out takes about as long as 16 queries, and a score's softmax as 32 products.
-  const double work =
-      1.0 * job.rows * job.heads * (job.queries + 16) * length * (key_width + value_width + 32);
+  const double work = 1.0 * job.rows * job.heads * (job.queries + 16) * length *
+                      (products * key_width + value_width + 32);
   Share(WorthUsing(threads, work), job.rows * job.heads, [&](int64_t task) {
     const Scratch keys(length * key_width);
     const Scratch values(length * value_width);

@@ -109,6 +109,26 @@ struct Heads {
   int64_t position_stride;
 };
 
+// A number for each head and each distance from a query to a key, which is negative for an earlier
+// key. A distance past `reach` counts as that end's.
+struct RelativeBias {
+  const float* data;  // [heads, 2 * reach + 1]. May be null.
+  int64_t head_stride;
+  int64_t reach;
+};
+
+// A vector for each head and each distance from a cell to another. Output i of the panels is for
+// the distance i + 1 - panels * kLineWidth / 2. The first panel has one vector 16 times, which also
+// stands for the distances past that end, and so has the last.
+struct RelativeVectors {
+  const float* data;  // [heads, panels, key_width, kLineWidth]. May be null.
+  int64_t head_stride;
+  int64_t panels;  // Even, and not 0.
+};
+
+// With RelativeVectors, a thread keeps a number for each key and each of so many queries.
+inline constexpr int64_t kRelativeQueriesAtOnce = 96;
+
 // output = softmax(scale * query x key + mask) x value. A query that sees no key gets zeros.
 struct Attention {
   Heads<const float> query;
@@ -128,6 +148,11 @@ struct Attention {
   float scale;
   int64_t before;  // How many keys a query sees before its own position,
   int64_t after;   // and after it.
+  // With `offsets`, these take the mask's place. The score of query i and key j then also has
+  //   bias[j - i] + query[i] . query_vectors[j - i] + key[j] . key_vectors[i - j]
+  RelativeBias bias = {};
+  RelativeVectors query_vectors = {};
+  RelativeVectors key_vectors = {};
 };
 
 // Each channel by itself. With weights it is a depthwise convolution:

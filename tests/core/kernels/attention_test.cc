@@ -14,6 +14,31 @@ namespace {
 
 constexpr int64_t kAll = 1 << 20;
 
+// [heads, 2 * reach + 1, width], or empty.
+struct Table {
+  const float* At(int64_t head, int64_t distance) const {
+    return &plain[(head * (2 * reach + 1) + reach + std::clamp(distance, -reach, reach)) * width];
+  }
+
+  Values plain;
+  int64_t reach = 0;
+  int64_t width = 1;
+  Values panels;
+};
+
+Table RandomTable(int64_t heads, int64_t reach, int64_t width, int seed) {
+  Table table = {Normal(heads * (2 * reach + 1) * width, seed), reach, width};
+  for (float& x : table.plain) x *= 0.3F;
+  const int64_t half = (reach / kLineWidth + 2) * kLineWidth;
+  for (int64_t head = 0; head < heads; ++head) {
+    for (int64_t first = 1 - half; first < half; first += kLineWidth) {
+      for (int64_t i = 0; i < width * kLineWidth; ++i)
+        table.panels.push_back(table.At(head, first + i % kLineWidth)[i / kLineWidth]);
+    }
+  }
+  return table;
+}
+
 // An attention job with its operands, which are [rows, positions, heads, width].
 struct AttentionCase {
   struct Sizes {
@@ -49,6 +74,10 @@ struct AttentionCase {
     const auto heads_of = []<typename T>(T* data, int64_t positions, int64_t heads, int64_t width) {
       return Heads<T>{data, positions * heads * width, width, heads * width};
     };
+    const auto vectors_of = [&](const Table& table) {
+      const int64_t stride = std::ssize(table.panels) / sizes.heads;
+      return RelativeVectors{DataOrNull(table.panels), stride, stride / table.width / kLineWidth};
+    };
     const bool packed = !offsets.empty();
     return {.query = heads_of(query.data(), sizes.queries, sizes.heads, sizes.key_width),
             .key = heads_of(key.data(), sizes.keys, key_heads(), sizes.key_width),
@@ -65,7 +94,10 @@ struct AttentionCase {
             .value_width = sizes.value_width,
             .scale = 0.3F,
             .before = before,
-            .after = after};
+            .after = after,
+            .bias = {DataOrNull(bias.plain), 2 * bias.reach + 1, bias.reach},
+            .query_vectors = vectors_of(query_vectors),
+            .key_vectors = vectors_of(key_vectors)};
   }
 
   Values Run(const Kernels& kernels, Threads threads = {}) const {
@@ -84,6 +116,9 @@ struct AttentionCase {
   int64_t longest = 0;
   int64_t before = kAll;
   int64_t after = kAll;
+  Table bias;
+  Table query_vectors;
+  Table key_vectors;
 };
 
 struct QueryPlace {
@@ -99,9 +134,21 @@ int64_t IndexOf(const Attention& job, const Heads<T>& heads, QueryPlace place) {
   return row + place.head * heads.head_stride + place.position * heads.position_stride;
 }
 
+template <typename Real>
+Real RelativeTerms(const AttentionCase& given, int64_t head, int64_t ahead, const float* query,
+                   const float* key) {
+  const auto product = [&](const Table& table, const float* cell, int64_t distance) -> Real {
+    return table.plain.empty() ? 0 : Dot<Real>(cell, table.At(head, distance), 1, table.width);
+  };
+  const float one = 1;
+  return product(given.bias, &one, ahead) + product(given.query_vectors, query, ahead) +
+         product(given.key_vectors, key, -ahead);
+}
+
 // The textbook's steps, with arithmetic in `Real`.
 template <typename Real>
-void AttendPlainly(const Attention& job, QueryPlace place, int64_t keys, double* output) {
+void AttendPlainly(const AttentionCase& given, QueryPlace place, int64_t keys, double* output) {
+  const Attention job = given.Job(nullptr);
   const QueryPlace shared = {place.row, place.head / job.heads_per_key, 0};
   const int64_t first = std::max<int64_t>(place.position - job.before, 0);
   const int64_t count = std::min(place.position + job.after + 1, keys) - first;
@@ -116,6 +163,8 @@ void AttendPlainly(const Attention& job, QueryPlace place, int64_t keys, double*
   for (int64_t i = 0; i < count; ++i) {
     Real score = Dot<Real>(query, key + i * job.key.position_stride, 1, job.key_width) * job.scale;
     if (job.mask.data) score += job.mask.data[IndexOf(job, job.mask, place) + first + i];
+    score += RelativeTerms<Real>(given, place.head, first + i - place.position, query,
+                                 key + i * job.key.position_stride);
     largest = std::max(largest, weights[i] = score);
   }
   if (largest == -kInf) return;
@@ -133,7 +182,7 @@ Exact PlainAttention(const AttentionCase& given) {
     const int64_t queries = job.offsets ? job.offsets[row + 1] - job.offsets[row] : job.queries;
     for (int64_t i = 0; i < job.heads * queries; ++i) {
       const QueryPlace place = {row, i / queries, i % queries};
-      AttendPlainly<Real>(job, place, job.offsets ? queries : job.keys,
+      AttendPlainly<Real>(given, place, job.offsets ? queries : job.keys,
                           &output[IndexOf(job, job.output, place)]);
     }
   }
@@ -181,20 +230,61 @@ TEST_P(AttentionTest, PackedRowsTakeWindowAndSharedHeads) {
   }
 }
 
-TEST_P(AttentionTest, KeepsPoisonInItsRowOnAnyThreads) {
+// Each bit of `terms` gives it one of the three tables.
+AttentionCase WithTables(AttentionCase rows, int terms, int64_t reach) {
+  const int64_t heads = rows.sizes.heads;
+  if (terms & 1) rows.bias = RandomTable(heads, reach, 1, 4);
+  if (terms & 2) rows.query_vectors = RandomTable(heads, reach, rows.sizes.key_width, 5);
+  if (terms & 4) rows.key_vectors = RandomTable(heads, reach, rows.sizes.key_width, 6);
+  return rows;
+}
+
+TEST_P(AttentionTest, AddsRelativeTermsFromTablesOfAnyReach) {
+  const auto plain = AttentionCase::Packed(
+      {1, 211, 0, 16, 17, 97}, {.heads = 2, .heads_per_key = 2, .key_width = 7, .value_width = 5});
+  for (const int terms : {1, 2, 4, 7}) {
+    for (const int64_t reach : {0, 15, 16, 40, 210}) {
+      for (const auto& [before, after] : {std::pair<int64_t, int64_t>(kAll, kAll), {35, 0}}) {
+        AttentionCase rows = WithTables(plain, terms, reach);
+        rows.before = before;
+        rows.after = after;
+        const Exact exact = Once({terms, reach, before}, [&] { return PlainAttention(rows); });
+        EXPECT_TRUE(Close(rows.Run(kernels()), exact))
+            << "terms " << terms << ", reach " << reach << ", " << before << " before";
+      }
+    }
+  }
+}
+
+TEST_P(AttentionTest, RelativeTermsGiveRowItsBitsInAnyCompany) {
+  constexpr int kCells = 130 * 3 * 20;
+  const AttentionCase::Sizes sizes = {.heads = 3, .key_width = 20, .value_width = 20};
+  const auto alone = WithTables(AttentionCase::Packed({130}, sizes), 7, 50);
+  auto rows = WithTables(AttentionCase::Packed({130, 300}, sizes), 7, 50);
+  for (const auto part : {&AttentionCase::query, &AttentionCase::key, &AttentionCase::value})
+    std::ranges::copy(alone.*part, (rows.*part).begin());
+  EXPECT_TRUE(SameBits(Slice(rows.Run(kernels(), RealThreads(2)), 0, kCells), alone.Run(peer())));
+}
+
+void ExpectPoisonStaysInFirstRow(const Kernels& kernels, int terms) {
   constexpr int kCells = 4 * 6;
-  auto rows = AttentionCase::Packed({40, 5}, {.heads = 4, .key_width = 6, .value_width = 6});
-  const Values clean = Slice(rows.Run(kernels()), 40 * kCells, 5 * kCells);
+  auto rows = WithTables(
+      AttentionCase::Packed({40, 5}, {.heads = 4, .key_width = 6, .value_width = 6}), terms, 9);
+  const Values clean = Slice(rows.Run(kernels), 40 * kCells, 5 * kCells);
   for (const float poison : kPoisons) {
     for (Values* cells : {&rows.query, &rows.key, &rows.value})
       std::fill_n(cells->begin(), 40 * kCells, poison);
     for (const Threads threads : SomeThreads()) {
-      const Values output = rows.Run(kernels(), threads);
+      const Values output = rows.Run(kernels, threads);
       EXPECT_TRUE(SameBits(Slice(output, 40 * kCells, 5 * kCells), clean));
       if (std::isnan(poison))
         EXPECT_TRUE(SameBits(Slice(output, 0, 40 * kCells), Values(40 * kCells, kNan)));
     }
   }
+}
+
+TEST_P(AttentionTest, KeepsPoisonInItsRowOnAnyThreads) {
+  for (const int terms : {0, 7}) ExpectPoisonStaysInFirstRow(kernels(), terms);
 }
 
 TEST_P(AttentionTest, TakesMasksSharedHeadsAndUnequalSizes) {

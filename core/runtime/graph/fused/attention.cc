@@ -2,7 +2,10 @@
 // width], as linear layers give and take them.
 #include "core/runtime/graph/fused/attention.h"
 
+#include <ATen/ops/arange.h>
+
 #include <algorithm>
+#include <string_view>
 
 #include "core/runtime/graph/fused/support.h"
 #include "core/runtime/graph/operators.h"
@@ -37,6 +40,73 @@ void Pack(kernels::Attention& job, const at::Tensor& offsets) {
             0.0F);
 }
 
+// Only a dense one is searched, which is how a batch with no padding has it.
+bool AddsNothing(const at::Tensor& mask) {
+  if (!mask.is_non_overlapping_and_dense()) return false;
+  return std::all_of(FloatsOf(mask), FloatsOf(mask) + mask.numel(), [](float x) { return x == 0; });
+}
+
+// [heads, distances, width] becomes [heads, panels, width, kLineWidth].
+at::Tensor InPanels(const at::Tensor& vectors) {
+  const int64_t reach = vectors.size(1) / 2;
+  const int64_t half = (reach / kernels::kLineWidth + 2) * kernels::kLineWidth;
+  RequireFreeBytes(2 * vectors.size(0) * 2 * half * vectors.size(2) * int64_t{sizeof(float)});
+  return vectors.index_select(1, at::arange(1 - half, half + 1).clamp(-reach, reach) + reach)
+      .unflatten(1, {-1, kernels::kLineWidth})
+      .mT()
+      .contiguous();
+}
+
+// The relative tables of one call. For the kernel they are float32, with the vectors in panels.
+class Relative {
+ public:
+  Relative(Binder& binder, int64_t heads)
+      : tables_{Read(binder, "relative_bias", 2, heads), Read(binder, "query_vectors", 3, heads),
+                Read(binder, "key_vectors", 3, heads)} {
+    if (!binder.target().uses_kernels) return;
+    auto& [bias, for_queries, for_keys] = tables_;
+    bias = Dense(bias);
+    if (for_queries.defined()) for_queries = InPanels(Dense(for_queries));
+    if (for_keys.defined()) for_keys = InPanels(Dense(for_keys).flip(1));
+  }
+
+  const RelativeTables& tables() const { return tables_; }
+
+  void RequireWidth(int64_t width) const {
+    for (const at::Tensor* const vectors : {&tables_.query_vectors, &tables_.key_vectors}) {
+      TORCH_CHECK(!vectors->defined() || vectors->size(2) == width,
+                  "the relative vectors must be as wide as a head, which is ", width);
+    }
+  }
+
+  void AddTo(kernels::Attention& job) const {
+    const auto panels = [](const at::Tensor& x) -> kernels::RelativeVectors {
+      if (!x.defined()) return {};
+      return {FloatsOf(x), StrideOrBroadcast(x, 0), x.size(1)};
+    };
+    if (const at::Tensor& bias = tables_.bias; bias.defined())
+      job.bias = {FloatsOf(bias), StrideOrBroadcast(bias, 0), bias.size(1) / 2};
+    job.query_vectors = panels(tables_.query_vectors);
+    job.key_vectors = panels(tables_.key_vectors);
+  }
+
+ private:
+  static at::Tensor Read(Binder& binder, std::string_view name, int64_t axes, int64_t heads) {
+    if (binder.Find(name) == nullptr) return {};
+    // A weight that is read as a plain tensor is kept, which panels make needless.
+    const bool is_laid_out = binder.target().uses_kernels && axes == 3;
+    at::Tensor table = is_laid_out ? binder.target().weights.Stored(binder.NameOfWeight(name))
+                                   : binder.OptionalWeight(name);
+    TORCH_CHECK(table.is_floating_point() && table.dim() == axes && table.numel() > 0 &&
+                    (table.size(0) == 1 || table.size(0) == heads) && table.size(1) % 2 == 1,
+                "`", name, "` must be a floating-point table with ", axes, " axes, of 1 or ", heads,
+                " heads and an odd number of distances, got ", table.sizes());
+    return table;
+  }
+
+  RelativeTables tables_;
+};
+
 class Attention {
  public:
   explicit Attention(Binder& binder)
@@ -51,11 +121,16 @@ class Attention {
         after_(binder.Integer("after", {.most = INT32_MAX}, kUnlimited)),
         longest_(offsets_.given() ? binder.Integer("longest", {.least = 1, .most = INT32_MAX}) : 0),
         scale_(binder.Real("scale")),
+        relative_(binder, heads_),
         uses_kernels_(binder.target().uses_kernels),
         has_flash_(binder.target().has_flash),
         result_(binder.Result()) {
     TORCH_CHECK(heads_ % key_heads_ == 0, "`key_heads` must divide `heads`");
     TORCH_CHECK(!mask_.given() || !offsets_.given(), "packed rows take no `mask`");
+    if (relative_.tables().any()) {
+      TORCH_CHECK(offsets_.given(), "only packed rows take relative tables");
+      RequireTablesCover(binder.target().longest);
+    }
     longest_ = std::max(longest_, binder.target().longest);
   }
 
@@ -66,8 +141,13 @@ class Attention {
     const Tensors given = {read(query_), read(key_), read(value_), read(mask_),
                            frame.Tensor(offsets_)};
     Check(given);
-    const bool fits = uses_kernels_ && IsFloat32(given.query);
-    frame.Set(result_, fits ? ByKernel(given, frame.workspace()) : Plain(given));
+    if (uses_kernels_ && IsFloat32(given.query))
+      return frame.Set(result_, ByKernel(given, frame.workspace()));
+    if (!uses_kernels_ || !relative_.tables().any()) return frame.Set(result_, Plain(given));
+    // Only the kernel reads tables that are laid out for it.
+    const Tensors wide = {
+        Dense(given.query), Dense(given.key), Dense(given.value), {}, given.offsets};
+    frame.Set(result_, ByKernel(wide, frame.workspace()).to(given.query.scalar_type()));
   }
 
  private:
@@ -79,6 +159,12 @@ class Attention {
     at::Tensor offsets;
   };
 
+  // What lies past a table's end was checked only as far as the export's longest row.
+  void RequireTablesCover(int64_t length) const {
+    TORCH_CHECK(length <= longest_, "its relative positions were exported for rows of up to ",
+                longest_, ", not ", length, "; export the model again with that maximum length");
+  }
+
   void Check(const Tensors& given) const {
     const auto& [query, key, value, mask, offsets] = given;
     TORCH_CHECK(query.dim() == 3 && key.dim() == 3 && value.dim() == 3 && query.size(2) > 0 &&
@@ -88,6 +174,7 @@ class Attention {
                     (key.size(0) == query.size(0) || key.size(0) == 1),
                 "the shapes ", query.sizes(), ", ", key.sizes(), " and ", value.sizes(),
                 " do not fit ", heads_, " heads with ", key_heads_, " of keys");
+    relative_.RequireWidth(query.size(2) / heads_);
     RequireRoom(key.sizes());
     RequireRoom(value.sizes());
     if (mask.defined()) {
@@ -125,16 +212,21 @@ class Attention {
         .scale = static_cast<float>(scale_),
         .before = before_ == kUnlimited ? everything : before_,
         .after = after_ == kUnlimited ? everything : after_};
-    if (mask.defined()) {
+    if (mask.defined() && !AddsNothing(mask)) {
       job.mask = {FloatsOf(mask), StrideOrBroadcast(mask, 0), StrideOrBroadcast(mask, 1),
                   StrideOrBroadcast(mask, 2)};
     }
     if (offsets.defined()) Pack(job, offsets);
+    const bool is_relative = relative_.tables().any();
+    if (is_relative) RequireTablesCover(job.keys);
+    relative_.AddTo(job);
     if (output.numel() == 0) return output;
     // Each thread lays a head out, in whole lines, and has the scores of a few queries.
     const kernels::Threads threads = TorchThreads();
+    const int64_t terms = is_relative ? kernels::kRelativeQueriesAtOnce + kernels::kLineWidth : 0;
     RequireFreeBytes(std::min<int64_t>(threads.count, job.rows * heads_) * job.keys *
-                     (job.key_width + width + 4 * kernels::kLineWidth) * int64_t{sizeof(float)});
+                     (job.key_width + width + terms + 4 * kernels::kLineWidth) *
+                     int64_t{sizeof(float)});
     kernels::Fastest().attend(job, threads);
     return output;
   }
@@ -145,6 +237,7 @@ class Attention {
                            .value = given.value.unflatten(2, {key_heads_, -1}),
                            .mask = given.mask,
                            .offsets = given.offsets,
+                           .relative = relative_.tables(),
                            .before = before_,
                            .after = after_,
                            .longest = longest_,
@@ -164,6 +257,7 @@ class Attention {
   int64_t after_;
   int64_t longest_;
   double scale_;
+  Relative relative_;
   bool uses_kernels_;
   bool has_flash_;
   int result_;

@@ -112,6 +112,33 @@ at::Tensor EfficientAttention(const AttentionCall& call) {
       call.after == 0 ? kCausalFromTopLeft : 0, /*compute_log_sumexp=*/false, call.scale));
 }
 
+// Some of the queries or keys, [heads, cells, width], and their positions.
+struct Cells {
+  at::Tensor vectors;
+  at::Tensor places;
+};
+
+at::Tensor WithRelativeTerms(at::Tensor scores, const RelativeTables& tables, const Cells& queries,
+                             const Cells& keys) {
+  if (!tables.any()) return scores;
+  const at::Tensor ahead = (keys.places - queries.places.unsqueeze(1)).to(c10::kLong);
+  const auto entries = [&](const at::Tensor& table) {
+    const int64_t reach = table.size(1) / 2;
+    return (ahead.clamp(-reach, reach) + reach).expand_as(scores);
+  };
+  const auto products = [](const Cells& cells, const at::Tensor& table) {
+    return cells.vectors.matmul(AsType(table, cells.vectors.scalar_type()).mT());
+  };
+  if (const at::Tensor& table = tables.bias; table.defined())
+    scores +=
+        table.unsqueeze(1).expand({scores.size(0), scores.size(1), -1}).gather(2, entries(table));
+  if (const at::Tensor& table = tables.query_vectors; table.defined())
+    scores += products(queries, table).gather(2, entries(table));
+  if (const at::Tensor& table = tables.key_vectors; table.defined())
+    scores += products(keys, table).mT().gather(1, entries(table));
+  return scores;
+}
+
 // Takes the queries a block at a time, with the keys that could lie in their rows and windows.
 at::Tensor AttentionInBlocks(const AttentionCall& call) {
   constexpr int64_t kQueriesAtOnce = 512;
@@ -120,7 +147,7 @@ at::Tensor AttentionInBlocks(const AttentionCall& call) {
   const auto by_head = [&](const at::Tensor& x) {
     return Unshared(x, call)[0].transpose(0, 1).to(type);
   };
-  const at::Tensor query = by_head(call.query) * call.scale;
+  const at::Tensor query = by_head(call.query);
   const at::Tensor key = by_head(call.key);
   // A weight of zero would not keep another row's NaN out, so such values are counted apart.
   const at::Tensor is_wild = by_head(call.value).mul(0).isnan();
@@ -140,7 +167,9 @@ at::Tensor AttentionInBlocks(const AttentionCall& call) {
     };
     const at::Tensor visible = InWindow(call, own(places, 0), near(places, 0)) &
                                own(rows, 0).unsqueeze(1).eq(near(rows, 0));
-    const at::Tensor scores = own(query, 1).matmul(near(key, 1).mT());
+    const at::Tensor scores =
+        WithRelativeTerms((own(query, 1) * call.scale).matmul(near(key, 1).mT()), call.relative,
+                          {own(query, 1), own(places, 0)}, {near(key, 1), near(places, 0)});
     const at::Tensor mixed =
         at::where(visible, scores, -INFINITY).softmax(-1).matmul(near(value, 1));
     const at::Tensor sees_wild = visible.to(type).matmul(near(is_wild, 1).to(type)).gt(0);
@@ -154,9 +183,9 @@ at::Tensor AttentionInBlocks(const AttentionCall& call) {
 at::Tensor PlainAttention(const AttentionCall& call) {
   if (!call.offsets.defined())
     return PaddedAttention(call.query.is_cuda() ? AlignedForCuda(call) : call);
-  const bool fits_cuda = call.query.is_cuda() && call.query.scalar_type() != c10::kDouble &&
-                         call.query.size(3) % kWidthStep == 0 &&
-                         call.value.size(3) % kWidthStep == 0;
+  const bool fits_cuda =
+      call.query.is_cuda() && !call.relative.any() && call.query.scalar_type() != c10::kDouble &&
+      call.query.size(3) % kWidthStep == 0 && call.value.size(3) % kWidthStep == 0;
   if (fits_cuda && FitsFlash(call)) return FlashAttention(AlignedForCuda(call));
   if (fits_cuda && IsFullOrCausal(call)) return EfficientAttention(AlignedForCuda(call));
   return AttentionInBlocks(call);
