@@ -68,6 +68,17 @@ std::vector<Loop> Loops() {
        LENGTHWISE_VECTOR_LOOP("vfmadd231ps %%ymm14,%%ymm15,%%ymm\\sum")},
       {"float32", "512-bit FMA", has(__builtin_cpu_supports("avx512f")), 16,
        LENGTHWISE_VECTOR_LOOP("vfmadd231ps %%zmm14,%%zmm15,%%zmm\\sum")},
+      // float16's products are those of 16-bit integers.
+      {"float16", "256-bit vpmaddwd", has(__builtin_cpu_supports("avx2")), 16,
+       LENGTHWISE_VECTOR_LOOP("vpmaddwd %%ymm14,%%ymm15,%%ymm12\n"
+                              "vpaddd %%ymm12,%%ymm\\sum,%%ymm\\sum")},
+      {"float16", "512-bit vpmaddwd", has(__builtin_cpu_supports("avx512bw")), 32,
+       LENGTHWISE_VECTOR_LOOP("vpmaddwd %%zmm14,%%zmm15,%%zmm12\n"
+                              "vpaddd %%zmm12,%%zmm\\sum,%%zmm\\sum")},
+      {"float16", "256-bit vpdpwssd", has(__builtin_cpu_supports("avxvnni")), 16,
+       LENGTHWISE_VECTOR_LOOP("%{vex%} vpdpwssd %%ymm14,%%ymm15,%%ymm\\sum")},
+      {"float16", "512-bit vpdpwssd", has(__builtin_cpu_supports("avx512vnni")), 32,
+       LENGTHWISE_VECTOR_LOOP("vpdpwssd %%zmm14,%%zmm15,%%zmm\\sum")},
       {"bfloat16", "512-bit vdpbf16ps", has(__builtin_cpu_supports("avx512bf16")), 32,
        LENGTHWISE_VECTOR_LOOP("vdpbf16ps %%zmm14,%%zmm15,%%zmm\\sum")},
       {"bfloat16", "AMX tdpbf16ps", tiles && has(__builtin_cpu_supports("amx-bf16")), 16 * 16 * 32,

@@ -1,6 +1,6 @@
 """Measuring in rounds of short turns, so that a host's drift falls on all contenders alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import median
 from typing import TypeVar
 
@@ -10,6 +10,20 @@ T = TypeVar("T")
 def in_turn(contenders: Sequence[T], round_index: int) -> Sequence[T]:
     """Every other round runs backwards, which cancels a steady drift."""
     return contenders[::-1] if round_index % 2 else contenders
+
+
+def take_turns(calls: Mapping[T, Callable[[], float]], rounds: int) -> dict[T, list[float]]:
+    """What each call returned in each round."""
+    figures: dict[T, list[float]] = {key: [] for key in calls}
+    for index in range(rounds):
+        for key in in_turn(list(calls), index):
+            figures[key].append(calls[key]())
+    return figures
+
+
+def ratios(above: Sequence[float], below: Sequence[float]) -> list[float]:
+    """Within each round, where a host's drift is least."""
+    return [first / second for first, second in zip(above, below, strict=True)]
 
 
 def spread(values: Sequence[float]) -> float:

@@ -1,7 +1,8 @@
 """RUNTIME PATH PRECISION: runs a model on one thread, in the environment that has the runtime.
 
 Each line of standard input is a JSON list of batches of token ids. Each line of standard output has
-the `seconds` that they took, and the `answers`. Only Lengthwise gets a batch of unequal lengths.
+the processor `seconds` that they took, and the `answers`. Only Lengthwise gets unequal lengths in a
+batch.
 """
 
 import json
@@ -96,9 +97,9 @@ def main() -> None:
     prepare = _LOADERS[name](Path(path), precision)
     for line in sys.stdin:
         calls = [prepare(batch) for batch in json.loads(line)]
-        start = time.perf_counter()
+        start = time.process_time()
         outputs = [call() for call in calls]
-        seconds = time.perf_counter() - start
+        seconds = time.process_time() - start
         answers = [row for output in outputs for row in output.tolist()]
         print(json.dumps({"seconds": seconds, "answers": answers}), file=replies, flush=True)
 

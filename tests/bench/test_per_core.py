@@ -13,6 +13,7 @@ from comparison.per_core import accuracy, arithmetic, report, worker
 from comparison.per_core.batching import OneByOne, Packed, Sorted
 from comparison.per_core.contender import Contender, Turn, Variant
 from comparison.per_core.method import Method, Result, measure
+from comparison.per_core.runtimes import precisions_of
 
 REQUESTS = [[length + copy] * length for copy in range(4) for length in (5, 2, 9)]
 RATES = {("float32", "narrow"): 50e9, ("float32", "wide"): 100e9, ("int8", "dot"): 400e9}
@@ -132,19 +133,33 @@ def test_operations_count_the_linear_layers_and_attention():
     assert MODELS["minilm"].operations([3, 3]) == 2 * 2 * 6 * (linear + attention)
 
 
-def result(title, precision, rate):
-    exact = accuracy.Accuracy(0, 1, 1, 0)
-    return Result(title, precision, title == "ours", "only", {}, exact, [rate])
+def result(title, precision, rate, error=0):
+    found = accuracy.Accuracy(error, 1, 1, 0)
+    return Result(title, precision, title == "ours", "only", {}, found, [rate])
 
 
 def test_best_peer_may_be_one_at_a_more_exact_precision():
     peers = [result("A", "float32", 50), result("B", "bfloat16", 20), result("C", "int8", 100)]
     ours = [result("ours", p, 150) for p in ("float32", "bfloat16", "int8")]
-    assert report.ratio_rows(peers + ours) == [
+    assert [row[::2] for row in report.ratio_rows(peers + ours)] == [
         ["float32", "A, float32", "3.00"],
         ["bfloat16", "A, float32", "3.00"],
         ["int8", "C, int8", "1.50"],
     ]
+
+
+def test_float16_is_shown_over_the_peers_float32_and_beside_their_bfloat16():
+    peers = [result("A", "float32", 50, 1e-6), result("B", "bfloat16", 80, 6e-3)]
+    assert report.ratio_rows([*peers, result("ours", "float16", 120, 4e-4)]) == [
+        ["float16", "4.0e-04; 1.0000", "A, float32", "1.0e-06; 1.0000", "2.40"],
+        ["float16", "4.0e-04; 1.0000", "B, bfloat16", "6.0e-03; 1.0000", "1.50"],
+    ]
+
+
+def test_float16_brings_the_peers_nearest_precisions_with_it():
+    assert precisions_of("lengthwise", ["float16"]) == {"float16"}
+    assert precisions_of("openvino", ["float16", "int8"]) == {"float32", "bfloat16", "int8"}
+    assert precisions_of("openvino", ["int8"]) == {"int8"}
 
 
 def test_report_gives_the_share_of_the_limit():

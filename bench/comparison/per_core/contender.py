@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from comparison.per_core.batching import Batches, Batching
 
 # From the most exact to the least.
-PRECISIONS = ("float32", "bfloat16", "int8")
+PRECISIONS = ("float32", "float16", "bfloat16", "int8")
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from comparison.effort import Effort
 from comparison.per_core import arithmetic, method
 from comparison.per_core.contender import PRECISIONS, Contender
 from comparison.per_core.report import Comparison
-from comparison.per_core.runtimes import NOTES, RUNTIMES
+from comparison.per_core.runtimes import NOTES, RUNTIMES, precisions_of
 from comparison.progress import say
 from comparison.subject import Subject
 from lengthwise.exporter.errors import ExportError
@@ -20,8 +20,8 @@ def prepare(
 ) -> list[Contender]:
     """In order of precision, so that rivals take their turns close together."""
     contenders = []
-    for precision in (p for p in PRECISIONS if p in precisions):
-        for name in names:
+    for precision in PRECISIONS:
+        for name in (name for name in names if precision in precisions_of(name, precisions)):
             say(f"Preparing {name} in {precision}")
             try:
                 contenders += RUNTIMES[name](subject, precision)

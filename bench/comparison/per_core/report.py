@@ -7,7 +7,7 @@ from statistics import median
 from comparison.per_core.arithmetic import Limit
 from comparison.per_core.contender import PRECISIONS
 from comparison.per_core.method import Result
-from comparison.rounds import format_median
+from comparison.rounds import format_median, ratios
 from harness.table import format_table
 
 
@@ -31,24 +31,45 @@ def format_parts(comparison: Comparison) -> list[str]:
         "### One core, `text`",
         format_table([heading, *(_row(result, comparison) for result in results)]),
         f"A mean request takes {comparison.operations / 1e9:.2f} billion operations. The limit is "
-        f"the core's rate in a bare loop, in billions a second: {limits}.",
+        f"the core's rate in a bare loop, in billions a second: {limits}. A kernel that "
+        "trades multiplications for additions can pass it, where the core has separate adders.",
     ]
-    if ratios := ratio_rows(results):
-        parts.append(format_table([["Precision", "Best peer", "Lengthwise over it"], *ratios]))
+    if leads := ratio_rows(results):
+        heading = [
+            "Precision",
+            "Worst error; mean cosine",
+            "Best peer",
+            "Its error; cosine",
+            "Lead",
+        ]
+        parts.append(format_table([heading, *leads]))
     return parts
 
 
 def ratio_rows(results: Sequence[Result]) -> list[list[str]]:
-    """A peer at a more exact precision counts too: nobody would give it up for a slower one."""
+    """A peer at a more exact precision counts too: nobody would give it up for a slower one.
+
+    float16 has a second row, for the peers' bfloat16, which is their nearest offer. A lead is the
+    median of those within a round.
+    """
     rows = []
     for index, precision in enumerate(PRECISIONS):
-        ours = [r for r in results if r.ours and r.precision == precision]
-        rivals = [r for r in results if not r.ours and r.precision in PRECISIONS[: index + 1]]
-        if ours and rivals:
-            best, rival = (max(group, key=lambda r: median(r.rates)) for group in (ours, rivals))
-            ratio = median(best.rates) / median(rival.rates)
-            rows.append([precision, f"{rival.title}, {rival.precision}", f"{ratio:.2f}"])
+        ours = _fastest([r for r in results if r.ours and r.precision == precision])
+        for rivals in (PRECISIONS[: index + 1], ("bfloat16",) if precision == "float16" else ()):
+            rival = _fastest([r for r in results if not r.ours and r.precision in rivals])
+            if ours and rival:
+                peer = f"{rival.title}, {rival.precision}"
+                lead = median(ratios(ours.rates, rival.rates))
+                rows.append([precision, _loss(ours), peer, _loss(rival), f"{lead:.2f}"])
     return rows
+
+
+def _loss(result: Result) -> str:
+    return f"{result.accuracy.error:.1e}; {result.accuracy.mean_cosine:.4f}"
+
+
+def _fastest(results: Sequence[Result]) -> Result | None:
+    return max(results, key=lambda result: median(result.rates), default=None)
 
 
 def _row(result: Result, comparison: Comparison) -> list[str]:

@@ -1,7 +1,7 @@
 """Each runtime's contenders at a precision. There are none where it lacks that precision."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -70,6 +70,13 @@ def _llama(subject: Subject, precision: str) -> list[Contender]:
 def _peer(title: str, runtime: str, model: Path, precision: str) -> Variant:
     python = peers.python(peers.environment("runtimes"))
     return Variant(title, partial(worker.start, python, runtime, model, precision))
+
+
+def precisions_of(runtime: str, wanted: Sequence[str]) -> set[str]:
+    """No peer computes in float16 on a CPU, so ours stands between their two nearest precisions."""
+    if runtime == "lengthwise" or "float16" not in wanted:
+        return set(wanted)
+    return {*wanted, "float32", "bfloat16"} - {"float16"}
 
 
 RUNTIMES: dict[str, Callable[[Subject, str], list[Contender]]] = {
