@@ -22,6 +22,13 @@ _MINILM: dict[str, Any] = {
     "num_attention_heads": 12,
     "intermediate_size": 1536,
 }
+_QWEN3: dict[str, Any] = {
+    "hidden_size": 1024,
+    "intermediate_size": 3072,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 8,
+    "use_cache": False,
+}
 
 
 @dataclass(frozen=True)
@@ -102,7 +109,7 @@ class _WrittenOut(nn.Module):
         for block in self.blocks:
             first, project, mix, second, widen, narrow = block
             q, k, v = project(first(x)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-            weights = (q @ k.mT / q.shape[-1] ** 0.5).softmax(-1)
+            weights = (q @ k.transpose(-2, -1) / q.shape[-1] ** 0.5).softmax(-1)
             x = x + mix((weights @ v).transpose(1, 2).flatten(2))
             x = x + narrow(functional.gelu(widen(second(x))))
         return x.mean(1)
@@ -238,16 +245,7 @@ ARCHITECTURES: dict[str, Callable[[], Architecture]] = {
         _Logits(_model("BertForSequenceClassification", num_labels=1, **_MINILM))
     ),
     "written-out": lambda: _text(_WrittenOut(), masks=False),
-    "qwen3": lambda: _embedder(
-        "Qwen3Model",
-        copies=3,
-        hidden_size=1024,
-        intermediate_size=3072,
-        num_hidden_layers=2,
-        num_attention_heads=16,
-        num_key_value_heads=8,
-        use_cache=False,
-    ),
+    "qwen3": lambda: _embedder("Qwen3Model", copies=3, num_hidden_layers=2, **_QWEN3),
     "modernbert": lambda: _embedder(
         "ModernBertModel", copies=4, num_hidden_layers=3, **_NO_MARKERS
     ),
@@ -289,6 +287,13 @@ UNTUNED: dict[str, Callable[[], Architecture]] = {
     "swin": lambda: _photos("SwinForImageClassification", depths=[2, 2, 2, 2]),
     "gru": lambda: _text(_Gru(), masks=False),
 }
+
+
+def causal_reranker(layers: int) -> Architecture:
+    """Qwen3-0.6B, with a score from its last token."""
+    torch.manual_seed(0)
+    settings = {"vocab_size": _VOCABULARY, "pad_token_id": 0, "num_hidden_layers": layers, **_QWEN3}
+    return _text(_Logits(_model("Qwen3ForSequenceClassification", num_labels=1, **settings)).eval())
 
 
 def build(name: str) -> Architecture:

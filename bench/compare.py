@@ -12,23 +12,16 @@ from comparison import arguments as command_line
 from comparison import machine, report, workloads
 from comparison.contender import Contender
 from comparison.effort import EFFORTS
-from comparison.models import GPU_SIZES, MODELS
+from comparison.models import GPU_SIZES
 from comparison.per_core import part as per_core
 from comparison.progress import say
 from comparison.served import method
 from comparison.served import part as served
 from comparison.served.traffic import Traffic
-from comparison.subject import Subject, exports_in, home_of
+from comparison.subject import Subject, find_subject
 from harness.paths import program
 from lengthwise.exporter.errors import ExportError
 from lengthwise.exporter.target import TOLERANCES, Target
-
-
-def find_subject(arguments: argparse.Namespace) -> Subject:
-    name, device, kept = arguments.model, arguments.device, arguments.models
-    home = home_of(name, device)
-    exports = exports_in(home) if kept is None else kept.resolve() / home.name
-    return Subject(MODELS[name], device, home, exports)
 
 
 def compare_servers(
@@ -53,7 +46,7 @@ def compare_servers(
 
 
 def run_all(arguments: argparse.Namespace) -> report.Run:
-    subject = find_subject(arguments)
+    subject = find_subject(arguments.model, arguments.device, arguments.models)
     run = report.Run(
         command=shlex.join(["./run", "bench", *sys.argv[1:]]),
         model=f"{subject.model.title}{'' if subject.trained else ' with random weights'}",

@@ -34,7 +34,8 @@ lengths: {l_tok: {max: 512}}
 """
 CALLERS = 8
 
-Send = Callable[[list[str]], object]
+# Sends one request, and returns its reply.
+Send = Callable[[list[Any]], Any]
 
 
 class Lookup(torch.nn.Module):
@@ -63,12 +64,13 @@ def over_http(path: str, key: str, **more: Any) -> Callable[[Server, contextlib.
         connection = http.client.HTTPConnection(server.http_address)
         stack.callback(connection.close)
 
-        def send(texts: list[str]) -> None:
-            connection.request("POST", path, json.dumps({key: texts, **more}).encode())
+        def send(items: list[Any]) -> bytes:
+            connection.request("POST", path, json.dumps({key: items, **more}).encode())
             response = connection.getresponse()
             body = response.read()
             if response.status != http.client.OK:
                 raise RuntimeError(body)
+            return body
 
         return send
 

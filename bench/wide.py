@@ -33,13 +33,12 @@ def parse() -> argparse.Namespace:
     return arguments
 
 
-def write(rows: list[report.Row], output: Path) -> str:
-    text = report.format_report(rows, machine.describe("cpu"))
+def write(rows: list[report.Row], output: Path) -> None:
+    """After each row, so that a run that is stopped keeps what it measured."""
     output.mkdir(parents=True, exist_ok=True)
-    (output / "wide.md").write_text(text)
+    (output / "wide.md").write_text(report.format_report(rows, machine.describe("cpu")))
     (output / "wide.svg").write_text(report.draw(rows))
     (output / "wide.json").write_text(json.dumps(list(map(dataclasses.asdict, rows)), indent=1))
-    return text
 
 
 def main() -> None:
@@ -52,11 +51,12 @@ def main() -> None:
                 results = row.measure(architecture, entries, method.EFFORTS[arguments.effort])
                 rows.append(report.Row(name, name in architectures.ARCHITECTURES, results))
                 say(f"{name}: {rows[-1].lead:.2f} times {rows[-1].rival}")
+                write(rows, arguments.output)
         except (UnavailableError, ExportError) as error:
             say(f"{name}: {error}")
             failed.append(name)
     if rows:
-        print(write(rows, arguments.output))
+        print((arguments.output / "wide.md").read_text())
         say(f"The table, the plot and every turn are in {arguments.output}")
     if failed:
         sys.exit(f"error: the table lacks {', '.join(failed)}; see above")

@@ -1,8 +1,10 @@
 """The hardware that a run used."""
 
+import ctypes
 import os
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
@@ -30,6 +32,16 @@ def one_core() -> Iterator[None]:
         yield
     finally:
         os.sched_setaffinity(0, allowed)
+
+
+def processor_seconds(call: Callable[[], object], process: int = 0) -> float:
+    """What all threads of a process, by default this one, use during the call."""
+    clock = ctypes.c_int()
+    if error := ctypes.CDLL(None).clock_getcpuclockid(process, ctypes.byref(clock)):
+        raise OSError(error, os.strerror(error))
+    start = time.clock_gettime(clock.value)
+    call()
+    return time.clock_gettime(clock.value) - start
 
 
 def flags() -> set[str]:

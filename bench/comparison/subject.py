@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from comparison import cache
 from comparison.contender import Request, UnavailableError
-from comparison.models import Model
+from comparison.models import MODELS, Model
 from comparison.progress import say
 from demo_texts import sentence_requests
 from harness.minilm import Export, exporter_command, exporter_environment
@@ -31,6 +31,25 @@ _ERROR_LINES = 3
 
 def home_of(model: str, device: str) -> Path:
     return CACHE / "bench-models" / (model if device == "cpu" else f"{model}-{device}")
+
+
+def find_subject(name: str, device: str, kept: Path | None) -> "Subject":
+    """Its exports are those in `kept`, whatever the exporter does now, or else today's."""
+    home = home_of(name, device)
+    exports = exports_in(home) if kept is None else kept.resolve() / home.name
+    return Subject(MODELS[name], device, home, exports)
+
+
+def export(source: Path | str, folder: Path, *flags: str) -> Path:
+    """`folder`, made if it is missing. Raises ExportError with the exporter's last words."""
+    if not folder.exists():
+        say(f"Exporting {folder}")
+        command = exporter_command(source, folder, *flags)
+        done = subprocess.run(command, env=exporter_environment(), capture_output=True)
+        if done.returncode != 0:
+            last = done.stderr.decode(errors="replace").splitlines()[-_ERROR_LINES:]
+            raise ExportError("\n".join([f"exporting {folder.name} failed:", *last]))
+    return folder
 
 
 def exports_in(home: Path) -> Path:
@@ -74,16 +93,8 @@ class Subject:
         dtype = dtype or self.dtype
         random = self.on_cpu and not self.trained
         parts = [layout, *([dtype] if dtype != self.dtype else []), *(["random"] if random else [])]
-        folder = self.exports / "-".join(parts)
-        if not folder.exists():
-            say(f"Exporting {folder}")
-            flags = ("--layout", layout, "--device", self.device, "--dtype", dtype)
-            command = exporter_command(self.source, folder, *flags)
-            done = subprocess.run(command, env=exporter_environment(), capture_output=True)
-            if done.returncode != 0:
-                last = done.stderr.decode(errors="replace").splitlines()[-_ERROR_LINES:]
-                raise ExportError("\n".join([f"exporting {folder.name} failed:", *last]))
-        return folder
+        flags = ("--layout", layout, "--device", self.device, "--dtype", dtype)
+        return export(self.source, self.exports / "-".join(parts), *flags)
 
     def sentences(self, count: int) -> list[list[int]]:
         """Real queries and passages, on which a loss of precision shows as users would see it."""

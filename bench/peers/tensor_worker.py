@@ -70,7 +70,7 @@ def _openvino(path: Path, shape: Shape) -> Callable[[Array], Any]:
     return lambda batch: request.infer([batch], share_inputs=True, share_outputs=True)[0]
 
 
-class _Worker:
+class Worker:
     def __init__(self, runtime: str, items: Sequence[Array], *, static: bool) -> None:
         self._runtime, self._items, self._static = runtime, items, static
         self._models: dict[str, _Peer | _Lengthwise] = {}
@@ -106,7 +106,7 @@ class _Worker:
 def main() -> None:
     runtime, items, shapes = sys.argv[1:]
     replies = engines.take_standard_output()
-    worker = _Worker(runtime, list(np.load(items).values()), static=shapes == "static")
+    worker = Worker(runtime, list(np.load(items).values()), static=shapes == "static")
     for line in sys.stdin:
         try:
             reply: dict[str, object] = {"seconds": worker.run(**json.loads(line))}

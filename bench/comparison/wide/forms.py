@@ -36,9 +36,7 @@ class Entry:
 
 
 def entries(name: str, architecture: Architecture, kept: Path | None) -> list[Entry]:
-    """Ours is the first. It is taken from `kept` if it is there, whatever the exporter does now."""
-    digest = fingerprint(architecture)
-    ours, theirs = _export(name, architecture, digest, kept), _convert(name, architecture, digest)
+    ours, theirs = export(name, architecture, kept), _convert(name, architecture)
     python = peers.python(peers.environment("runtimes"))
     graphs = {path.stem: path for path in sorted(theirs.glob("*.onnx"), reverse=True)}
     converted = {"from PyTorch": theirs / "traced.xml", "from ONNX": graphs["plain"]}
@@ -60,19 +58,21 @@ def fingerprint(architecture: Architecture) -> str:
     return digest.hexdigest()
 
 
-def _export(name: str, architecture: Architecture, digest: str, kept: Path | None) -> Path:
+def export(name: str, architecture: Architecture, kept: Path | None) -> Path:
+    """The default export: the one in `kept`, whatever the exporter does now, or else today's."""
+
     def fill(folder: Path) -> None:
         say(f"Exporting {name}")
         with contextlib.redirect_stderr(io.StringIO()):
             architecture.export(str(folder))
 
     if kept:
-        return cache.folder(kept.resolve() / name, fill)
-    home = cache.keyed(CACHE / "bench-models" / "wide" / name, [digest, *cache.exporter_inputs()])
-    return cache.folder(home / name, fill)
+        return cache.folder(kept.resolve() / "wide" / name, fill)
+    inputs = [fingerprint(architecture), *cache.exporter_inputs()]
+    return cache.folder(cache.keyed(CACHE / "bench-models" / "wide" / name, inputs) / name, fill)
 
 
-def _convert(name: str, architecture: Architecture, digest: str) -> Path:
+def _convert(name: str, architecture: Architecture) -> Path:
     def fill(folder: Path) -> None:
         say(f"Converting {name} for the peers")
         python = peers.python(peers.environment("runtimes"))
@@ -82,4 +82,5 @@ def _convert(name: str, architecture: Architecture, digest: str) -> Path:
             peers.run(f"converting {name}", [python, _CONVERTER, name, weights.name, folder], env)
 
     scripts = [_CONVERTER, peers.FILES / "convert_onnx.py", peers.FILES / "runtimes.yml"]
-    return cache.folder(cache.keyed(CACHE / "peers" / "wide" / name, [digest, *scripts]), fill)
+    home = cache.keyed(CACHE / "peers" / "wide" / name, [fingerprint(architecture), *scripts])
+    return cache.folder(home, fill)

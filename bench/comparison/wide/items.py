@@ -63,6 +63,11 @@ def trial(items: Sequence[Item]) -> list[Item]:
     return [item for item in items if len(item) in kept]
 
 
+def indices(batching: Batching, items: Sequence[Item]) -> list[list[int]]:
+    """The batches, as a worker takes them."""
+    return [[item.index for item in batch] for batch in batching(items)]
+
+
 def values(architecture: Architecture, items: Sequence[Item]) -> list[NDArray[Any]]:
     """The same call gives the same values."""
     torch.manual_seed(1)

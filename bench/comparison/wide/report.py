@@ -7,7 +7,7 @@ from statistics import geometric_mean, median
 from matplotlib.figure import Figure
 
 from comparison import plots
-from comparison.rounds import spread
+from comparison.rounds import ratios, spread
 from comparison.wide.forms import OURS, PEERS
 from comparison.wide.method import Result
 from harness.table import format_table
@@ -39,8 +39,7 @@ class Row:
         return median(self.leads)
 
     def _over(self, peer: str) -> list[float]:
-        rounds = zip(self.results[OURS].rates, self.results[peer].rates, strict=True)
-        return [ours / theirs for ours, theirs in rounds]
+        return ratios(self.results[OURS].rates, self.results[peer].rates)
 
 
 def format_report(rows: Sequence[Row], hardware: str) -> str:

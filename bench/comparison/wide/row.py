@@ -33,7 +33,7 @@ class _Runner:
     expected: Sequence[torch.Tensor]
 
     def seconds(self, chosen: Sequence[Item], answers: str | None = None) -> float:
-        batches = [[item.index for item in batch] for batch in self.batching(chosen)]
+        batches = items.indices(self.batching, chosen)
         reply = self.ask({"model": str(self.model), "batches": batches, "answers": answers})
         if "error" in reply:
             raise UnavailableError(reply["error"])
