@@ -191,6 +191,12 @@ def _photos(name: str, *, any_size: bool = False, **settings: Any) -> Architectu
     )
 
 
+def _vit() -> Architecture:
+    """ViT-S/16, whole. With fewer layers, skipping most of the last would count for too much."""
+    sizes: dict[str, Any] = {"hidden_size": 384, "intermediate_size": 1536}
+    return replace(_photos("ViTForImageClassification", num_attention_heads=6, **sizes), copies=4)
+
+
 def _efficientnet() -> Architecture:
     """B0."""
     sizes: dict[str, Any] = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280}
@@ -267,7 +273,7 @@ ARCHITECTURES: dict[str, Callable[[], Architecture]] = {
         "MPNetModel", copies=4, num_hidden_layers=2, max_position_embeddings=514
     ),
     "gpt-2": lambda: _embedder("GPT2Model", copies=4, n_layer=2, use_cache=False, **_NO_MARKERS),
-    "vit": lambda: _photos("ViTForImageClassification", num_hidden_layers=2),
+    "vit": _vit,
     "convnext": lambda: _photos("ConvNextForImageClassification", depths=[1, 1, 3, 1]),
     "resnet-any-size": lambda: _photos("ResNetForImageClassification", any_size=True),
     "wav2vec2": lambda: _clips("Wav2Vec2ForCTC"),

@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include <array>
-#include <chrono>
 #include <cstdint>
+#include <ctime>
 #include <iostream>
 #include <string_view>
 #include <vector>
@@ -100,18 +100,18 @@ std::vector<Loop> Loops() {
   };
 }
 
+// In processor time, as the contenders are measured.
 double OperationsPerSecond(const Loop& loop) {
-  using Clock = std::chrono::steady_clock;
-  constexpr int64_t kPasses = 10'000;
-  constexpr std::chrono::milliseconds kDuration(60);
-  const Clock::time_point start = Clock::now();
-  std::chrono::duration<double> elapsed{};
+  constexpr int64_t kPasses = 100'000;
+  constexpr double kSeconds = 0.06;
+  const std::clock_t start = std::clock();
+  double elapsed = 0;
   int64_t passes = 0;
-  for (; elapsed < kDuration; elapsed = Clock::now() - start) {
+  for (; elapsed < kSeconds; elapsed = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC) {
     loop.run(kPasses);
     passes += kPasses;
   }
-  return 2.0 * loop.multiply_adds * kInstructionsPerPass * passes / elapsed.count();
+  return 2.0 * loop.multiply_adds * kInstructionsPerPass * passes / elapsed;
 }
 
 }  // namespace

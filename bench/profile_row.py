@@ -5,6 +5,7 @@ It needs no peer, and checks no answer. The profile is of the fastest batching, 
 
 import argparse
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from harness.paths import CACHE
 from peers.tensor_worker import Worker
 
 _SYMBOLS = 25
+_NAMESPACES = re.compile(r"lengthwise::(kernels::)?|\(anonymous namespace\)::")
 
 
 def turns(architecture: architectures.Architecture, folder: Path) -> dict[str, Callable[[], float]]:
@@ -45,7 +47,7 @@ def profile(call: Callable[[], object], seconds: float, data: Path) -> str:
         while recorder.poll() is None:
             call()
     report = ["perf", "report", "--stdio", "--quiet", "-i", str(data), "--sort", "dso,symbol"]
-    lines = subprocess.check_output(report, text=True).splitlines()
+    lines = _NAMESPACES.sub("", subprocess.check_output(report, text=True)).splitlines()
     return "\n".join(line[:160].rstrip() for line in lines[:_SYMBOLS])
 
 

@@ -73,28 +73,31 @@ def _openvino(path: Path, shape: Shape) -> Callable[[Array], Any]:
 class Worker:
     def __init__(self, runtime: str, items: Sequence[Array], *, static: bool) -> None:
         self._runtime, self._items, self._static = runtime, items, static
-        self._models: dict[str, _Peer | _Lengthwise] = {}
+        self._model, self._call = cache(self._load), cache(self._prepare)
         self._met: set[object] = set()
 
     def run(self, model: str, batches: list[list[int]], answers: str | None = None) -> float:
-        if model not in self._models:
-            self._models[model] = self._load(Path(model))
-        loaded, seconds, rows = self._models[model], 0.0, []
+        path, seconds, rows = Path(model), 0.0, []
         for batch in batches:
-            items = [self._items[index] for index in batch]
-            call = loaded.prepare(items)
-            # OpenVINO compiles kernels for each new shape, and the others grow their memory. A
-            # long-lived server would have that behind it.
-            if (shapes := (model, *(item.shape for item in items))) not in self._met:
-                self._met.add(shapes)
-                call()
+            call = self._call(path, *batch)
             start = time.process_time()
             output = call()
             seconds += time.process_time() - start
-            rows += loaded.split(output, items) if answers else []
+            if answers:
+                rows += self._model(path).split(output, [self._items[index] for index in batch])
         if answers:
             np.savez(answers, *rows)
         return seconds
+
+    def _prepare(self, path: Path, *batch: int) -> Callable[[], Any]:
+        items = [self._items[index] for index in batch]
+        call = self._model(path).prepare(items)
+        # OpenVINO compiles kernels for each new shape, and the others grow their memory. A
+        # long-lived server would have that behind it.
+        if (shapes := (path, *(item.shape for item in items))) not in self._met:
+            self._met.add(shapes)
+            call()
+        return call
 
     def _load(self, path: Path) -> _Peer | _Lengthwise:
         if self._runtime == "lengthwise":
