@@ -109,10 +109,10 @@ absl::StatusOr<Settings> ResolveSettings(const SettingSources& sources) {
 }
 
 std::vector<std::string> StrayVariables(const TextByName& variables) {
-  // The last four are for the kernels and for the Python package.
+  // The last five are for the kernels and for the Python package.
   std::vector<std::string> known = {std::string(kConfigVariable), "LENGTHWISE_MAX_CPU_ISA",
-                                    "LENGTHWISE_CACHE", "LENGTHWISE_PYTHON",
-                                    "LENGTHWISE_EXPORT_LIBRARY"};
+                                    "LENGTHWISE_CPU_PAIRING",     "LENGTHWISE_CACHE",
+                                    "LENGTHWISE_PYTHON",          "LENGTHWISE_EXPORT_LIBRARY"};
   for (const Setting& setting : AllSettings()) known.push_back(setting.Variable());
   const auto offered = std::ssize(known);
   for (const Setting& setting : AllSettings()) known.push_back(DefaultVariable(setting));

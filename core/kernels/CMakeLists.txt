@@ -3,10 +3,11 @@ add_library(lengthwise_kernels_options INTERFACE)
 target_link_libraries(lengthwise_kernels_options INTERFACE
   lengthwise_options $<$<BOOL:${LENGTHWISE_SANITIZER}>:absl::config>)
 
-add_library(lengthwise_kernels STATIC dispatch.cc matrix.cc scratch.cc sharing.cc)
+add_library(lengthwise_kernels STATIC
+  balanced_matrix.cc dispatch.cc matrix.cc scratch.cc sharing.cc)
 target_link_libraries(lengthwise_kernels PUBLIC lengthwise_kernels_options)
 if(NOT LENGTHWISE_SANITIZER)
-  set_source_files_properties(matrix.cc PROPERTIES COMPILE_OPTIONS -O3)
+  set_source_files_properties(balanced_matrix.cc matrix.cc PROPERTIES COMPILE_OPTIONS -O3)
 elseif(LENGTHWISE_SANITIZER STREQUAL "address")
   # In a buffer that was kept from a larger job, an overrun would go unseen.
   target_compile_definitions(lengthwise_kernels PRIVATE LENGTHWISE_EXACT_SCRATCH)

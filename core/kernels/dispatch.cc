@@ -88,6 +88,18 @@ const Variant& Choose() {
   return *std::find_if(first, end, [](const Variant& variant) { return variant.runs_here(); });
 }
 
+bool ChoosePairing() {
+  const char* const given = std::getenv("LENGTHWISE_CPU_PAIRING");
+  const std::string_view wish = given == nullptr ? "" : given;
+  if (wish == "on" || wish == "off") return wish == "on";
+  if (!wish.empty()) throw std::invalid_argument("LENGTHWISE_CPU_PAIRING must be unset, on or off");
+#ifdef LENGTHWISE_MAIN_X86_BUILDS
+  return __builtin_cpu_is("amd") && &Fastest() != &baseline::kKernels;
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 
 std::span<const Kernels* const> Runnable() {
@@ -105,6 +117,11 @@ std::span<const Kernels* const> Runnable() {
 const Kernels& Fastest() {
   static const Kernels& chosen = *Choose().kernels;
   return chosen;
+}
+
+bool PairsProducts() {
+  static const bool pairs = ChoosePairing();
+  return pairs;
 }
 
 }  // namespace lengthwise::kernels

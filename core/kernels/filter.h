@@ -1,6 +1,7 @@
-// Depthwise convolutions and max pooling. A strip of neighbouring outputs is kept in registers, a
-// vector of channels at a time, so that an input is loaded once for all the taps that read it.
-// Every output takes its taps in the order [down, across], and leaves out those in the padding.
+// Depthwise and narrowly grouped convolutions, and max pooling. A strip of neighbouring outputs is
+// kept in registers, a vector of channels at a time, so that an input is loaded once for all the
+// taps that read it. Every output takes its inputs in the order [down, group, across], and leaves
+// out those in the padding.
 #ifndef LENGTHWISE_CORE_KERNELS_FILTER_H_
 #define LENGTHWISE_CORE_KERNELS_FILTER_H_
 
@@ -19,9 +20,11 @@ namespace lengthwise::kernels::LENGTHWISE_ISA {
 inline constexpr int kShortStrip = 7;
 inline constexpr int kLongStrip = kLanes == 16 ? 14 : kShortStrip;
 
+enum class Filtering : uint8_t { kPools, kDepthwise, kGroups };
+
 // Up to kPixels outputs of one line, in all channels. `kStride` is the stride across, with no
 // dilation, or 0 for any.
-template <bool kPools, int kStride, int kPixels>
+template <Filtering kKind, int kStride, int kPixels>
 class Strip {
  public:
   Strip(const Filter& job, int64_t image, int64_t line, int64_t column)
@@ -34,29 +37,32 @@ class Strip {
         pixels_(Least(kPixels, job.window.across.positions - column)),
         first_(((image * job.window.down.positions + line) * job.window.across.positions + column) *
                channels_),
-        low_(job.activation == Activation::kRelu || job.activation == Activation::kRelu6
-                 ? 0
-                 : -kInfinity),
-        high_(job.activation == Activation::kRelu6 ? 6 : kInfinity) {}
+        bounds_(job.activation) {}
 
   void Run() const {
     int64_t channel = 0;
     for (; channel + kLanes <= channels_; channel += kLanes) RunChannels<kStride>(channel, kLanes);
     if (channel < channels_) RunChannels<0>(channel, channels_ - channel);
-    // The bounds stand for the cheap activations. The others find the strip in the cache.
-    if (job_.activation == Activation::kNone || low_ == 0) return;
+    if (bounds_.are_all()) return;
     float* const output = job_.output + first_;
     ActivateAll(job_.activation, output, nullptr, output, pixels_ * channels_);
   }
 
  private:
+  static constexpr bool kPools = kKind == Filtering::kPools;
   using Results = Floats[kPixels];
 
   // One line of the input and of the weights, from some channel on.
   struct Line {
+    [[gnu::always_inline]] Floats At(int64_t offset) const {
+      const Floats given = LoadUpTo(input + offset, count);
+      return kKind == Filtering::kGroups ? Permute(given, picks) : given;
+    }
+
     const float* input;
     int64_t weights;  // An index, since there may be none.
     int64_t count;    // Of the channels.
+    Ints picks;       // For each output, the lane of one input of its group.
   };
 
   [[gnu::always_inline]] static Floats Take(Floats result, Floats input, Floats weight) {
@@ -78,8 +84,7 @@ class Strip {
     int64_t x = left_ + tap * job_.window.across.dilation;
 #pragma GCC unroll 16
     for (Floats& result : results) {
-      if (Inside(x))
-        result = Take(result, LoadUpTo(line.input + x * channels_, line.count), weight);
+      if (Inside(x)) result = Take(result, line.At(x * channels_), weight);
       x += job_.window.across.stride;
     }
   }
@@ -99,7 +104,7 @@ class Strip {
         asm("" : "+r"(x), "+r"(offset));
         if (!Inside(x)) [[unlikely]]
           continue;
-        const Floats input = Load(line.input + offset);
+        const Floats input = line.At(offset);
 #pragma GCC unroll 16
         for (int pixel = 0; pixel < kPixels; ++pixel) {
           const int own = i - pixel * kStride;
@@ -111,23 +116,37 @@ class Strip {
   }
 
   template <int kKnownStride>
+  [[gnu::always_inline]] void TakeLine(const Line& line, Results& results) const {
+    const int64_t taps = job_.window.across.taps;
+    int64_t tap = 0;
+    if constexpr (kKnownStride == 1 && kKind == Filtering::kDepthwise)
+      tap = TakeTaps<7>(line, tap, results);
+    if constexpr (kKnownStride != 0) {
+      tap = TakeTaps<3>(line, tap, results);
+      if (tap == taps) return;
+    }
+    for (; tap < taps; ++tap) TakeTap(line, tap, results);
+  }
+
+  template <int kKnownStride>
   [[gnu::always_inline]] void RunChannels(int64_t channel, int64_t count) const {
     const Sweep& down = job_.window.down;
-    const int64_t taps = job_.window.across.taps;
+    const int32_t group = kKind == Filtering::kGroups ? job_.group : 1;
+    const int64_t line_weights = job_.window.across.taps * channels_;
     Results results;
 #pragma GCC unroll 16
     for (Floats& result : results) result = kPools ? Splat(-kInfinity) : Floats{};
     for (int64_t i = 0, y = top_; i < down.taps && y < down.size; ++i, y += down.dilation) {
       if (y < 0) continue;
-      const Line line = {image_ + y * size_ * channels_ + channel, i * taps * channels_ + channel,
-                         count};
-      int64_t tap = 0;
-      if constexpr (kKnownStride == 1 && !kPools) tap = TakeTaps<7>(line, tap, results);
-      if constexpr (kKnownStride != 0) {
-        tap = TakeTaps<3>(line, tap, results);
-        if (tap == taps) continue;
+      for (int32_t member = 0; member < group; ++member) {
+        // A group may be wider than a vector.
+        const int64_t source = (channel & -group) + (member & -kLanes);
+        TakeLine<kKnownStride>({.input = image_ + y * size_ * channels_ + source,
+                                .weights = (i * group + member) * line_weights + channel,
+                                .count = count,
+                                .picks = (LaneNumbers() & -group) + member % kLanes},
+                               results);
       }
-      for (; tap < taps; ++tap) TakeTap(line, tap, results);
     }
     Finish(results, channel, count);
   }
@@ -142,7 +161,7 @@ class Strip {
       if (pixel >= pixels_) continue;
       Floats x = kPools ? results[pixel] : results[pixel] + bias;
       if (residual) x += LoadUpTo(residual + cell, count);
-      StoreUpTo(output + cell, Min(Splat(high_), Max(Splat(low_), x)), count);
+      StoreUpTo(output + cell, bounds_.Apply(x), count);
     }
   }
 
@@ -154,12 +173,11 @@ class Strip {
   const int64_t left_;
   const int64_t pixels_;
   const int64_t first_;  // The first output's index.
-  const float low_;
-  const float high_;
+  const Bounds bounds_;
 };
 
 // Strips are numbered in the order of the output.
-template <bool kPools, int kStride, int kPixels = kShortStrip>
+template <Filtering kKind, int kStride, int kPixels = kShortStrip>
 void FilterStrips(const Filter& given, Threads threads) {
   // Several for each thread, so that a slow one holds the others up less.
   constexpr int64_t kPartsEach = 4;
@@ -174,7 +192,7 @@ void FilterStrips(const Filter& given, Threads threads) {
     int64_t line = own.begin / per_line % lines;
     int64_t image = own.begin / per_line / lines;
     for (int64_t i = 0; i < own.size(); ++i) {
-      Strip<kPools, kStride, kPixels>(job, image, line, column * kPixels).Run();
+      Strip<kKind, kStride, kPixels>(job, image, line, column * kPixels).Run();
       if (++column < per_line) continue;
       column = 0;
       if (++line < lines) continue;
@@ -184,18 +202,26 @@ void FilterStrips(const Filter& given, Threads threads) {
   });
 }
 
+template <Filtering kKind>
+void FilterByStride(const Filter& job, Threads threads) {
+  const Sweep& across = job.window.across;
+  const int64_t stride = across.dilation == 1 ? across.stride : 0;
+  if (stride == 2) return FilterStrips<kKind, 2>(job, threads);
+  if constexpr (kKind != Filtering::kPools) {
+    if (stride == 1 && across.positions <= kShortStrip) return FilterStrips<kKind, 1>(job, threads);
+    if (stride == 1) return FilterStrips<kKind, 1, kLongStrip>(job, threads);
+  }
+  FilterStrips<kKind, 0>(job, threads);
+}
+
 inline void ApplyFilter(const Filter& job, Threads threads) {
   const auto& [down, across, channels, pixel_stride] = job.window;
   const int64_t outputs = job.images * down.positions * across.positions * channels;
   // Moving an output takes about as long as 16 taps.
-  threads = WorthUsing(threads, 1.0 * outputs * (down.taps * across.taps + 16));
-  const int64_t stride = across.dilation == 1 ? across.stride : 0;
-  if (job.weights == nullptr)
-    return stride == 2 ? FilterStrips<true, 2>(job, threads) : FilterStrips<true, 0>(job, threads);
-  if (stride == 2) return FilterStrips<false, 2>(job, threads);
-  if (stride != 1) return FilterStrips<false, 0>(job, threads);
-  if (across.positions <= kShortStrip) return FilterStrips<false, 1>(job, threads);
-  FilterStrips<false, 1, kLongStrip>(job, threads);
+  threads = WorthUsing(threads, 1.0 * outputs * (down.taps * job.group * across.taps + 16));
+  if (job.weights == nullptr) return FilterByStride<Filtering::kPools>(job, threads);
+  if (job.group == 1) return FilterByStride<Filtering::kDepthwise>(job, threads);
+  FilterByStride<Filtering::kGroups>(job, threads);
 }
 
 }  // namespace lengthwise::kernels::LENGTHWISE_ISA

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "core/kernels/bundle.h"
 #include "core/kernels/kernels.h"
 #include "core/kernels/vector.h"
 
@@ -17,55 +18,66 @@ inline constexpr float kRounder = 0x1.8p23F;
 inline constexpr float kWithExponentBias = kRounder + 127;
 
 // 2^n, from n + kWithExponentBias.
-inline Floats PowerOfTwo(Floats biased) {
-  return BitCast<Floats>(BitCast<VectorOf<uint32_t>>(biased) << 23);
-}
+inline Floats PowerOfTwo(Floats biased) { return BitCast<Floats>(BitCast<Words>(biased) << 23); }
 
-// Highest power first.
-template <typename... Rest>
-Floats Polynomial(Floats x, float first, Rest... rest) {
-  Floats sum = Splat(first);
-  ((sum = Fma(sum, x, Splat(rest))), ...);
+// Highest power first. Here and below, X is Floats or Bundle.
+template <typename X, typename... Rest>
+[[gnu::always_inline]] inline X Polynomial(X x, float first, Rest... rest) {
+  X sum = Each([&](Floats /*x*/) { return Splat(first); }, x);
+  ((sum = Each([&](Floats s, Floats v) { return Fma(s, v, Splat(rest)); }, sum, x)), ...);
   return sum;
 }
 
 // 2^x for x from -126 to 127. The polynomial is a minimax fit, with a relative error of 1e-7.
-inline Floats Exp2(Floats x) {
-  const Floats whole = x + kWithExponentBias;
-  const Floats fraction = x - (whole - kWithExponentBias);
-  return PowerOfTwo(whole) * Polynomial(fraction, 0.00132647387F, 0.00967151667F, 0.0555073375F,
-                                        0.24022242F, 0.693146978F, 1.0F);
+template <typename X>
+[[gnu::always_inline]] inline X Exp2(X x) {
+  const X whole = Each([](Floats v) { return v + kWithExponentBias; }, x);
+  const X fraction = Each([](Floats v, Floats w) { return v - (w - kWithExponentBias); }, x, whole);
+  return Each([](Floats w, Floats rest) { return PowerOfTwo(w) * rest; }, whole,
+              Polynomial(fraction, 0.00132647387F, 0.00967151667F, 0.0555073375F, 0.24022242F,
+                         0.693146978F, 1.0F));
 }
 
 // 2^x for x <= 0. It is exactly 0 below 2^-60, which keeps later products clear of the slow
 // subnormal numbers.
-inline Floats Decay(Floats x) { return x < -60.0F ? Floats{} : Exp2(x); }
+template <typename X>
+[[gnu::always_inline]] inline X Decay(X x) {
+  return Each([](Floats v, Floats power) { return v < -60.0F ? Floats{} : power; }, x, Exp2(x));
+}
 
 inline Floats Abs(Floats x) { return BitCast<Floats>(BitCast<Ints>(x) & INT32_MAX); }
 
 // x Phi(x) = max(x, 0) - |x| Phi(-|x|). The polynomial is a minimax fit of log2 Phi(-|x|), which
 // leaves the result within 1.3e-7 and needs no division.
-inline Floats Gelu(Floats x) {
-  const Floats size = Min(Abs(x), Splat(6));
-  const Floats tail = Exp2(Polynomial(size, 2.65734789e-5F, -0.00071101268F, 0.00788567612F,
-                                      -0.0531052168F, -0.459001827F, -1.15112768F, -1.0F));
-  return Fma(-size, tail, Max(Floats{}, x));
+template <typename X>
+[[gnu::always_inline]] inline X Gelu(X x) {
+  const X size = Each([](Floats v) { return Min(Abs(v), Splat(6)); }, x);
+  const X tail = Exp2(Polynomial(size, 2.65734789e-5F, -0.00071101268F, 0.00788567612F,
+                                 -0.0531052168F, -0.459001827F, -1.15112768F, -1.0F));
+  return Each([](Floats v, Floats s, Floats t) { return Fma(-s, t, Max(Floats{}, v)); }, x, size,
+              tail);
 }
+
+inline Floats Square(Floats x) { return x * x; }
 
 // Within 2e-4, in half the steps: for layers whose weights have only 8 bits of precision. The
 // polynomial is a minimax fit of (Phi(x) - 1/2) / x that takes Phi to 0 and 1 at the ends.
-inline Floats CoarseGelu(Floats x) {
-  const Floats inner = Max(Min(x, Splat(4)), Splat(-4));
-  return x * Fma(inner,
-                 Polynomial(inner * inner, 2.26821694e-8F, -1.59428152e-6F, 4.7888886e-5F,
-                            -0.000813616478F, 0.0087721297F, -0.0645781569F, 0.397894058F),
-                 Splat(0.5F));
+template <typename X>
+[[gnu::always_inline]] inline X CoarseGelu(X x) {
+  const X inner = Each([](Floats v) { return Max(Min(v, Splat(4)), Splat(-4)); }, x);
+  return Each([](Floats v, Floats i, Floats slope) { return v * Fma(i, slope, Splat(0.5F)); }, x,
+              inner,
+              Polynomial(Each(Square, inner), 2.26821694e-8F, -1.59428152e-6F, 4.7888886e-5F,
+                         -0.000813616478F, 0.0087721297F, -0.0645781569F, 0.397894058F));
 }
 
 // x * sigmoid(gate)
-inline Floats Gated(Floats x, Floats gate) {
-  const Floats decay = Decay(Abs(gate) * -kLog2E);
-  return x * (gate < 0.0F ? decay : Splat(1)) / (1.0F + decay);
+template <typename X>
+[[gnu::always_inline]] inline X Gated(X x, X gate) {
+  const X decay = Decay(Each([](Floats g) { return Abs(g) * -kLog2E; }, gate));
+  return Each(
+      [](Floats v, Floats g, Floats d) { return v * (g < 0.0F ? d : Splat(1)) / (1.0F + d); }, x,
+      gate, decay);
 }
 
 // e^x = power * (1 + excess), where `power` is a power of two.
@@ -108,18 +120,22 @@ inline Floats Tanh(Floats x) {
 
 inline Floats Relu6(Floats x) { return Min(Splat(6), Max(Floats{}, x)); }
 
-template <Activation kActivation, bool kCoarse = false>
-Floats Activate(Floats x) {
-  if constexpr (kActivation == Activation::kRelu) return Max(Floats{}, x);
-  if constexpr (kActivation == Activation::kRelu6) return Relu6(x);
-  if constexpr (kActivation == Activation::kHardswish) return x * (Relu6(x + 3.0F) * (1.0F / 6));
-  if constexpr (kActivation == Activation::kSigmoid) return Sigmoid(x);
-  if constexpr (kActivation == Activation::kTanh) return Tanh(x);
+inline Floats Relu(Floats x) { return Max(Floats{}, x); }
+inline Floats Hardswish(Floats x) { return x * (Relu6(x + 3.0F) * (1.0F / 6)); }
+
+template <Activation kActivation, bool kCoarse = false, typename X>
+[[gnu::always_inline]] inline X Activate(X x) {
+  if constexpr (kActivation == Activation::kRelu) return Each(Relu, x);
+  if constexpr (kActivation == Activation::kRelu6) return Each(Relu6, x);
+  if constexpr (kActivation == Activation::kHardswish) return Each(Hardswish, x);
+  if constexpr (kActivation == Activation::kSigmoid) return Each(Sigmoid, x);
+  if constexpr (kActivation == Activation::kTanh) return Each(Tanh, x);
   if constexpr (kActivation == Activation::kGelu) return kCoarse ? CoarseGelu(x) : Gelu(x);
   if constexpr (kActivation == Activation::kSilu) return Gated(x, x);
   if constexpr (kActivation == Activation::kGeluTanh) {
     constexpr float kSlope = 1.59576912F;  // 2 sqrt(2 / pi)
-    return Gated(x, x * Polynomial(x * x, kSlope * 0.044715F, kSlope));
+    return Gated(
+        x, Each([](Floats v) { return v * Polynomial(v * v, kSlope * 0.044715F, kSlope); }, x));
   }
   return x;
 }

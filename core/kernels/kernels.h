@@ -13,14 +13,14 @@
 
 namespace lengthwise::kernels {
 
-// One float32, two bfloat16 or four int8: what one lane of a multiply-add instruction takes.
+// One float32, two 16-bit numbers or four int8: what one lane of a multiply-add instruction takes.
 using Word [[gnu::may_alias]] = uint32_t;
 
 // A line is one word for each of 16 neighbouring outputs. It fills a cache line, an AVX-512
 // register and a row of an AMX tile. A panel is those outputs' lines, in order of input.
 inline constexpr int64_t kLineWidth = 16;
 
-enum class Precision : uint8_t { kFloat32, kBfloat16, kInt8 };
+enum class Precision : uint8_t { kFloat32, kBfloat16, kInt8, kInt16 };
 
 enum class Activation : uint8_t {
   kNone,
@@ -52,11 +52,18 @@ struct Weights {
   int64_t lines;
   const float* bias;  // [panels * kLineWidth]
 
-  // For int8. Input i is quantized as x * input_scale[i] + input_shift[i].
+  // For int8, and for balanced weights. Input i is taken as x * input_scale[i].
   const float* input_scale;
-  const float* input_shift;
-  const float* output_scale;  // What one step of an output's weights is worth.
-  const float* output_sum;    // The sum of an output's integer weights.
+  // What a weight of 1 is worth, for each output. Balanced weights have that for each block.
+  const float* output_scale;
+
+  // For int8.
+  const float* input_shift;  // Added to the scaled input.
+  const float* output_sum;   // The sum of an output's integer weights.
+
+  // If not null, balanced weights are multiplied in pairs, as tile.h explains. It is laid out like
+  // `output_scale`. int16 is always balanced, and float32 is if it has these.
+  const Word* pair_sums;
 };
 
 // One axis of a convolution.
@@ -97,6 +104,26 @@ struct Product {
   int64_t output_stride;
   int64_t rows;
   int64_t depth;
+  int64_t width;
+};
+
+inline constexpr int kWinogradPoints = 16;
+
+// output = activation(convolve(input, weights) + bias + residual), for 3 x 3 taps with no stride,
+// dilation or groups. An infinity among the inputs may give NaN where its patches would give
+// another.
+struct Convolution3x3 {
+  const float* input;  // The images of `window`.
+  Window window;
+  int64_t images;
+  // Each output's and channel's taps g become the 4 x 4 points G g G', in the order [down, across],
+  // where 2 G = [[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]. Each point has a matrix with no
+  // bias.
+  const Weights* points;
+  const float* bias;      // [width]
+  const float* residual;  // Laid out like the output. May be null.
+  Activation activation;
+  float* output;  // [images, down.positions, across.positions, width]
   int64_t width;
 };
 
@@ -153,9 +180,11 @@ struct Attention {
   RelativeBias bias = {};
   RelativeVectors query_vectors = {};
   RelativeVectors key_vectors = {};
+  // Whether both products round to 16-bit integers. A cell that is not finite then gives NaN.
+  bool uses_int16 = false;
 };
 
-// Each channel by itself. With weights it is a depthwise convolution:
+// Each channel by itself, or with the others of a narrow group. With weights it is a convolution:
 //   output = activation(the sum over the taps of input * weights + bias + residual)
 // Without, it takes the largest of the taps that lie inside the image, and keeps a NaN. That
 // then stands for the sum and the bias.
@@ -163,11 +192,14 @@ struct Filter {
   const float* input;  // The images of `window`, whose `channels` equal its `pixel_stride`.
   Window window;
   int64_t images;
-  const float* weights;   // [down.taps, across.taps, channels], or null.
+  const float* weights;   // [down.taps, group, across.taps, channels], or null.
   const float* bias;      // [channels], with `weights`.
   const float* residual;  // Laid out like the output. May be null.
   Activation activation;
   float* output;  // [images, down.positions, across.positions, channels]
+  // So many neighbouring outputs read the same inputs, which are those of their own channels. It
+  // divides `channels` and kLineWidth.
+  int64_t group = 1;
 };
 
 // output = norm(input + residual), row by row. It gives the bits that a Product's norm gives.
@@ -205,7 +237,9 @@ struct Recurrence {
 // that is too small to share.
 struct Kernels {
   const char* isa;
+  bool gains_from_int16;  // Over float32.
   void (*multiply)(const Product&, Threads);
+  void (*convolve_3x3)(const Convolution3x3&, Threads);
   void (*attend)(const Attention&, Threads);
   void (*filter)(const Filter&, Threads);
   void (*normalize)(const Normalization&, Threads);
@@ -228,6 +262,10 @@ std::span<const Kernels* const> Runnable();
 // The first of them that LENGTHWISE_MAX_CPU_ISA allows. Throws invalid_argument, with the choices,
 // if that variable names no build.
 const Kernels& Fastest();
+
+// Whether this processor has adders beside its multipliers, and so gains from multiplying in pairs.
+// LENGTHWISE_CPU_PAIRING overrules it. Throws invalid_argument if that is neither on nor off.
+bool PairsProducts();
 
 }  // namespace lengthwise::kernels
 

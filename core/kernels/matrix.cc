@@ -23,7 +23,7 @@ constexpr int64_t kLineBytes = kLineWidth * kWordBytes;
 constexpr int64_t kMostLines = 512;
 
 int64_t WeightsPerWord(Precision precision) {
-  return precision == Precision::kInt8 ? 4 : precision == Precision::kBfloat16 ? 2 : 1;
+  return precision == Precision::kInt8 ? 4 : precision == Precision::kFloat32 ? 1 : 2;
 }
 
 // Makes 16 lines from 16 words of each of 16 outputs, which lie `stride` bytes apart.
@@ -48,7 +48,7 @@ struct PanelSource {
   int64_t first;
 };
 
-void LayOutPanel(const PanelSource& source, int64_t lines, Word* panel) {
+void LayOutBlock(const PanelSource& source, int64_t lines, Word* panel) {
   for (int64_t line = 0; line < lines; line += kLineWidth) {
     const int64_t first = source.first + line * kWordBytes;
     const int64_t bytes = std::min(source.row_bytes - first, kLineBytes);
@@ -76,15 +76,18 @@ MatrixLayout::MatrixLayout(Precision precision, int64_t outputs, int64_t inputs)
 int64_t MatrixLayout::padded_inputs() const { return blocks * lines * WeightsPerWord(precision); }
 
 void MatrixLayout::LayOut(const void* plain, Word* words) const {
-  const int64_t row_bytes = inputs * kWordBytes / WeightsPerWord(precision);
-  for (int64_t panel = 0; panel < panels; ++panel) {
-    for (int64_t block = 0; block < blocks; ++block) {
-      LayOutPanel({.rows = static_cast<const char*>(plain) + panel * kLineWidth * row_bytes,
-                   .outputs = std::min(kLineWidth, outputs - panel * kLineWidth),
-                   .row_bytes = row_bytes,
-                   .first = block * lines * kWordBytes},
-                  lines, words + (block * panels + panel) * lines * kLineWidth);
-    }
+  const int64_t panel_bytes = kLineWidth * inputs * kWordBytes / WeightsPerWord(precision);
+  for (int64_t panel = 0; panel < panels; ++panel)
+    LayOutPanel(panel, static_cast<const char*>(plain) + panel * panel_bytes, words);
+}
+
+void MatrixLayout::LayOutPanel(int64_t panel, const void* rows, Word* words) const {
+  for (int64_t block = 0; block < blocks; ++block) {
+    LayOutBlock({.rows = static_cast<const char*>(rows),
+                 .outputs = std::min(kLineWidth, outputs - panel * kLineWidth),
+                 .row_bytes = inputs * kWordBytes / WeightsPerWord(precision),
+                 .first = block * lines * kWordBytes},
+                lines, words + (block * panels + panel) * lines * kLineWidth);
   }
 }
 

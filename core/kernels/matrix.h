@@ -22,7 +22,10 @@ struct MatrixLayout {
   // Writes all of `words()`. `plain` is [outputs, inputs] in the precision's own type.
   void LayOut(const void* plain, Word* words) const;
 
-  // Undoes that for one output, as an embedding that is tied to a layer needs. Not for int8.
+  // The same for one panel, from the `rows` of its outputs.
+  void LayOutPanel(int64_t panel, const void* rows, Word* words) const;
+
+  // Undoes that for one output, as an embedding that is tied to a layer needs. Not for integers.
   void LookUp(const Word* words, int64_t output, float* row) const;
 
   Precision precision;

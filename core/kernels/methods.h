@@ -1,6 +1,7 @@
 // How this build multiplies in each precision. A method names:
 //   Unit       what multiplies its tiles
 //   Operand    the type to which it converts the input
+//   kBalances  whether it scales each block of a row, as balance.h does
 //   kWidens    whether the processor lacks the weights' type, so that each line is widened to two
 #ifndef LENGTHWISE_CORE_KERNELS_METHODS_H_
 #define LENGTHWISE_CORE_KERNELS_METHODS_H_
@@ -17,12 +18,14 @@ namespace lengthwise::kernels::LENGTHWISE_ISA {
 
 enum class Bfloat16 : uint16_t {};
 
-template <Precision kStored, typename UnitType, typename OperandType>
+template <Precision kStored, typename UnitType, typename OperandType, bool kInPairs = false>
 struct Method {
   using Unit = UnitType;
   using Operand = OperandType;
   static constexpr Precision kPrecision = kStored;
   static constexpr bool kQuantizes = kStored == Precision::kInt8;
+  static constexpr bool kPairs = kInPairs;
+  static constexpr bool kBalances = kPairs || kStored == Precision::kInt16;
   static constexpr int64_t kWeightsPerWord = kQuantizes                       ? 4
                                              : kStored == Precision::kFloat32 ? 1
                                                                               : 2;
@@ -31,7 +34,12 @@ struct Method {
   using Widen = std::conditional_t<kQuantizes, WidenInt8, WidenBfloat16>;
 };
 
-using Float32Method = Method<Precision::kFloat32, VectorUnit<DotFloat32>, float>;
+template <bool kPairs>
+using Float32Method = Method<Precision::kFloat32, VectorUnit<DotFloat32, kPairs>, float, kPairs>;
+
+// Pairs change no bit here, since integers add exactly.
+template <bool kPairs>
+using Int16Method = Method<Precision::kInt16, VectorUnit<DotInt16, kPairs>, int16_t, kPairs>;
 
 #if defined(__AMX_TILE__)
 using Bfloat16Method = Method<Precision::kBfloat16, MatrixUnit<Precision::kBfloat16>, Bfloat16>;

@@ -13,10 +13,12 @@
 
 namespace lengthwise::kernels::LENGTHWISE_ISA {
 
-// One row's own quantization: a byte q stands for (q - zero) * step.
-struct Quantization {
-  float step;  // NaN if the row is not finite.
-  float zero;
+// One row's own scale: an operand q stands for (q - zero) * step.
+struct RowScale {
+  float step;     // For integers, NaN if the row is not finite.
+  float zero;     // For int8.
+  Word pair_sum;  // For pairs: the sum of a0 a1, in the type of the tile's sums.
+  bool is_wild;   // For float32 in pairs: whether the row is not finite, and so was not scaled.
 };
 
 // `count` inputs of a row, from input i, as they are quantized. Other lanes are 0.
@@ -24,7 +26,7 @@ inline Floats Smoothed(const Weights& weights, const float* from, int64_t i, int
   return Fma(LoadUpTo(from, count), Load(weights.input_scale + i), Load(weights.input_shift + i));
 }
 
-inline Quantization QuantizationOf(const Weights& weights, const float* row, int64_t depth) {
+inline RowScale QuantizationOf(const Weights& weights, const float* row, int64_t depth) {
   // Several of each, so that no step waits for the last one's result.
   constexpr int kChains = 4;
   Floats least[kChains] = {};
@@ -56,7 +58,7 @@ inline Quantization QuantizationOf(const Weights& weights, const float* row, int
 
 // Leaves the operands past the inputs' end as they come, since their weights are zero.
 template <typename Operand>
-void Quantize(const Weights weights, const float* from, Span inputs, Quantization quantization,
+void Quantize(const Weights weights, const float* from, Span inputs, RowScale quantization,
               Operand* to) {
   const Floats steps = Splat(1 / quantization.step);
   const Floats zero = Splat(kRounder + quantization.zero);

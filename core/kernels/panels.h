@@ -1,4 +1,4 @@
-// Float32 products of any size, whose right factor is laid out as panels that are in cache.
+// Products of any size, whose right factor is laid out as panels that are in cache.
 #ifndef LENGTHWISE_CORE_KERNELS_PANELS_H_
 #define LENGTHWISE_CORE_KERNELS_PANELS_H_
 
@@ -7,14 +7,25 @@
 #include "core/kernels/kernels.h"
 #include "core/kernels/span.h"
 #include "core/kernels/tile.h"
+#include "core/kernels/vector.h"
 
 namespace lengthwise::kernels::LENGTHWISE_ISA {
 
 inline const Word* AsWords(const float* floats) { return reinterpret_cast<const Word*>(floats); }
 
+// Turns kLanes inputs of as many outputs, which `output(i)` gives, into those lines of a panel.
+template <typename Output>
+[[gnu::always_inline]] inline void LayOutSquare(float* lines, const Output& output) {
+  Floats square[kLanes];
+  Unrolled<kLanes>([&](int i) __attribute__((always_inline)) { square[i] = output(i); });
+  Transpose(square);
+  Unrolled<kLanes>([&](int i) { Store(lines + i * kLineWidth, square[i]); });
+}
+
 // `whole` may be of any size.
-inline void MultiplyAll(const Tile& whole, int64_t rows, int64_t panels) {
-  using Unit = VectorUnit<DotFloat32, /*kPrefetches=*/false>;
+template <typename Dot = DotFloat32>
+void MultiplyAll(const Tile& whole, int64_t rows, int64_t panels) {
+  using Unit = VectorUnit<Dot, /*kPairs=*/false, /*kPrefetches=*/false>;
   if (panels == 0) return;
   Tile tile = whole;
   // Evenly, since a tile of one panel has too few sums to keep the multipliers busy.

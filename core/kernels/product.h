@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "core/kernels/balance.h"
 #include "core/kernels/epilogue.h"
 #include "core/kernels/kernels.h"
 #include "core/kernels/methods.h"
@@ -53,7 +54,7 @@ class Multiplication {
       : job_(job),
         rows_(rows),
         backwards_(direction == Direction::kBackwards),
-        in_place_(std::is_same_v<Operand, float> && job.window == nullptr),
+        in_place_(std::is_same_v<Operand, float> && !Method::kBalances && job.window == nullptr),
         outgrows_cache_(job.rows * job.width > kCachedFloats),
         // The spare line takes what RowReader overshoots, and keeps rows off each other's sets.
         operand_stride_(kWidening * job.weights.lines + kLineWidth),
@@ -78,6 +79,7 @@ class Multiplication {
  private:
   using Unit = typename Method::Unit;
   using Operand = typename Method::Operand;
+  static constexpr bool kPairsFloats = Method::kPairs && std::is_same_v<Operand, float>;
   static constexpr int64_t kWidening = Method::kWidens ? 2 : 1;
 
   // Some rows, with one block of their inputs ready to multiply.
@@ -87,7 +89,8 @@ class Multiplication {
     const Word* operands;
     int64_t stride;
     int64_t lines;
-    Quantization quantizations[kMostBandRows];
+    RowScale scales[kMostBandRows];
+    bool has_wild_rows;  // Whether any is not finite, and may not be multiplied in pairs.
   };
 
   int64_t PanelWords() const { return job_.weights.lines * kLineWidth; }
@@ -112,13 +115,31 @@ class Multiplication {
       auto* const to = reinterpret_cast<Operand*>(operands + i * band.stride);
       if constexpr (Method::kQuantizes) {
         const float* const from = reader.Next(patch);
-        if (measures) band.quantizations[i] = QuantizationOf(job_.weights, from, job_.depth);
-        Quantize(job_.weights, from, inputs, band.quantizations[i], to);
+        if (measures) band.scales[i] = QuantizationOf(job_.weights, from, job_.depth);
+        Quantize(job_.weights, from, inputs, band.scales[i], to);
+      } else if constexpr (Method::kBalances) {
+        band.scales[i] = Balance({.from = reader.Next(patch),
+                                  .factors = job_.weights.input_scale + inputs.begin,
+                                  .count = inputs.size(),
+                                  .most = kLargestInput},
+                                 to);
       } else if constexpr (std::is_same_v<Operand, float>) {
         reader.Next(to);
       } else {
         Round(reader.Next(patch), inputs.size(), band.lines * Method::kOperandsPerWord, to);
       }
+    }
+    // In a loop of its own, since it would wait for the stores that it straddles.
+    if constexpr (Method::kPairs) SumPairs(band);
+  }
+
+  static void SumPairs(Band& band) {
+    band.has_wild_rows = false;
+    for (int64_t i = 0; i < band.rows.size(); ++i) {
+      RowScale& scale = band.scales[i];
+      band.has_wild_rows |= scale.is_wild;
+      if (!scale.is_wild)
+        scale.pair_sum = PairSum<Operand>(band.operands + i * band.stride, band.lines);
     }
   }
 
@@ -145,18 +166,29 @@ class Multiplication {
     Sums sums = {.words = tile_sums,
                  .stride = kWidth,
                  .columns = {panels.begin * kLineWidth, Least(panels.end * kLineWidth, job_.width)},
-                 .first_block = band.block == 0,
+                 .block = band.block,
                  .last_block = band.block == weights.blocks - 1};
-    const Epilogue finish = EpilogueFor<Method::kPrecision>(job_.activation);
     for (int64_t i = 0; i < tiles; ++i) {
       sums.rows = PartOf(band.rows, i, tiles);
       const int64_t first = sums.rows.begin - band.rows.begin;
-      sums.quantizations = band.quantizations + first;
+      sums.scales = band.scales + first;
       tile.left = band.operands + first * band.stride;
       if (outgrows_cache_) PrefetchOutput(job_, sums);
       MultiplyTile(tile, sums.rows.size(), panels.size(), /*first=*/i == 0);
-      finish(job_, sums);
+      if constexpr (kPairsFloats) {
+        if (band.has_wild_rows) MultiplyWildRows(tile, sums, panels.size());
+      }
+      Finish<Method>(job_, sums);
       tile.ahead += tile.lines * tile.ahead_step;
+    }
+  }
+
+  // Pairs would make NaN of an infinity, which a tanh or a ReLU might yet have made finite.
+  static void MultiplyWildRows(Tile tile, const Sums& sums, int64_t panels) {
+    for (int64_t row = 0; row < sums.rows.size(); ++row) {
+      if (sums.scales[row].is_wild) VectorUnit<DotFloat32>::Multiply(tile, 1, panels);
+      tile.left += tile.left_stride;
+      tile.sums += tile.sums_stride;
     }
   }
 
@@ -203,9 +235,14 @@ void MultiplyBy(const Product& job, Threads threads, Direction direction) {
 
 inline void MultiplyGoing(Direction direction, const Product& job, Threads threads) {
   if (job.rows == 0) return;
+  const bool pairs = job.weights.pair_sums != nullptr;
   switch (job.weights.precision) {
     case Precision::kFloat32:
-      return MultiplyBy<Float32Method>(job, threads, direction);
+      return pairs ? MultiplyBy<Float32Method<true>>(job, threads, direction)
+                   : MultiplyBy<Float32Method<false>>(job, threads, direction);
+    case Precision::kInt16:
+      return pairs ? MultiplyBy<Int16Method<true>>(job, threads, direction)
+                   : MultiplyBy<Int16Method<false>>(job, threads, direction);
     case Precision::kBfloat16:
       return MultiplyBy<Bfloat16Method>(job, threads, direction);
     case Precision::kInt8:

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "core/kernels/head.h"
 #include "core/kernels/kernels.h"
 #include "core/kernels/panels.h"
 #include "core/kernels/scratch.h"
@@ -18,34 +19,24 @@ namespace lengthwise::kernels::LENGTHWISE_ISA {
 // table, and each cell then reads its products from one place further left than the cell before.
 class ScoreTerms {
  public:
-  static constexpr int64_t kQueriesAtOnce = kRelativeQueriesAtOnce;
-
-  // Where the head's first query, key and mask are, and how many keys it has.
-  struct Place {
-    int64_t head;
-    const float* query;
-    const float* key;
-    const float* mask;
-    int64_t keys;
-  };
-
-  ScoreTerms(const Attention& job, const Place& place)
-      : job_(job),
-        place_(place),
-        has_vectors_(job.query_vectors.data != nullptr || job.key_vectors.data != nullptr),
-        stride_(RoundUp(place.keys, kLineWidth)),
+  explicit ScoreTerms(const Head& head)
+      : job_(head.job),
+        head_(head),
+        has_vectors_(job_.query_vectors.data != nullptr || job_.key_vectors.data != nullptr),
+        stride_(head.scores_stride),
         products_stride_(stride_ + kLineWidth),
-        bias_(job.bias.data ? 2 * stride_ : 0),
-        sums_(has_vectors_ ? Least(kQueriesAtOnce, stride_) * stride_ : 0),
+        bias_(job_.bias.data ? 2 * stride_ : 0),
+        sums_(has_vectors_ ? Least(kRelativeQueriesAtOnce, stride_) * stride_ : 0),
         products_(has_vectors_ ? kLineWidth * products_stride_ : 0) {
-    if (job.bias.data == nullptr) return;
-    const int64_t reach = job.bias.reach;
-    const float* const own = job.bias.data + place.head * job.bias.head_stride + reach;
+    if (job_.bias.data == nullptr) return;
+    const int64_t reach = job_.bias.reach;
+    const float* const own = job_.bias.data + head.number * job_.bias.head_stride + reach;
     for (int64_t i = 0; i < 2 * stride_; ++i)
       bias_.floats()[i] = own[Clamp(i - stride_, -reach, reach)];
   }
 
-  // Makes `Of` right for these keys, and for up to kQueriesAtOnce queries. Both start on a line.
+  // Makes `Of` right for these keys, and for up to kRelativeQueriesAtOnce queries. Both start on a
+  // line.
   void Prepare(Span queries, Span keys) {
     if (!has_vectors_) return;
     first_query_ = queries.begin;
@@ -54,13 +45,13 @@ class ScoreTerms {
       StartSums({query, Least(query + kLineWidth, queries.end)}, keys);
     if (job_.key_vectors.data == nullptr) return;
     for (int64_t key = keys.begin; key < keys.end; key += kLineWidth)
-      AddKeysPart({key, Least(key + kLineWidth, place_.keys)}, queries);
+      AddKeysPart({key, Least(key + kLineWidth, head_.keys)}, queries);
   }
 
   // A term for each of the head's keys, or null if nothing is added.
   const float* Of(int64_t query) const {
     if (has_vectors_) return SumsOf(query);
-    return place_.mask ? place_.mask + query * job_.mask.position_stride : BiasOf(query);
+    return head_.mask ? head_.mask + query * job_.mask.position_stride : BiasOf(query);
   }
 
  private:
@@ -79,7 +70,7 @@ class ScoreTerms {
   void StartSums(Span queries, Span keys) const {
     const bool multiplies = job_.query_vectors.data != nullptr;
     if (multiplies)
-      Multiply(job_.query_vectors, place_.query, job_.query.position_stride, queries, keys);
+      Multiply(job_.query_vectors, head_.query, job_.query.position_stride, queries, keys);
     for (int64_t query = queries.begin; query < queries.end; ++query) {
       const float* const products = ProductsOf(query - queries.begin);
       const float* const bias = BiasOf(query);
@@ -92,7 +83,7 @@ class ScoreTerms {
   }
 
   void AddKeysPart(Span keys, Span queries) const {
-    Multiply(job_.key_vectors, place_.key, job_.key.position_stride, keys, queries);
+    Multiply(job_.key_vectors, head_.key, job_.key.position_stride, keys, queries);
     for (int64_t key = 0; key < keys.size(); key += kLanes) {
       for (int64_t query = 0; query < queries.size(); query += kLanes) {
         Floats square[kLanes];
@@ -121,7 +112,7 @@ class ScoreTerms {
     MultiplyAll(
         {.left = AsWords(data + cells.begin * stride),
          .left_stride = stride,
-         .right = AsWords(table.data + place_.head * table.head_stride + begin * panel_stride),
+         .right = AsWords(table.data + head_.number * table.head_stride + begin * panel_stride),
          .panel_stride = panel_stride,
          .lines = job_.key_width,
          .sums = products_.words() + slot * kLineWidth,
@@ -143,12 +134,12 @@ class ScoreTerms {
   }
 
   const Attention& job_;
-  const Place place_;
+  const Head& head_;
   const bool has_vectors_;
   const int64_t stride_;
   const int64_t products_stride_;
   const Scratch bias_;      // For each distance from -stride_ on.
-  const Scratch sums_;      // [kQueriesAtOnce, stride_]
+  const Scratch sums_;      // [kRelativeQueriesAtOnce, stride_]
   const Scratch products_;  // [kLineWidth, products_stride_]
   int64_t first_query_ = 0;
 };

@@ -25,10 +25,20 @@ struct Tile {
   const Word* narrow = nullptr;  // See VectorUnit::Multiply.
 };
 
-// Each of these adds to every lane of `sum` the dot product of that lane's two words.
+// Each of these adds to every lane of `sum` the dot product of that lane's two words. `Plus` adds
+// two words' numbers, one by one. Some use assembly, since with an intrinsic GCC copies the sums
+// from register to register at every step.
 struct DotFloat32 {
   using Vector = Floats;
-  static Floats Add(Floats sum, Floats left, Floats right) { return Fma(left, right, sum); }
+  static Floats Plus(Floats a, Floats b) { return a + b; }
+  static Floats Add(Floats sum, Floats left, Floats right) {
+#ifdef __AVX2__
+    asm("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(left), "v"(right));
+    return sum;
+#else
+    return Fma(left, right, sum);
+#endif
+  }
 };
 
 #ifdef __AVX512BF16__
@@ -56,15 +66,27 @@ struct DotInt8 {
 };
 #endif
 
+// Its sums wrap around, so only the last one has to fit.
 struct DotInt16 {
-  using Vector = Ints;
-  static Ints Add(Ints sum, Ints left, Ints right) {
-#if defined(__AVX512F__)
-    return sum + BitCast<Ints>(_mm512_madd_epi16(BitCast<__m512i>(left), BitCast<__m512i>(right)));
+  using Vector = Words;
+  static Words Plus(Words a, Words b) {
+    using Halves [[gnu::vector_size(sizeof(Words))]] = uint16_t;
+    return BitCast<Words>(BitCast<Halves>(a) + BitCast<Halves>(b));
+  }
+  static Words Add(Words sum, Words left, Words right) {
+#if defined(__AVX512VNNI__)
+    asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(left), "v"(right));
+    return sum;
+#elif defined(__AVX512F__)
+    return sum + BitCast<Words>(_mm512_madd_epi16(BitCast<__m512i>(left), BitCast<__m512i>(right)));
+#elif defined(__AVXVNNI__)
+    return BitCast<Words>(_mm256_dpwssd_avx_epi32(BitCast<__m256i>(sum), BitCast<__m256i>(left),
+                                                  BitCast<__m256i>(right)));
 #elif defined(__AVX2__)
-    return sum + BitCast<Ints>(_mm256_madd_epi16(BitCast<__m256i>(left), BitCast<__m256i>(right)));
+    return sum + BitCast<Words>(_mm256_madd_epi16(BitCast<__m256i>(left), BitCast<__m256i>(right)));
 #else
-    return sum + (left << 16 >> 16) * (right << 16 >> 16) + (left >> 16) * (right >> 16);
+    const auto high = [](Words words) { return BitCast<Words>(BitCast<Ints>(words) >> 16); };
+    return sum + high(left << 16) * high(right << 16) + high(left) * high(right);
 #endif
   }
 };
@@ -82,10 +104,16 @@ struct WidenInt8 {
 };
 
 // Multiplies tiles of up to kRows by kPanels, which leave a few registers for the operands.
-template <typename Dot, bool kPrefetches = true>
+//
+// With kPairs it takes the first two of every three lines by Winograd's inner product:
+//   a0 b0 + a1 b1 = (a0 + b1) (a1 + b0) - a0 a1 - b0 b1
+// That is two additions and two multiplications for three lines, so a core with two adders beside
+// its two multipliers keeps all four busy. The last two terms are left for the caller to subtract.
+// Their sums belong to a row and to an output, so they cost little.
+template <typename Dot, bool kPairs = false, bool kPrefetches = true>
 class VectorUnit {
  public:
-  static constexpr int kRows = 6;
+  static constexpr int kRows = !kPairs ? 6 : kLanes == 16 ? 5 : 4;
   static constexpr int kPanels = kLanes == 16 ? 4 : 1;
   static constexpr int kLineMultiple = 1;
 
@@ -120,39 +148,67 @@ class VectorUnit {
     }
   }
 
+  template <typename Widen, int kWidth>
+  [[gnu::always_inline]] static void LoadLine(const Tile& tile, int64_t line, int half,
+                                              Vector (&right)[kWidth]) {
+    Unrolled<kWidth>([&](int i) { right[i] = Right<Widen>(tile, line, half, i); });
+    if constexpr (kPrefetches) Prefetch(tile.ahead + (line + half) * tile.ahead_step);
+  }
+
+  [[gnu::always_inline]] static Vector Left(const Tile& tile, int row, int64_t line) {
+    return BitCast<Element>(tile.left[row * tile.left_stride + line]) - Vector{};
+  }
+
+  template <typename Widen, int kHeight, int kWidth>
+  [[gnu::always_inline]] static void AddLine(const Tile& tile, int64_t line, int half,
+                                             Vector (&sums)[kHeight][kWidth]) {
+    Vector right[kWidth];
+    LoadLine<Widen>(tile, line, half, right);
+    Unrolled<kHeight>([&](int row) {
+      const Vector left = Left(tile, row, line + half);
+      Unrolled<kWidth>([&](int i) { sums[row][i] = Dot::Add(sums[row][i], left, right[i]); });
+    });
+  }
+
+  template <int kHeight, int kWidth>
+  [[gnu::always_inline]] static void AddPair(const Tile& tile, int64_t line,
+                                             Vector (&sums)[kHeight][kWidth]) {
+    Vector b0[kWidth];
+    Vector b1[kWidth];
+    LoadLine<void>(tile, line, 0, b0);
+    LoadLine<void>(tile, line + 1, 0, b1);
+    Unrolled<kHeight>([&](int row) {
+      const Vector a0 = Left(tile, row, line);
+      const Vector a1 = Left(tile, row, line + 1);
+      Unrolled<kWidth>([&](int i) {
+        sums[row][i] = Dot::Add(sums[row][i], Dot::Plus(a0, b1[i]), Dot::Plus(a1, b0[i]));
+      });
+    });
+  }
+
   template <int kHeight, int kPanelCount, typename Widen>
-  static void MultiplyFixed(const Tile& given) {
+  [[gnu::flatten]] static void MultiplyFixed(const Tile& given) {
     constexpr int kWidth = kPanelCount * kVectorsPerLine;
     const Tile tile = given;
-    Vector sums[kHeight][kWidth] = {};
-    const auto add_line = [&](int64_t line, int half) __attribute__((always_inline)) {
-      Vector right[kWidth];
-#pragma GCC unroll 4
-      for (int i = 0; i < kWidth; ++i) right[i] = Right<Widen>(tile, line, half, i);
-      if constexpr (kPrefetches) Prefetch(tile.ahead + (line + half) * tile.ahead_step);
-#pragma GCC unroll 8
-      for (int row = 0; row < kHeight; ++row) {
-        const Word word = tile.left[row * tile.left_stride + line + half];
-        const Vector left = BitCast<Element>(word) - Vector{};
-#pragma GCC unroll 4
-        for (int i = 0; i < kWidth; ++i) sums[row][i] = Dot::Add(sums[row][i], left, right[i]);
-      }
-    };
+    Vector sums[kHeight][kWidth];
+    Unrolled<kHeight * kWidth>([&](int i) { sums[i / kWidth][i % kWidth] = Vector{}; });
     int64_t line = 0;
-    if constexpr (!std::is_void_v<Widen>) {
+    if constexpr (kPairs) {
+      for (; line + 2 < tile.lines; line += 3) {
+        AddPair(tile, line, sums);
+        AddLine<Widen>(tile, line + 2, 0, sums);
+      }
+    } else if constexpr (!std::is_void_v<Widen>) {
       for (; line + 1 < tile.lines; line += 2) {
-        add_line(line, 0);
-        add_line(line, 1);
+        AddLine<Widen>(tile, line, 0, sums);
+        AddLine<Widen>(tile, line, 1, sums);
       }
     }
-#pragma GCC unroll 2
-    for (; line < tile.lines; ++line) add_line(line, 0);
-#pragma GCC unroll 8
-    for (int row = 0; row < kHeight; ++row) {
-#pragma GCC unroll 4
-      for (int i = 0; i < kWidth; ++i)
-        Store(tile.sums + row * tile.sums_stride + i * kLanes, sums[row][i]);
-    }
+    for (; line < tile.lines; ++line) AddLine<Widen>(tile, line, 0, sums);
+    Unrolled<kHeight>([&](int row) {
+      Unrolled<kWidth>(
+          [&](int i) { Store(tile.sums + row * tile.sums_stride + i * kLanes, sums[row][i]); });
+    });
   }
 };
 

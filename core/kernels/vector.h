@@ -30,6 +30,7 @@ template <typename T>
 using VectorOf [[gnu::vector_size(sizeof(T) * kLanes)]] = T;
 using Floats = VectorOf<float>;
 using Ints = VectorOf<int32_t>;
+using Words = VectorOf<uint32_t>;
 
 template <typename To, typename From>
 To BitCast(From from) {
@@ -60,11 +61,24 @@ inline Ints LaneNumbers() {
   }(std::make_integer_sequence<int, kLanes>());
 }
 
-// Min and Max return `b` if either is NaN. LoadFirst and StoreFirst take a count below kLanes.
+// Both return `b` if either is NaN. Given a constant, GCC makes two instructions of an intrinsic.
+#ifdef __AVX2__
+inline Floats Min(Floats a, Floats b) {
+  asm("vminps %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));
+  return a;
+}
+inline Floats Max(Floats a, Floats b) {
+  asm("vmaxps %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));
+  return a;
+}
+#else
+inline Floats Min(Floats a, Floats b) { return a < b ? a : b; }
+inline Floats Max(Floats a, Floats b) { return a > b ? a : b; }
+#endif
+
+// LoadFirst and StoreFirst take a count below kLanes.
 #if defined(__AVX512F__)
 inline Floats Fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
-inline Floats Min(Floats a, Floats b) { return _mm512_min_ps(a, b); }
-inline Floats Max(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 inline Floats LoadFirst(const float* from, int count) {
   return _mm512_maskz_loadu_ps((1U << count) - 1, from);
 }
@@ -73,8 +87,6 @@ inline void StoreFirst(float* to, Floats vector, int count) {
 }
 #elif defined(__AVX2__)
 inline Floats Fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
-inline Floats Min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
-inline Floats Max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 inline Floats LoadFirst(const float* from, int count) {
   return _mm256_maskload_ps(from, BitCast<__m256i>(LaneNumbers() < count));
 }
@@ -83,8 +95,6 @@ inline void StoreFirst(float* to, Floats vector, int count) {
 }
 #else
 inline Floats Fma(Floats a, Floats b, Floats c) { return a * b + c; }
-inline Floats Min(Floats a, Floats b) { return a < b ? a : b; }
-inline Floats Max(Floats a, Floats b) { return a > b ? a : b; }
 inline Floats LoadFirst(const float* from, int count) {
   Floats vector = {};
   std::memcpy(&vector, from, count * sizeof(float));
@@ -108,6 +118,15 @@ inline void StoreUpTo(float* to, Floats vector, int64_t count) {
   if (count > 0) StoreFirst(to, vector, static_cast<int>(count));
 }
 
+// Calls `visit(i)` for each i below kCount, with no loop. GCC unrolls a loop too late to keep an
+// array that it indexes in registers of its own.
+template <int kCount, typename Visit>
+[[gnu::always_inline]] inline void Unrolled(const Visit& visit) {
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) __attribute__((always_inline)) {
+    (visit(kIndex), ...);
+  }(std::make_integer_sequence<int, kCount>());
+}
+
 // Calls `visit(i, count)` for the vectors that start at each i below `size`. For all but the last,
 // the count is a constant, so that LoadUpTo and StoreUpTo cost no more than a plain move.
 template <typename Visit>
@@ -123,8 +142,8 @@ inline Floats KeepFirst(Floats vector, int64_t count, float rest) {
 }
 
 // Lane i of the result is lane `kPick(i)` of `a` followed by `b`.
-template <auto kPick>
-Floats Shuffle(Floats a, Floats b) {
+template <auto kPick, typename Vector>
+Vector Shuffle(Vector a, Vector b) {
   return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
 #ifdef __clang__
     return __builtin_shufflevector(a, b, kPick(kLane)...);
@@ -134,14 +153,25 @@ Floats Shuffle(Floats a, Floats b) {
   }(std::make_integer_sequence<int, kLanes>());
 }
 
+// Lane i of the result is lane `picks[i]`.
+inline Floats Permute(Floats vector, Ints picks) {
+#if defined(__AVX512F__)
+  return _mm512_permutexvar_ps(BitCast<__m512i>(picks), vector);
+#elif defined(__AVX2__)
+  return _mm256_permutevar8x32_ps(vector, BitCast<__m256i>(picks));
+#else
+  return Floats{vector[picks[0]], vector[picks[1]], vector[picks[2]], vector[picks[3]]};
+#endif
+}
+
 template <int kDistance>
 constexpr int Across(int lane) {
   return lane ^ kDistance;
 }
 
 // Combines all lanes by halving, and leaves the result in each.
-template <auto kCombine, int kDistance = kLanes / 2>
-Floats Reduce(Floats vector) {
+template <auto kCombine, int kDistance = kLanes / 2, typename Vector>
+Vector Reduce(Vector vector) {
   vector = kCombine(vector, Shuffle<Across<kDistance>>(vector, vector));
   if constexpr (kDistance > 1) return Reduce<kCombine, kDistance / 2>(vector);
   return vector;
@@ -149,11 +179,36 @@ Floats Reduce(Floats vector) {
 
 inline Floats Add(Floats a, Floats b) { return a + b; }
 
-// The sum, in each lane, of `term(i, count)`, which is called as by ForEachVector but for whole
-// lines. It keeps a line of partial sums, so that its order is that of any width.
+template <int kDistance, int kHalf>
+constexpr int Halved(int lane) {
+  return (lane & ~kDistance) + kHalf * kDistance + ((lane & kDistance) != 0 ? kLanes : 0);
+}
+
+// Lane i is what Reduce gives for `vector(i)`, or 0 from `count` on. That takes a quarter of the
+// steps, since every shuffle serves two vectors.
+template <auto kCombine, typename Make>
+[[gnu::always_inline]] inline Floats ReduceEach(int64_t count, const Make& vector) {
+  Floats all[kLanes];
+  for (int i = 0; i < kLanes; ++i) all[i] = i < count ? vector(i) : Floats{};
+  const auto halve = [&]<int kDistance>(std::integral_constant<int, kDistance>) {
+    if constexpr (kDistance < kLanes) {
+      Unrolled<kDistance>([&](int i) {
+        all[i] = kCombine(Shuffle<Halved<kDistance, 0>>(all[i], all[i + kDistance]),
+                          Shuffle<Halved<kDistance, 1>>(all[i], all[i + kDistance]));
+      });
+    }
+  };
+  [&]<int... kRound>(std::integer_sequence<int, kRound...>) {
+    (halve(std::integral_constant<int, (8 >> kRound)>()), ...);
+  }(std::make_integer_sequence<int, 4>());
+  return all[0];
+}
+
+// What Reduce<Add> makes the sum of `term(i, count)`, which is called as by ForEachVector but for
+// whole lines. It keeps a line of sums, so that its order is that of any width.
 template <typename Term>
-[[gnu::always_inline]] inline Floats Sum(int64_t size, const Term& term) {
-  Floats sums[kVectorsPerLine] = {};
+[[gnu::always_inline]] inline auto PartialSums(int64_t size, const Term& term) {
+  decltype(term(0, 0)) sums[kVectorsPerLine] = {};
   int64_t line = 0;
   for (; line + kLineWidth <= size; line += kLineWidth) {
     for (int i = 0; i < kVectorsPerLine; ++i) sums[i] += term(line + i * kLanes, kLanes);
@@ -163,7 +218,27 @@ template <typename Term>
   for (int half = kVectorsPerLine / 2; half > 0; half /= 2) {
     for (int i = 0; i < half; ++i) sums[i] += sums[i + half];
   }
-  return Reduce<Add>(sums[0]);
+  return sums[0];
+}
+
+// In each lane.
+template <typename Term>
+[[gnu::always_inline]] inline Floats Sum(int64_t size, const Term& term) {
+  return Reduce<Add>(PartialSums(size, term));
+}
+
+inline Floats Sqrt(Floats x) {
+  for (int i = 0; i < kLanes; ++i) x[i] = __builtin_sqrtf(x[i]);
+  return x;
+}
+
+// The low 16 bits of each lane of `a`, and then of `b`.
+inline Words LowHalves(Words a, Words b) {
+  using Halves [[gnu::vector_size(sizeof(Words))]] = uint16_t;
+  return [&]<int... kHalf>(std::integer_sequence<int, kHalf...>) {
+    return BitCast<Words>(
+        __builtin_shufflevector(BitCast<Halves>(a), BitCast<Halves>(b), (2 * kHalf)...));
+  }(std::make_integer_sequence<int, 2 * kLanes>());
 }
 
 template <int kFirst>

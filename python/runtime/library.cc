@@ -28,11 +28,15 @@ struct LoadedGraph : torch::CustomClassHolder {
 
 using Handle = c10::intrusive_ptr<LoadedGraph>;
 
-Handle Open(const std::string& path, c10::Device device, int64_t capability, bool uses_kernels) {
+Handle Open(const std::string& path, c10::Device device, int64_t capability, bool uses_kernels,
+            std::optional<bool> uses_int16) {
   const GraphFile file = OrThrow(GraphFile::Read(path));
   return c10::make_intrusive<LoadedGraph>(
       file, OrThrow(OpenWeights(WeightsBeside(path), file)),
-      GraphOptions{device, static_cast<int>(capability), uses_kernels});
+      GraphOptions{.device = device,
+                   .gpu_capability = static_cast<int>(capability),
+                   .uses_kernels = uses_kernels,
+                   .uses_int16 = uses_int16});
 }
 
 // For a graph that has not been written, on the CPU.

@@ -10,6 +10,7 @@
 
 #include "core/annotation/dtype.h"
 #include "core/base/status.h"
+#include "core/kernels/kernels.h"
 #include "core/padding/tensors.h"
 #include "core/runtime/graph/format/weights_file.h"
 
@@ -27,6 +28,12 @@ constexpr int kFirstWithFlash = 80;
 bool Widens(const GraphFile& file, const GraphOptions& options) {
   return options.device.is_cpu() && options.uses_kernels && file.precision != DType::kFloat32 &&
          !file.Calls("aten::view.dtype", "dtype");
+}
+
+bool UsesInt16(const GraphFile& file, const GraphOptions& options) {
+  const bool is_narrow = file.precision == DType::kFloat16 || file.precision == DType::kInt8;
+  return options.device.is_cpu() && is_narrow &&
+         options.uses_int16.value_or(file.allows_int16 && kernels::Fastest().gains_from_int16);
 }
 
 std::set<std::string> LinearWeightsOf(const Block& block) {
@@ -50,6 +57,7 @@ Program LoadProgram(const GraphFile& file, WeightSource source, const GraphOptio
            .device = options.device,
            .widens = Widens(file, options),
            .uses_kernels = options.device.is_cpu() && options.uses_kernels,
+           .uses_int16 = UsesInt16(file, options),
            .has_flash = options.gpu_capability >= kFirstWithFlash,
            .longest = options.longest}};
 }

@@ -7,6 +7,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -24,6 +25,8 @@ struct GraphOptions {
   bool uses_kernels = true;
   // The longest row that the model is to take, if that may be more than at its export.
   int64_t longest = 0;
+  // Overrules the graph's `allow_int16` and the processor, so that an export can try both ways.
+  std::optional<bool> uses_int16;
 };
 
 // Reads from `file` the weights that `graph` has checksums for.

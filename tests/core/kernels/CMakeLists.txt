@@ -1,7 +1,7 @@
 lengthwise_test(kernels_test
-  SOURCES attention_test.cc builds.cc dispatch_test.cc elementwise_test.cc filter_test.cc layer.cc
-          matrix_test.cc normalization_test.cc numbers.cc product_test.cc recurrence_test.cc
-          sharing_test.cc
+  SOURCES attention_test.cc balance_test.cc builds.cc dispatch_test.cc elementwise_test.cc
+          filter_test.cc layer.cc matrix_test.cc normalization_test.cc numbers.cc product_test.cc
+          recurrence_test.cc sharing_test.cc winograd_test.cc
   LINKS lengthwise_kernels)
 # Most of a file's time goes to GoogleTest's headers.
 set_target_properties(kernels_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -97,7 +97,8 @@ struct AttentionCase {
             .after = after,
             .bias = {DataOrNull(bias.plain), 2 * bias.reach + 1, bias.reach},
             .query_vectors = vectors_of(query_vectors),
-            .key_vectors = vectors_of(key_vectors)};
+            .key_vectors = vectors_of(key_vectors),
+            .uses_int16 = uses_int16};
   }
 
   Values Run(const Kernels& kernels, Threads threads = {}) const {
@@ -119,6 +120,7 @@ struct AttentionCase {
   Table bias;
   Table query_vectors;
   Table key_vectors;
+  bool uses_int16 = false;
 };
 
 struct QueryPlace {
@@ -354,6 +356,70 @@ TEST_P(AttentionTest, LosesNoPrecisionToLargePartThatKeysShare) {
   for (float& x : rows.key) x += 3000;
   const Exact exact = PlainAttention(rows);
   EXPECT_TRUE(Near(rows.Run(kernels()), exact, 2e-6 * *std::ranges::max_element(exact)));
+}
+
+// As well as float16 stores a number, for each of the four that are rounded.
+testing::AssertionResult CloseInInt16(const Values& actual, const Exact& exact) {
+  return Near(actual, exact, 4 * 0x1p-11 * Largest(exact));
+}
+
+TEST_P(AttentionTest, Int16TakesOddSizesWindowsAndOutliers) {
+  for (const int width : {1, 7, 32, 71}) {
+    auto rows = AttentionCase::Packed(
+        {1, 0, 270, 17, 48, 3},
+        {.heads = 2, .heads_per_key = 2, .key_width = width, .value_width = 72 - width});
+    rows.uses_int16 = true;
+    rows.key[rows.key.size() / 2] = 20;
+    rows.value[rows.value.size() / 2] = 20;
+    std::fill_n(rows.query.begin() + 4 * width, width, 0);
+    std::fill_n(rows.value.begin(), 3 * (72 - width), 0);
+    for (const auto& [before, after] : {std::pair(kAll, kAll), {kAll, 0}, {35, 3}}) {
+      rows.before = before;
+      rows.after = after;
+      const Exact exact = Once({width, before, after}, [&] { return PlainAttention(rows); });
+      const Values actual = rows.Run(kernels(), RealThreads(2));
+      EXPECT_TRUE(CloseInInt16(actual, exact)) << width << " wide, " << before << " before";
+      EXPECT_TRUE(SameBits(actual, rows.Run(peer())));
+    }
+  }
+}
+
+TEST_P(AttentionTest, Int16DoesNotOverflowOnCellsThatAreAllAlike) {
+  for (const int keys : {1, 256, 700}) {
+    auto rows = AttentionCase::Packed({keys}, {.heads = 1, .key_width = 3, .value_width = 1});
+    rows.uses_int16 = true;
+    for (Values* cells : {&rows.query, &rows.key, &rows.value}) std::ranges::fill(*cells, -2e4F);
+    EXPECT_TRUE(CloseInInt16(rows.Run(kernels()), Exact(keys, -2e4))) << keys;
+  }
+}
+
+TEST_P(AttentionTest, Int16TakesMaskThatHidesEveryKeyOfSomeQueries) {
+  AttentionCase rows(
+      {.rows = 2, .queries = 5, .keys = 37, .heads = 2, .key_width = 9, .value_width = 20});
+  rows.uses_int16 = true;
+  rows.mask = Normal(5 * 37, 3);
+  rows.mask_strides[2] = 37;
+  std::fill_n(&rows.mask[30], 50, -kInf);
+  EXPECT_TRUE(CloseInInt16(rows.Run(kernels()), PlainAttention(rows)));
+}
+
+TEST_P(AttentionTest, Int16GivesCausalCellsTheirBitsWhateverFollowsOrLiesBeside) {
+  constexpr int kWidth = 21;
+  const AttentionCase::Sizes sizes = {.heads = 1, .key_width = kWidth, .value_width = kWidth};
+  for (const int length : {5, 41, 260}) {
+    AttentionCase alone = AttentionCase::Packed({length}, sizes);
+    AttentionCase batch = AttentionCase::Packed({1, 1, 1, 300}, sizes);
+    alone.after = batch.after = 0;
+    alone.uses_int16 = batch.uses_int16 = true;
+    for (const auto cells : {&AttentionCase::query, &AttentionCase::key, &AttentionCase::value}) {
+      for (float& x : batch.*cells) x *= 100;
+      for (int i = 0; i < 3; ++i) (batch.*cells)[i * kWidth] = kPoisons[i];
+      std::ranges::copy(alone.*cells, &(batch.*cells)[3 * kWidth]);
+    }
+    const Values all = batch.Run(kernels());
+    EXPECT_TRUE(SameBits(Slice(all, 0, 2 * kWidth), Values(2 * kWidth, kNan)));
+    EXPECT_TRUE(SameBits(Slice(all, 3 * kWidth, length * kWidth), alone.Run(kernels()))) << length;
+  }
 }
 
 }  // namespace

@@ -93,5 +93,21 @@ TEST(DispatchDeathTest, RefusesUnknownLimitWithTheChoices) {
   EXPECT_EXIT(PrintChoiceUnder("AVX3"), testing::ExitedWithCode(0), message);
 }
 
+[[noreturn]] void PrintPairingUnder(const char* wish) {
+  setenv("LENGTHWISE_CPU_PAIRING", wish, /*overwrite=*/1);
+  try {
+    std::cerr << (PairsProducts() ? "in pairs" : "plainly");
+  } catch (const std::invalid_argument& error) {
+    std::cerr << error.what();
+  }
+  std::_Exit(0);
+}
+
+TEST(DispatchDeathTest, PairsProductsAsItIsTold) {
+  EXPECT_EXIT(PrintPairingUnder("on"), testing::ExitedWithCode(0), "in pairs");
+  EXPECT_EXIT(PrintPairingUnder("off"), testing::ExitedWithCode(0), "plainly");
+  EXPECT_EXIT(PrintPairingUnder("1"), testing::ExitedWithCode(0), "must be unset, on or off");
+}
+
 }  // namespace
 }  // namespace lengthwise::kernels

@@ -17,6 +17,12 @@ inline uint32_t DotBytes(uint32_t sum, uint32_t left, uint32_t right) {
   return sum;
 }
 
+inline uint32_t DotHalves(uint32_t sum, uint32_t left, uint32_t right) {
+  for (int bit = 0; bit < 32; bit += 16)
+    sum += static_cast<int16_t>(left >> bit) * static_cast<int16_t>(right >> bit);
+  return sum;
+}
+
 inline float AsFloat(uint32_t bits) { return __builtin_bit_cast(float, bits); }
 
 inline uint32_t DotBfloat16(uint32_t sum, uint32_t left, uint32_t right) {
@@ -112,6 +118,8 @@ template <auto kDot>
 #define __AVXVNNI__ 1
 #undef _mm256_dpbusd_avx_epi32
 #define _mm256_dpbusd_avx_epi32 emulation::DotLanes<emulation::DotBytes>
+#undef _mm256_dpwssd_avx_epi32
+#define _mm256_dpwssd_avx_epi32 emulation::DotLanes<emulation::DotHalves>
 #else
 #define __AVX512BF16__ 1
 #define _mm512_dpbf16_ps emulation::DotLanes<emulation::DotBfloat16>

@@ -1,4 +1,4 @@
-// Depthwise convolutions and max pooling, in every build.
+// Depthwise and narrowly grouped convolutions, and max pooling, in every build.
 #include <algorithm>
 #include <cmath>
 #include <vector>
@@ -11,11 +11,13 @@ namespace {
 
 // A filter with its operands.
 struct FilterCase {
-  FilterCase(const Window& shape, int64_t count, bool pools)
+  FilterCase(const Window& shape, int64_t count, bool pools, int64_t members = 1)
       : window(shape),
         images(count),
+        group(members),
         input(Normal(count * image_size(), 0)),
-        weights(Normal(pools ? 0 : shape.down.taps * shape.across.taps * shape.channels, 1)),
+        weights(
+            Normal(pools ? 0 : shape.down.taps * group * shape.across.taps * shape.channels, 1)),
         bias(Normal(pools ? 0 : shape.channels, 2)) {}
 
   int64_t image_size() const { return window.down.size * window.across.size * window.channels; }
@@ -26,7 +28,7 @@ struct FilterCase {
   Values Run(const Kernels& kernels, Threads threads = {}) const {
     Values output(images * output_size(), kUnwritten);
     kernels.filter({input.data(), window, images, DataOrNull(weights), DataOrNull(bias),
-                    DataOrNull(residual), activation, output.data()},
+                    DataOrNull(residual), activation, output.data(), group},
                    threads);
     return output;
   }
@@ -41,12 +43,15 @@ struct FilterCase {
       const int64_t y = TapAt(down, pixel / across.positions, tap / across.taps);
       const int64_t x = TapAt(across, pixel % across.positions, tap % across.taps);
       if (y < 0 || x < 0) continue;
-      const double value = image[(y * across.size + x) * channels];
-      if (!weights.empty()) {
-        result += value * weights[tap * channels + channel];
-      } else if (value > result || std::isnan(value)) {
-        result = value;
+      const float* const values = image + (y * across.size + x) * channels;
+      if (weights.empty()) {
+        if (*values > result || std::isnan(*values)) result = *values;
+        continue;
       }
+      const int64_t first =
+          (tap / across.taps * group * across.taps + tap % across.taps) * channels;
+      result += Dot<double>(values - channel % group, &weights[first + channel],
+                            across.taps * channels, group);
     }
     return result;
   }
@@ -60,6 +65,7 @@ struct FilterCase {
 
   Window window;
   int64_t images;
+  int64_t group;
   Values input;
   Values weights;
   Values bias;
@@ -101,6 +107,23 @@ TEST_P(FilterTest, ConvolvesEachImageAndChannelByItself) {
     const Values actual = filter.Run(kernels());
     EXPECT_TRUE(Near(actual, exact, 5e-7 * Largest(exact))) << "window " << number;
     EXPECT_TRUE(SameBits(actual, filter.Run(peer()))) << "window " << number;
+  }
+}
+
+TEST_P(FilterTest, ConvolvesEachNarrowGroupByItself) {
+  int number = 0;
+  for (const int group : {2, 4, 8, 16}) {
+    for (Window window : FilterWindows()) {
+      window.channels = window.pixel_stride = group * (window.channels / group + 1);
+      FilterCase filter(window, 2, /*pools=*/false, group);
+      filter.input.front() = kNan;
+      filter.input[filter.input.size() / 2 + 1] = 50;
+      filter.input.back() = kInf;
+      const Exact exact = Once({++number}, [&] { return filter.Plain(); });
+      const Values actual = filter.Run(kernels(), RealThreads(2));
+      EXPECT_TRUE(Near(actual, exact, 2e-6 * Largest(exact))) << "case " << number;
+      EXPECT_TRUE(SameBits(actual, filter.Run(peer()))) << "case " << number;
+    }
   }
 }
 

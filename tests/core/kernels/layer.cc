@@ -4,6 +4,7 @@
 #include <bit>
 #include <cfloat>
 #include <cmath>
+#include <stdexcept>
 #include <utility>
 
 namespace lengthwise::kernels {
@@ -13,12 +14,24 @@ uint16_t RoundToBfloat16(float value) {
   return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
-TestLayer::TestLayer(Precision precision, Values weight, Values bias, Smoothing smoothing)
+testing::AssertionResult Within(const Values& actual, const Exact& exact, Arithmetic arithmetic,
+                                std::optional<double> scale) {
+  // In the order of Precision. bfloat16 rounds two factors, each by up to 2^-8, and int8 rounds
+  // them to 1 part in 254 of their row's range. int16 must do as well as float16 stores a number.
+  constexpr double kLimits[] = {2e-6, 0x1p-7, 2e-2, 0x1p-11};
+  const auto precision = static_cast<int>(arithmetic.precision);
+  return Near(actual, exact, kLimits[precision] * scale.value_or(Largest(exact)))
+         << " in precision " << precision << (arithmetic.pairs ? ", in pairs" : "");
+}
+
+TestLayer::TestLayer(Arithmetic arithmetic, Values weight, Values bias, Smoothing smoothing)
     : weight_(std::move(weight)),
       bias_(std::move(bias)),
-      layout_(precision, bias_.size(), weight_.size() / bias_.size()),
+      layout_(arithmetic.precision, bias_.size(), weight_.size() / bias_.size()),
       words_(layout_.words()),
-      padded_bias_(layout_.padded_outputs()) {
+      padded_bias_(layout_.padded_outputs()),
+      pairs_(arithmetic.pairs) {
+  const Precision precision = arithmetic.precision;
   std::ranges::copy(bias_, padded_bias_.begin());
   if (precision == Precision::kInt8) {
     Quantize(smoothing);
@@ -26,13 +39,17 @@ TestLayer::TestLayer(Precision precision, Values weight, Values bias, Smoothing 
     std::vector<uint16_t> rounded(weight_.size());
     std::transform(weight_.begin(), weight_.end(), rounded.begin(), RoundToBfloat16);
     layout_.LayOut(rounded.data(), words_.data());
+  } else if (precision == Precision::kInt16 || pairs_) {
+    balanced_ = BalancedMatrix::Of(layout_, weight_.data());
+    if (!balanced_) throw std::invalid_argument("these weights cannot be balanced");
+    balanced_->LayOut(weight_.data(), words_.data());
   } else {
     layout_.LayOut(weight_.data(), words_.data());
   }
 }
 
-TestLayer TestLayer::Random(Precision precision, int64_t depth, int64_t width, int seed) {
-  return {precision, Normal(width * depth, seed + 100, 1 / std::sqrt(depth)),
+TestLayer TestLayer::Random(Arithmetic arithmetic, int64_t depth, int64_t width, int seed) {
+  return {arithmetic, Normal(width * depth, seed + 100, 1 / std::sqrt(depth)),
           Normal(width, seed + 200)};
 }
 
@@ -71,16 +88,17 @@ void TestLayer::Quantize(Smoothing smoothing) {
 }
 
 Weights TestLayer::weights() const {
-  return {.words = words_.data(),
-          .precision = layout_.precision,
-          .blocks = layout_.blocks,
-          .panels = layout_.panels,
-          .lines = layout_.lines,
-          .bias = padded_bias_.data(),
-          .input_scale = input_scale_.data(),
-          .input_shift = input_shift_.data(),
-          .output_scale = output_scale_.data(),
-          .output_sum = output_sum_.data()};
+  const Weights plain = {.words = words_.data(),
+                         .precision = layout_.precision,
+                         .blocks = layout_.blocks,
+                         .panels = layout_.panels,
+                         .lines = layout_.lines,
+                         .bias = padded_bias_.data(),
+                         .input_scale = input_scale_.data(),
+                         .output_scale = output_scale_.data(),
+                         .input_shift = input_shift_.data(),
+                         .output_sum = output_sum_.data()};
+  return balanced_ ? balanced_->Scaled(plain, pairs_) : plain;
 }
 
 Exact TestLayer::Apply(const Exact& rows) const {
@@ -93,6 +111,19 @@ Exact TestLayer::Apply(const Exact& rows) const {
         Dot<double>(&rows[cell / outputs * inputs], &weight_[cell % outputs * inputs], 1, inputs);
   }
   return result;
+}
+
+Values Linear(const Kernels& kernels, const TestLayer& layer, const Values& input, Product job,
+              Threads threads) {
+  job.input = input.data();
+  job.weights = layer.weights();
+  job.depth = layer.depth();
+  job.rows = input.size() / layer.depth();
+  job.output_stride = job.width = layer.width();
+  Values output(job.rows * job.width, kUnwritten);
+  job.output = output.data();
+  kernels.multiply(job, threads);
+  return output;
 }
 
 }  // namespace lengthwise::kernels

@@ -51,7 +51,7 @@ TEST(MatrixLayoutTest, LooksUpEachOutput) {
   for (const Precision precision : {Precision::kFloat32, Precision::kBfloat16}) {
     for (const auto& [outputs, inputs] : kMatrixSizes) {
       Values plain = Normal(outputs * inputs, 0);
-      const TestLayer layer(precision, plain, Values(outputs));
+      const TestLayer layer({precision}, plain, Values(outputs));
       if (precision == Precision::kBfloat16) {
         for (float& x : plain) x = std::bit_cast<float>(uint32_t{RoundToBfloat16(x)} << 16);
       }

@@ -10,34 +10,8 @@
 namespace lengthwise::kernels {
 namespace {
 
-constexpr Precision kPrecisions[] = {Precision::kFloat32, Precision::kBfloat16, Precision::kInt8};
-
-// The worst error over the largest output. bfloat16 rounds two factors, each by up to 2^-8, and
-// int8 rounds them to 1 part in 254 of their row's range.
-double LimitOf(Precision precision) {
-  return precision == Precision::kFloat32    ? 2e-6
-         : precision == Precision::kBfloat16 ? 0x1p-7
-                                             : 2e-2;
-}
-
-testing::AssertionResult Within(const Values& actual, const Exact& exact, Precision precision) {
-  return Near(actual, exact, LimitOf(precision) * Largest(exact))
-         << " in precision " << static_cast<int>(precision);
-}
-
-// `job` has what comes after the product.
-Values Linear(const Kernels& kernels, const TestLayer& layer, const Values& input, Product job = {},
-              Threads threads = {}) {
-  job.input = input.data();
-  job.weights = layer.weights();
-  job.depth = layer.depth();
-  job.rows = input.size() / layer.depth();
-  job.output_stride = job.width = layer.width();
-  Values output(job.rows * job.width, kUnwritten);
-  job.output = output.data();
-  kernels.multiply(job, threads);
-  return output;
-}
+constexpr Arithmetic kEveryArithmetic[] = {kFloat32,     kPairedFloat32, kInt16,
+                                           kPairedInt16, kBfloat16,      kInt8};
 
 using ProductTest = BuildTest;
 LENGTHWISE_TEST_EACH_BUILD(ProductTest);
@@ -45,13 +19,13 @@ LENGTHWISE_TEST_EACH_BUILD(ProductTest);
 TEST_P(ProductTest, MultipliesLayersOfOddSizes) {
   for (const auto& [depth, width] : {std::pair(1, 1), {37, 19}, {64, 64}, {131, 113}, {2101, 35}}) {
     const Values input = Normal(259 * depth, 0);
-    const Exact exact = Once(
-        {depth}, [&] { return TestLayer::Random(Precision::kFloat32, depth, width).Apply(input); });
-    for (const Precision precision : kPrecisions) {
-      const TestLayer layer = TestLayer::Random(precision, depth, width);
+    const Exact exact =
+        Once({depth}, [&] { return TestLayer::Random(kFloat32, depth, width).Apply(input); });
+    for (const Arithmetic arithmetic : kEveryArithmetic) {
+      const TestLayer layer = TestLayer::Random(arithmetic, depth, width);
       for (const int rows : {0, 1, 2, 3, 4, 5, 6, 7, 17, 33, 259}) {
         EXPECT_TRUE(Within(Linear(kernels(), layer, Slice(input, 0, rows * depth)),
-                           Slice(exact, 0, rows * width), precision))
+                           Slice(exact, 0, rows * width), arithmetic))
             << rows << " x " << depth << " x " << width;
       }
     }
@@ -65,9 +39,9 @@ TEST_P(ProductTest, AddsResidualThenActivatesThenNormalizes) {
   const Norm norm = {weight.data(), bias.data(), 1e-5F, true};
   for (const int depth : {45, 2101}) {
     const Values input = Normal(13 * depth, 0);
-    const Exact sums = TestLayer::Random(Precision::kFloat32, depth, 83).Apply(input);
-    for (const Precision precision : kPrecisions) {
-      const TestLayer layer = TestLayer::Random(precision, depth, 83);
+    const Exact sums = TestLayer::Random(kFloat32, depth, 83).Apply(input);
+    for (const Arithmetic arithmetic : kEveryArithmetic) {
+      const TestLayer layer = TestLayer::Random(arithmetic, depth, 83);
       for (const Activation activation : kEveryActivation) {
         SCOPED_TRACE(testing::Message()
                      << depth << " inputs, activation " << static_cast<int>(activation));
@@ -76,12 +50,12 @@ TEST_P(ProductTest, AddsResidualThenActivatesThenNormalizes) {
           exact[i] = Activated(activation, exact[i] + residual[i]);
         // An activation with a ceiling keeps the sums' error, but not their size.
         const bool capped = activation == Activation::kTanh || activation == Activation::kSigmoid;
-        const double limit = LimitOf(precision) * Largest(capped ? sums : exact);
         Product job = {.residual = residual.data(), .activation = activation};
-        EXPECT_TRUE(Near(Linear(kernels(), layer, input, job), exact, limit));
+        EXPECT_TRUE(Within(Linear(kernels(), layer, input, job), exact, arithmetic,
+                           Largest(capped ? sums : exact)));
         job.norm = &norm;
         EXPECT_TRUE(
-            Within(Linear(kernels(), layer, input, job), Normalized(exact, 83, norm), precision));
+            Within(Linear(kernels(), layer, input, job), Normalized(exact, 83, norm), arithmetic));
       }
     }
   }
@@ -95,8 +69,8 @@ TEST_P(ProductTest, GivesRowTheSameBitsBesideAnyNeighbourOnAnyThreads) {
   const Product job = {.activation = Activation::kGelu, .norm = &norm};
   Values input = Normal(203 * kDepth, 0);
   for (int row = 0; row < 203; row += 2) input[row * kDepth + 77] = kPoisons[row / 2 % 3];
-  for (const Precision precision : kPrecisions) {
-    const TestLayer layer = TestLayer::Random(precision, kDepth, kWidth);
+  for (const Arithmetic arithmetic : kEveryArithmetic) {
+    const TestLayer layer = TestLayer::Random(arithmetic, kDepth, kWidth);
     Values alone;
     for (int row = 0; row < 203; ++row) {
       const Values own = Linear(kernels(), layer, Slice(input, row * kDepth, kDepth), job);
@@ -121,14 +95,14 @@ TEST_P(ProductTest, GivesTheSameBitsAtEveryVectorWidth) {
   const Values affine = Normal(2 * 83, 1);
   const Norm norm = {affine.data(), affine.data() + 83, 1e-5F, true};
   const Product job = {.activation = Activation::kGelu, .norm = &norm};
-  for (const Precision precision : {Precision::kFloat32, Precision::kInt8}) {
-    const TestLayer layer = TestLayer::Random(precision, 2101, 83);
+  for (const Arithmetic arithmetic : {kFloat32, kPairedFloat32, kInt16, kInt8}) {
+    const TestLayer layer = TestLayer::Random(arithmetic, 2101, 83);
     EXPECT_TRUE(SameBits(Linear(kernels(), layer, input, job), Linear(peer(), layer, input, job)));
   }
 }
 
 TEST_P(ProductTest, NormalizesToTheBitsOfNormalize) {
-  const TestLayer layer = TestLayer::Random(Precision::kFloat32, 20, 2083);
+  const TestLayer layer = TestLayer::Random(kFloat32, 20, 2083);
   const Values input = Normal(37 * 20, 0);
   for (const bool centres : {true, false}) {
     const Norm norm = {.epsilon = 1e-5F, .centres = centres};
@@ -141,29 +115,27 @@ TEST_P(ProductTest, NormalizesToTheBitsOfNormalize) {
 TEST_P(ProductTest, Int8DoesNotSaturateOnTheLargestBytes) {
   constexpr int kDepth = 70'000;  // One 32-bit sum of them all would overflow too.
   for (const float sign : {1.0F, -1.0F}) {
-    const TestLayer layer(Precision::kInt8, Values(2 * kDepth, sign), Values(2),
-                          TestLayer::Smoothing::kNone);
+    const TestLayer layer(kInt8, Values(2 * kDepth, sign), Values(2), TestLayer::Smoothing::kNone);
     EXPECT_TRUE(
         Near(Linear(kernels(), layer, Values(3 * kDepth, 1)), Exact(6, sign * kDepth), 0, 1e-5));
   }
 }
 
 TEST_P(ProductTest, Int8ScalesEachRowByItselfEvenOneOfZeros) {
-  const TestLayer layer(Precision::kInt8, Normal(32 * 200, 1, 0.07F), Values(32),
-                        TestLayer::Smoothing::kNone);
+  const TestLayer layer(kInt8, Normal(32 * 200, 1, 0.07F), Values(32), TestLayer::Smoothing::kNone);
   const float scales[] = {0, 1e-20F, 1, 1e4F, 1e20F};
   Values input = Normal(5 * 200, 0);
   for (size_t i = 0; i < input.size(); ++i) input[i] *= scales[i / 200];
   const Values actual = Linear(kernels(), layer, input);
   const Exact exact = layer.Apply(input);
   for (int row = 0; row < 5; ++row)
-    EXPECT_TRUE(Within(Slice(actual, row * 32, 32), Slice(exact, row * 32, 32), Precision::kInt8))
+    EXPECT_TRUE(Within(Slice(actual, row * 32, 32), Slice(exact, row * 32, 32), kInt8))
         << scales[row];
 }
 
 TEST_P(ProductTest, RoundsLargeBiasInOnce) {
   constexpr double kStep = 0x1p-14;  // Between neighbouring floats near 1000.
-  const TestLayer layer(Precision::kFloat32, Normal(32 * 768, 1, 0.036F), Values(32, 1000));
+  const TestLayer layer(kFloat32, Normal(32 * 768, 1, 0.036F), Values(32, 1000));
   const Values input = Normal(7 * 768, 0);
   EXPECT_TRUE(
       Near(Linear(kernels(), layer, input), layer.Apply(input), std::nextafter(kStep, 0.0)));
@@ -172,7 +144,7 @@ TEST_P(ProductTest, RoundsLargeBiasInOnce) {
 TEST_P(ProductTest, ActivatesAccuratelyAtEveryMagnitudeAndKeepsNan) {
   Values input = {-1e9F, 1e9F, 1e30F, kNan};
   for (int i = -2000; i <= 2000; ++i) input.push_back(i * 0.006F);
-  const TestLayer identity(Precision::kFloat32, {1}, {0});
+  const TestLayer identity(kFloat32, {1}, {0});
   for (const Activation activation : kEveryActivation) {
     Exact exact;
     for (const float x : input) exact.push_back(Activated(activation, x));
@@ -190,7 +162,7 @@ TEST_P(ProductTest, KeepsTheCoarseGeluWithinItsBound) {
     residual[i] = i * 0.005F - 100;
     exact[i] = Activated(Activation::kGelu, residual[i]);
   }
-  const TestLayer zeros(Precision::kBfloat16, Values(221), Values(221));
+  const TestLayer zeros(kBfloat16, Values(221), Values(221));
   const Product job = {.residual = residual.data(), .activation = Activation::kGelu};
   EXPECT_TRUE(Near(Linear(kernels(), zeros, Values(kCount / 221), job), exact, 2e-4));
 }
@@ -223,7 +195,7 @@ Values PatchesOf(const Convolution& shape, const Values& images, int64_t rows, i
 }
 
 // The second of three images is NaN.
-void ExpectConvolution(const Kernels& kernels, const Convolution& shape, Precision precision) {
+void ExpectConvolution(const Kernels& kernels, const Convolution& shape, Arithmetic arithmetic) {
   const auto& [channels, width, groups, down, across] = shape;
   const int64_t image = down.size * across.size * groups * channels;
   const int64_t rows = 3 * down.positions * across.positions;
@@ -235,7 +207,7 @@ void ExpectConvolution(const Kernels& kernels, const Convolution& shape, Precisi
   Exact exact(residual.size());
   for (int group = 0; group < groups; ++group) {
     const TestLayer layer =
-        TestLayer::Random(precision, down.taps * across.taps * channels, width, group);
+        TestLayer::Random(arithmetic, down.taps * across.taps * channels, width, group);
     kernels.multiply({.input = &images[group * channels],
                       .window = &window,
                       .weights = layer.weights(),
@@ -254,7 +226,7 @@ void ExpectConvolution(const Kernels& kernels, const Convolution& shape, Precisi
       exact[cell] = Activated(Activation::kRelu, sums[i] + residual[cell]);
     }
   }
-  EXPECT_TRUE(Within(actual, exact, precision)) << channels << " channels, " << width << " wide";
+  EXPECT_TRUE(Within(actual, exact, arithmetic)) << channels << " channels, " << width << " wide";
 }
 
 TEST_P(ProductTest, ConvolvesEachImageByItself) {
@@ -267,8 +239,8 @@ TEST_P(ProductTest, ConvolvesEachImageByItself) {
       {5, 17, 3, Swept({11, 1, 1, 0, 1}, 0), Swept({13, 8, 1, 4, 1}, 4)},
       {300, 5, 1, Swept({11, 3, 2, 1, 1}, 1), Swept({13, 3, 1, 0, 1}, 0)},
   };
-  for (const Precision precision : kPrecisions) {
-    for (const Convolution& shape : shapes) ExpectConvolution(kernels(), shape, precision);
+  for (const Arithmetic arithmetic : kEveryArithmetic) {
+    for (const Convolution& shape : shapes) ExpectConvolution(kernels(), shape, arithmetic);
   }
 }
 
@@ -278,8 +250,8 @@ TEST_P(ProductTest, ConvolvesWithMorePaddingOnOneSide) {
       {19, 7, 2, Swept({1, 1, 1, 0, 1}, 0), Swept({13, 4, 1, 6, 2}, 0)},
       {6, 9, 1, Swept({5, 2, 1, 3, 1}, 0), Swept({4, 3, 1, 0, 1}, 6)},
   };
-  for (const Precision precision : kPrecisions) {
-    for (const Convolution& shape : shapes) ExpectConvolution(kernels(), shape, precision);
+  for (const Arithmetic arithmetic : kEveryArithmetic) {
+    for (const Convolution& shape : shapes) ExpectConvolution(kernels(), shape, arithmetic);
   }
 }
 

@@ -19,7 +19,7 @@ struct RecurrenceCase {
     int64_t width;
   };
 
-  RecurrenceCase(Cell kind, Sizes sizes, Precision precision = Precision::kFloat32)
+  RecurrenceCase(Cell kind, Sizes sizes, Arithmetic arithmetic = kFloat32)
       : cell(kind),
         steps(sizes.steps),
         rows(sizes.rows),
@@ -27,7 +27,7 @@ struct RecurrenceCase {
         gates(width * (kind == Cell::kLstm  ? 4
                        : kind == Cell::kGru ? 3
                                             : 1)),
-        layer(TestLayer::Random(precision, width, gates)),
+        layer(TestLayer::Random(arithmetic, width, gates)),
         given(Normal(rows * steps * gates, 0)),
         first_hidden(Normal(rows * width, 1, 0.5F)),
         first_memory(Normal(kind == Cell::kLstm ? rows * width : 0, 2)) {}
@@ -114,15 +114,18 @@ TEST_P(RecurrenceTest, StepsEveryCellAtOddSizes) {
       const Values actual = single.Run(kernels(), 0, size.rows);
       EXPECT_TRUE(Near(actual, exact, 2e-6 * Largest(exact)));
       EXPECT_TRUE(SameBits(actual, single.Run(peer(), 0, size.rows)));
-      const RecurrenceCase half(cell, size, Precision::kBfloat16);
+      const RecurrenceCase half(cell, size, kBfloat16);
       EXPECT_TRUE(Near(half.Run(kernels(), 0, size.rows), exact, 0x1p-6 * Largest(exact)));
     }
   }
 }
 
 TEST_P(RecurrenceTest, StepsLayerOfSeveralBlocks) {
-  const RecurrenceCase wide(Cell::kTanh, {3, 2, 531});
-  EXPECT_TRUE(Near(wide.Run(kernels(), 0, 2, RealThreads(3)), wide.Plain(), 3e-6));
+  for (const auto& [arithmetic, limit] :
+       {std::pair(kFloat32, 3e-6), {kPairedFloat32, 3e-6}, {kPairedInt16, 1e-3}}) {
+    const RecurrenceCase wide(Cell::kTanh, {3, 2, 531}, arithmetic);
+    EXPECT_TRUE(Near(wide.Run(kernels(), 0, 2, RealThreads(3)), wide.Plain(), limit));
+  }
 }
 
 TEST_P(RecurrenceTest, SaturatesGatesOnOutliers) {

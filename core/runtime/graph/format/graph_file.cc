@@ -204,6 +204,10 @@ absl::StatusOr<GraphFile> GraphFile::Parse(std::string_view text) {
       return Invalid("`cpu_tolerance` must be above 0");
     graph.cpu_tolerance = tolerance.get<double>();
   }
+  if (root->contains("allow_int16")) {
+    if (!(*root)["allow_int16"].is_boolean()) return Invalid("`allow_int16` must be true or false");
+    graph.allows_int16 = (*root)["allow_int16"].get<bool>();
+  }
   ABSL_ASSIGN_OR_RETURN(const nlohmann::json* weights, ObjectOf(*root, "weights"));
   for (const auto& [name, checksum] : weights->items()) {
     if (!checksum.is_number_unsigned() || checksum.get<uint64_t>() > UINT32_MAX)

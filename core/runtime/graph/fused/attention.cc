@@ -123,6 +123,7 @@ class Attention {
         scale_(binder.Real("scale")),
         relative_(binder, heads_),
         uses_kernels_(binder.target().uses_kernels),
+        uses_int16_(binder.target().uses_int16),
         has_flash_(binder.target().has_flash),
         result_(binder.Result()) {
     TORCH_CHECK(heads_ % key_heads_ == 0, "`key_heads` must divide `heads`");
@@ -227,6 +228,7 @@ class Attention {
     RequireFreeBytes(std::min<int64_t>(threads.count, job.rows * heads_) * job.keys *
                      (job.key_width + width + terms + 4 * kernels::kLineWidth) *
                      int64_t{sizeof(float)});
+    job.uses_int16 = uses_int16_;
     kernels::Fastest().attend(job, threads);
     return output;
   }
@@ -259,6 +261,7 @@ class Attention {
   double scale_;
   Relative relative_;
   bool uses_kernels_;
+  bool uses_int16_;
   bool has_flash_;
   int result_;
 };

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <functional>
 
-#include "core/runtime/graph/fused/layer.h"
+#include "core/runtime/graph/fused/matrices.h"
 #include "core/runtime/graph/fused/support.h"
 #include "core/runtime/graph/operators.h"
 
@@ -28,11 +28,13 @@ Table TableIn(const at::Tensor& weight) {
 
 Table TableOf(const Target& target, const std::string& name) {
   if (target.linear_weights.contains(name)) {
-    // It is tied to a layer, as in a language model, and reads the layer's copy.
-    const auto tied = Matrices::Of(target.weights, name, /*groups=*/1);
+    // It is tied to a layer, as in a language model, and reads the layer's copy if that is exact.
+    const auto tied = Matrices::Of(target, name, /*groups=*/1);
     TORCH_CHECK(tied->layout.precision != kernels::Precision::kInt8, "`weight` cannot be in int8");
-    return {tied->layout.outputs, tied->layout.inputs,
-            [tied](int64_t id, float* row) { tied->layout.LookUp(tied->words(0), id, row); }};
+    if (tied->layout.precision != kernels::Precision::kInt16) {
+      return {tied->layout.outputs, tied->layout.inputs,
+              [tied](int64_t id, float* row) { tied->LookUp(id, row); }};
+    }
   }
   const at::Tensor weight = target.weights.Plain(name, /*widens=*/false);
   TORCH_CHECK(weight.dim() == 2, "`weight` must have two axes");

@@ -1,8 +1,6 @@
 #include "core/runtime/graph/fused/layer.h"
 
-#include <algorithm>
-
-#include "absl/strings/str_cat.h"
+#include <vector>
 
 #include "core/runtime/graph/fused/support.h"
 
@@ -10,36 +8,6 @@ namespace lengthwise::graph {
 namespace {
 
 using kernels::Precision;
-
-Precision PrecisionOf(c10::ScalarType type) {
-  if (type == c10::kChar) return Precision::kInt8;
-  if (type == c10::kBFloat16) return Precision::kBfloat16;
-  TORCH_CHECK(type == c10::kFloat || type == c10::kHalf, "`weight` cannot be of the type ", type);
-  return Precision::kFloat32;
-}
-
-// The kernels read a convolution's inputs with the channels last.
-at::Tensor InKernelOrder(const at::Tensor& weight) { return weight.movedim(1, -1).flatten(1); }
-
-Matrices LayOut(const at::Tensor& stored, std::optional<int64_t> groups, WeightArena& arena) {
-  TORCH_CHECK(stored.numel() > 0 &&
-                  (groups ? stored.dim() >= 2 && stored.size(0) % *groups == 0 : stored.dim() == 3),
-              "`weight` cannot have the shape ", stored.sizes());
-  const Precision precision = PrecisionOf(stored.scalar_type());
-  at::Tensor plain = groups ? InKernelOrder(stored).unflatten(0, {*groups, -1}) : stored;
-  plain = precision == Precision::kFloat32 ? Dense(plain) : plain.contiguous();
-  const kernels::MatrixLayout layout(precision, plain.size(1), plain.size(2));
-  RequireRoom({plain.size(0), layout.words(), sizeof(kernels::Word)});
-  Matrices matrices{.shape = stored.sizes().vec(),
-                    .groups = plain.size(0),
-                    .layout = layout,
-                    .memory = arena.Allocate(plain.size(0) * layout.words())};
-  auto* const words = static_cast<kernels::Word*>(matrices.memory.data_ptr());
-  for (int64_t group = 0; group < matrices.groups; ++group)
-    layout.LayOut(plain[group].const_data_ptr(), words + group * layout.words());
-  if (precision == Precision::kInt8) matrices.sums = plain.sum(2, false, c10::kInt);
-  return matrices;
-}
 
 // What an int8 weight of `shape` comes with.
 struct Scales {
@@ -75,20 +43,9 @@ at::Tensor Padded(const std::vector<at::Tensor>& vectors, int64_t groups, int64_
 
 }  // namespace
 
-std::shared_ptr<const Matrices> Matrices::Of(Weights& weights, const std::string& name,
-                                             std::optional<int64_t> groups) {
-  return weights.Shared<Matrices>(absl::StrCat(groups.value_or(0), " ", name), [&] {
-    return LayOut(weights.Stored(name), groups, weights.arena());
-  });
-}
-
-const kernels::Word* Matrices::words(int64_t group) const {
-  return static_cast<const kernels::Word*>(memory.const_data_ptr()) + group * layout.words();
-}
-
 KernelLayer::KernelLayer(Binder& binder, std::optional<int64_t> groups)
-    : matrices_(Matrices::Of(binder.target().weights, binder.NameOfWeight("weight"), groups)) {
-  const auto& [shape, count, layout, memory, sums] = *matrices_;
+    : matrices_(Matrices::Of(binder.target(), binder.NameOfWeight("weight"), groups)) {
+  const auto& [shape, count, layout, memory, sums, balanced] = *matrices_;
   WeightArena& arena = binder.target().weights.arena();
   const at::Tensor bias = binder.OptionalWeight("bias");
   RequireSizes("bias", bias, at::IntArrayRef(shape).slice(0, groups ? 1 : 2));
@@ -105,12 +62,8 @@ KernelLayer::KernelLayer(Binder& binder, std::optional<int64_t> groups)
 
 kernels::Weights KernelLayer::ForGroup(int64_t group) const {
   const kernels::MatrixLayout& layout = matrices_->layout;
-  kernels::Weights weights = {.words = matrices_->words(group),
-                              .precision = layout.precision,
-                              .blocks = layout.blocks,
-                              .panels = layout.panels,
-                              .lines = layout.lines,
-                              .bias = FloatsOf(per_output_) + group * per_output_.stride(0)};
+  kernels::Weights weights = matrices_->ForGroup(group);
+  weights.bias = FloatsOf(per_output_) + group * per_output_.stride(0);
   if (!per_input_.defined()) return weights;
   weights.output_scale = weights.bias + layout.padded_outputs();
   weights.output_sum = weights.output_scale + layout.padded_outputs();

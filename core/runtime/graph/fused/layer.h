@@ -8,30 +8,12 @@
 
 #include <cstdint>
 #include <memory>
-#include <string>
-#include <vector>
+#include <optional>
 
-#include "core/kernels/matrix.h"
 #include "core/runtime/graph/binder.h"
+#include "core/runtime/graph/fused/matrices.h"
 
 namespace lengthwise::graph {
-
-// A weight in the kernels' layout. Layers with one weight, and an embedding that is tied to one,
-// share it.
-struct Matrices {
-  // The weight is [groups * outputs, inputs], or a convolution's [groups * outputs, channels,
-  // taps...]. With no `groups` it is [groups, outputs, inputs], as experts have it.
-  static std::shared_ptr<const Matrices> Of(Weights& weights, const std::string& name,
-                                            std::optional<int64_t> groups);
-
-  const kernels::Word* words(int64_t group) const;
-
-  std::vector<int64_t> shape;  // As it is stored.
-  int64_t groups;
-  kernels::MatrixLayout layout;  // Of one group.
-  at::Tensor memory;
-  at::Tensor sums;  // For int8, of each output's weights.
-};
 
 class KernelLayer {
  public:

@@ -47,10 +47,17 @@ def allows(name: str) -> bool:
     return bool(_operators().allows(name))
 
 
-def open_graph(path: Path, device: str = "cpu", *, uses_kernels: bool = True) -> Run:
-    """Loads it as a server does. Without the kernels, a CPU runs what a GPU would."""
+def open_graph(
+    path: Path, device: str = "cpu", *, uses_kernels: bool = True, uses_int16: bool | None = None
+) -> Run:
+    """Loads it as a server does. Without the kernels, a CPU runs what a GPU would.
+
+    `uses_int16` overrules both the graph and the processor.
+    """
     major, minor = (0, 0) if device == "cpu" else torch.cuda.get_device_capability(device)
-    graph = _operators().open(str(path), torch.device(device), 10 * major + minor, uses_kernels)
+    graph = _operators().open(
+        str(path), torch.device(device), 10 * major + minor, uses_kernels, uses_int16
+    )
     return lambda batch: graph.run(list(batch))
 
 

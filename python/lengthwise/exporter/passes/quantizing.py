@@ -11,7 +11,7 @@ from torch.fx import Graph, Node
 
 from lengthwise.exporter.graph.calls import Form, arguments, calls_of, form_of, values_of
 from lengthwise.exporter.graph.rewriting import Builder, remove_dead_code
-from lengthwise.exporter.passes.fusing.layers import is_depthwise
+from lengthwise.exporter.passes.fusing.layers import has_narrow_groups
 
 _INT8_MAX = 127
 
@@ -37,7 +37,7 @@ def layers_of(graph: Graph) -> list[Layer]:
     by_weights: dict[Any, list[Node]] = defaultdict(list)
     for call in calls_of(graph, "linear", "convolution"):
         weight, groups = arguments(call)["weight"], arguments(call).get("groups", 1)
-        if form_of(weight).dtype == torch.float32 and not is_depthwise(weight, groups):
+        if form_of(weight).dtype == torch.float32 and not has_narrow_groups(weight, groups):
             by_weights[weight, arguments(call).get("bias"), groups].append(call)
     layers: dict[str, Layer] = {}
     for (weight, _, groups), calls in by_weights.items():

@@ -27,8 +27,8 @@ _ZEROS_AROUND = Either(
     Call("aten::constant_pad_nd", "x", "amounts", 0),
     Call("aten::pad", "x", "amounts", "constant".__eq__, Either(0, None)),
 )
-# With fewer outputs in a group, most of each of the kernel's panels would be padding.
-_FEWEST_GROUP_OUTPUTS = 16
+# With fewer outputs in a group, most of each of a product's panels would be padding.
+_PANEL_WIDTH = 16
 
 
 def name_linear_layers(graph: Graph) -> None:
@@ -63,8 +63,10 @@ def name_embeddings(graph: Graph) -> None:
             rewrite(node, "embedding", weight=table, ids=ids, dtype=form_of(node).dtype)
 
 
-def is_depthwise(weight: Node, groups: int) -> bool:
-    return groups > 1 and shape_of(weight)[:2] == (groups, 1)
+def has_narrow_groups(weight: Node, groups: int) -> bool:
+    """Whether the kernel of depthwise convolutions takes it, which has no int8."""
+    outputs, channels = shape_of(weight)[:2]
+    return groups > 1 and outputs == groups * channels and _PANEL_WIDTH % channels == 0
 
 
 def name_convolutions(graph: Graph) -> None:
@@ -75,9 +77,9 @@ def name_convolutions(graph: Graph) -> None:
         outputs, _, *taps = shape_of(weight)
         if not _is_layer(node, named) or named.get("transposed") or not isinstance(groups, int):
             continue
-        is_wide = groups == 1 or outputs // groups >= _FEWEST_GROUP_OUTPUTS
+        is_wide = groups == 1 or outputs // groups >= _PANEL_WIDTH
         window = _window(named["input"], taps, named)
-        if window and (is_wide or is_depthwise(weight, groups)):
+        if window and (is_wide or has_narrow_groups(weight, groups)):
             layer = {"weight": weight, "bias": named["bias"], "groups": groups}
             rewrite(node, "convolution", **_with_zeros_around(window), **layer)
 
