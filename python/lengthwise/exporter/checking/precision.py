@@ -1,23 +1,26 @@
 """What 16 bits mean for a model on each device, and the tolerances that follow.
 
-A CPU keeps only the weights narrow, and computes in float32. A GPU rounds after every operator.
+A CPU narrows only the weights and the inputs of products. A GPU rounds after every operator.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 
 from lengthwise.exporter.annotation import Annotation
 from lengthwise.exporter.checking.planning import Plan
 from lengthwise.exporter.errors import ExportError
+from lengthwise.exporter.graph import runtime
 from lengthwise.exporter.samples import check
-from lengthwise.exporter.target import Target
+from lengthwise.exporter.target import TOLERANCES, Target
 
 SIXTEEN_BITS = ("float16", "bfloat16")
 # The server tries other rows than the export has, which may differ by this many times as much.
 _ROOM_FOR_OTHER_ROWS = 4
+_MOST_LOSS_OVER_FLOATS = 2
 _FIX = "Export it in float32, or in the other 16-bit type."
 
 
@@ -40,8 +43,33 @@ def tolerance_on_cpu(
     error = check.compare(
         run, annotation, check.against_itself(run, annotation, short), math.inf
     ).error
-    least = 2 * torch.finfo(getattr(torch, target.dtype)).eps
+    least = _least_tolerance(target.dtype)
     return min(target.check_limit, float(f"{max(_ROOM_FOR_OTHER_ROWS * error, least):.1e}"))
+
+
+def trouble_in_int16(
+    graph: Path, annotation: Annotation, cases: Sequence[check.Case]
+) -> str | None:
+    """For float16. An outlier costs the rest of its row bits in integers, but none in floats."""
+
+    def worst(*, uses_int16: bool) -> check.Difference:
+        run = runtime.open_graph(graph, uses_int16=uses_int16)
+        return check.compare(run, annotation, cases, math.inf)
+
+    integers = worst(uses_int16=True)
+    if integers.error <= _least_tolerance("float16"):
+        return None
+    floats = worst(uses_int16=False).error
+    if integers.error <= min(_MOST_LOSS_OVER_FLOATS * floats, TOLERANCES["float16"]):
+        return None
+    return (
+        f"A CPU will multiply this model in float32, at about half the speed. In 16-bit integers, "
+        f"{integers}, where the worst in float32 is {floats:.1e}."
+    )
+
+
+def _least_tolerance(dtype: str) -> float:
+    return 2 * torch.finfo(getattr(torch, dtype)).eps
 
 
 def trouble_on_gpu(

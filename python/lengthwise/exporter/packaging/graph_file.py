@@ -2,14 +2,17 @@
 
 import json
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph
 
 from lengthwise.exporter.annotation import Annotation
+from lengthwise.exporter.checking import precision
 from lengthwise.exporter.errors import ExportError, explained
 from lengthwise.exporter.graph import runtime
 from lengthwise.exporter.graph.serializing import serialize, write_members
@@ -45,20 +48,32 @@ def lower(
     return graph
 
 
-def write(graph: Graph, home: Path, target: Target) -> check.Run:
-    """Returns it as the server's runtime loads it from there."""
+def write(
+    graph: Graph, home: Path, target: Target, annotation: Annotation, cases: Sequence[check.Case]
+) -> tuple[check.Run, str | None]:
+    """Returns it as the server's runtime loads it from there, and why float16 is slow if it is."""
+    path, trouble = home / GRAPH_FILE, None
     with explained("the graph cannot be stored", VERSIONS_FIX):
-        serialize(graph, target.dtype).write(home / GRAPH_FILE)
+        serialize(graph, target.dtype).write(path)
+    if target.dtype == "float16" and target.device == "cpu":
+        with explained("the stored graph does not run", VERSIONS_FIX):
+            trouble = precision.trouble_in_int16(path, annotation, cases)
+    # An export for a GPU has not tried the CPU's integers.
+    if trouble or (target.dtype == "float16" and target.device != "cpu"):
+        _update(path, {"allow_int16": False})
     with explained("the stored graph does not load", VERSIONS_FIX):
-        return runtime.open_graph(home / GRAPH_FILE, target.device)
+        return runtime.open_graph(path, target.device), trouble
 
 
 def annotate(home: Path, annotation: Annotation, cpu_tolerance: float | None) -> None:
     """Adds what is known only once the graph has run."""
-    members = json.loads((home / GRAPH_FILE).read_bytes())
-    members |= {"cpu_tolerance": cpu_tolerance} if cpu_tolerance else {}
+    tolerance = {"cpu_tolerance": cpu_tolerance} if cpu_tolerance else {}
     # As a text, since it may hold numbers that JSON lacks.
-    write_members({**members, "annotation": json.dumps(asdict(annotation))}, home / GRAPH_FILE)
+    _update(home / GRAPH_FILE, {**tolerance, "annotation": json.dumps(asdict(annotation))})
+
+
+def _update(path: Path, members: Mapping[str, Any]) -> None:
+    write_members({**json.loads(path.read_bytes()), **members}, path)
 
 
 def exported_annotation(home: Path) -> Annotation:

@@ -78,7 +78,9 @@ def _write_graph(
 ) -> _Checked:
     graph = graph_file.lower(plan.program, plan.annotation, plan.cases[-1], target)
     choice = search.choose(plan, graph, request) if request else None
-    run = graph_file.write(choice.graph if choice else graph, home, target)
+    graph = choice.graph if choice else graph
+    run, trouble = graph_file.write(graph, home, target, plan.annotation, plan.cases)
+    plan = _noted(plan, trouble)
     with (
         step("Checking against the original model"),
         explained("the stored graph does not run", graph_file.VERSIONS_FIX),
@@ -91,12 +93,17 @@ def _write_graph(
             cpu_tolerance = precision.tolerance_on_cpu(run, plan.annotation, plan.cases, target)
             plain = runtime.open_graph(home / folder.GRAPH_FILE, uses_kernels=False)
             rows = reference.smallest_rows(plan.cases)
-            if warning := precision.trouble_on_gpu(plain, plan.annotation, rows, target):
-                note(warning)
-                plan = replace(plan, notes=(*plan.notes, warning))
+            plan = _noted(plan, precision.trouble_on_gpu(plain, plan.annotation, rows, target))
     annotation = precision.with_tolerances(plan.annotation, target)
     graph_file.annotate(home, annotation, cpu_tolerance)
     return replace(checked, plan=replace(plan, annotation=annotation))
+
+
+def _noted(plan: Plan, warning: str | None) -> Plan:
+    if warning is None:
+        return plan
+    note(warning)
+    return replace(plan, notes=(*plan.notes, warning))
 
 
 def _verify(

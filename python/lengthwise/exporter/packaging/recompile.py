@@ -22,7 +22,7 @@ from lengthwise.exporter.packaging import folder, graph_file, reference, saved_p
 from lengthwise.exporter.packaging.hardware import Hardware, hardware_of
 from lengthwise.exporter.packaging.settings_file import SettingsFile
 from lengthwise.exporter.passes.quantizing import Smoothing, int8_weights, layers_of, quantized
-from lengthwise.exporter.progress import step
+from lengthwise.exporter.progress import note, step
 from lengthwise.exporter.samples import check
 from lengthwise.exporter.target import Target
 from lengthwise.exporter.tracing.trace import uncompiled
@@ -107,7 +107,9 @@ def _make_graph(
     graph = graph_file.lower(saved.program, new, saved.cases[-1], target)
     if target.dtype == "int8":
         graph = _in_int8(graph, saved.record["recipe"])
-    run = graph_file.write(graph, home, target)
+    run, trouble = graph_file.write(graph, home, target, new, saved.cases)
+    if trouble:
+        note(trouble)
     with (
         step("Checking against the saved program"),
         explained("the graph does not run", graph_file.VERSIONS_FIX),
