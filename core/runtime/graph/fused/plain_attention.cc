@@ -54,9 +54,9 @@ at::Tensor Unshared(const at::Tensor& x, const AttentionCall& call) {
   return copies == 1 ? x : x.unsqueeze(3).expand({-1, -1, -1, copies, -1}).flatten(2, 3);
 }
 
-// [queries, keys], from the positions of each.
+// [..., queries, keys], from the positions of each.
 at::Tensor InWindow(const AttentionCall& call, const at::Tensor& queries, const at::Tensor& keys) {
-  const at::Tensor ahead = keys - queries.unsqueeze(1);
+  const at::Tensor ahead = keys.unsqueeze(-2) - queries.unsqueeze(-1);
   return ahead.ge(call.before == kUnlimited ? -INT32_MAX : -call.before) &
          ahead.le(call.after == kUnlimited ? INT32_MAX : call.after);
 }
@@ -104,39 +104,13 @@ at::Tensor FlashAttention(const AttentionCall& call) {
       .unsqueeze(0);
 }
 
-at::Tensor EfficientAttention(const AttentionCall& call) {
+at::Tensor EfficientAttention(const AttentionCall& call,
+                              const std::optional<at::Tensor>& bias = std::nullopt) {
   constexpr int64_t kCausalFromTopLeft = 1;
   return std::get<0>(at::_efficient_attention_forward(
-      call.query, Unshared(call.key, call), Unshared(call.value, call), /*bias=*/std::nullopt,
-      call.offsets, call.offsets, call.longest, call.longest, /*dropout_p=*/0,
+      call.query, Unshared(call.key, call), Unshared(call.value, call), bias, call.offsets,
+      call.offsets, call.longest, call.longest, /*dropout_p=*/0,
       call.after == 0 ? kCausalFromTopLeft : 0, /*compute_log_sumexp=*/false, call.scale));
-}
-
-// Some of the queries or keys, [heads, cells, width], and their positions.
-struct Cells {
-  at::Tensor vectors;
-  at::Tensor places;
-};
-
-at::Tensor WithRelativeTerms(at::Tensor scores, const RelativeTables& tables, const Cells& queries,
-                             const Cells& keys) {
-  if (!tables.any()) return scores;
-  const at::Tensor ahead = (keys.places - queries.places.unsqueeze(1)).to(c10::kLong);
-  const auto entries = [&](const at::Tensor& table) {
-    const int64_t reach = table.size(1) / 2;
-    return (ahead.clamp(-reach, reach) + reach).expand_as(scores);
-  };
-  const auto products = [](const Cells& cells, const at::Tensor& table) {
-    return cells.vectors.matmul(AsType(table, cells.vectors.scalar_type()).mT());
-  };
-  if (const at::Tensor& table = tables.bias; table.defined())
-    scores +=
-        table.unsqueeze(1).expand({scores.size(0), scores.size(1), -1}).gather(2, entries(table));
-  if (const at::Tensor& table = tables.query_vectors; table.defined())
-    scores += products(queries, table).gather(2, entries(table));
-  if (const at::Tensor& table = tables.key_vectors; table.defined())
-    scores += products(keys, table).mT().gather(1, entries(table));
-  return scores;
 }
 
 // Takes the queries a block at a time, with the keys that could lie in their rows and windows.
@@ -167,9 +141,7 @@ at::Tensor AttentionInBlocks(const AttentionCall& call) {
     };
     const at::Tensor visible = InWindow(call, own(places, 0), near(places, 0)) &
                                own(rows, 0).unsqueeze(1).eq(near(rows, 0));
-    const at::Tensor scores =
-        WithRelativeTerms((own(query, 1) * call.scale).matmul(near(key, 1).mT()), call.relative,
-                          {own(query, 1), own(places, 0)}, {near(key, 1), near(places, 0)});
+    const at::Tensor scores = (own(query, 1) * call.scale).matmul(near(key, 1).mT());
     const at::Tensor mixed =
         at::where(visible, scores, -INFINITY).softmax(-1).matmul(near(value, 1));
     const at::Tensor sees_wild = visible.to(type).matmul(near(is_wild, 1).to(type)).gt(0);
@@ -178,14 +150,176 @@ at::Tensor AttentionInBlocks(const AttentionCall& call) {
   return at::cat(blocks, 1).transpose(0, 1).unsqueeze(0).to(call.query.scalar_type());
 }
 
+// The entries of a relative table for keys that are so far `ahead` of their queries.
+at::Tensor EntriesOf(const at::Tensor& table, const at::Tensor& ahead) {
+  const int64_t reach = table.size(1) / 2;
+  return ahead.clamp(-reach, reach) + reach;
+}
+
+// [heads or 1, ...], for `ahead` of any shape.
+at::Tensor BiasAt(const AttentionCall& call, const at::Tensor& ahead) {
+  const at::Tensor& table = call.relative.bias;
+  return AsType(table, call.query.scalar_type())
+      .index_select(1, EntriesOf(table, ahead).flatten())
+      .unflatten(1, ahead.sizes());
+}
+
+// How many places the longest row can have, in whole steps of CUDA's kernels.
+int64_t PlacesOf(const AttentionCall& call) {
+  return (std::min(call.longest, call.query.size(1)) + kWidthStep - 1) / kWidthStep * kWidthStep;
+}
+
+bool FitsOneBias(const AttentionCall& call) {
+  constexpr double kLargest = 1 << 26;
+  const auto places = static_cast<double>(PlacesOf(call));
+  return !call.relative.query_vectors.defined() && !call.relative.key_vectors.defined() &&
+         IsFullOrCausal(call) &&
+         places * places * static_cast<double>(call.query.size(2)) <= kLargest;
+}
+
+// Memory-efficient attention reads a bias by the places within a row, so all rows can share one.
+// Yet it asks for the shape [1, heads, total, total], whose unread part must lie in memory too.
+at::Tensor OneBias(const AttentionCall& call) {
+  const int64_t size = PlacesOf(call);
+  const int64_t total = call.query.size(1);
+  const int64_t heads = call.query.size(2);
+  const at::Tensor places = at::arange(size, call.offsets.options());
+  const at::Tensor memory = call.query.new_empty({heads * size * size + total * (size + 1)});
+  memory.narrow(0, 0, heads * size * size)
+      .view({heads, size, size})
+      .copy_(BiasAt(call, places - places.unsqueeze(1)));
+  return memory.as_strided({1, heads, total, total}, {0, size * size, size, 1});
+}
+
+// Each row cut into tiles of queries. There are as many tiles as any rows of that total could need,
+// so that nothing is read from the device. A spare place repeats the row's last cell.
+struct Tiles {
+  static constexpr int64_t kHeight = 32;
+
+  explicit Tiles(const AttentionCall& call) {
+    const at::Tensor offsets = call.offsets.to(c10::kLong);
+    const int64_t total = call.query.size(1);
+    const int64_t rows = offsets.size(0) - 1;
+    const at::Tensor starts = offsets.slice(0, 0, rows);
+    const at::Tensor counts = (offsets.slice(0, 1) - starts + (kHeight - 1)).div(kHeight, "floor");
+    const at::Tensor ends = counts.cumsum(0);
+    const auto count_to = [&](int64_t end) { return at::arange(end, offsets.options()); };
+    const auto row_of = [&](const at::Tensor& row_ends, const at::Tensor& x) {
+      return at::searchsorted(row_ends, x, /*out_int32=*/false, /*right=*/true).clamp_max(rows - 1);
+    };
+    // From a place among the tiles to that cell's place in the batch.
+    const at::Tensor shifts = starts - (ends - counts) * kHeight;
+    const at::Tensor tiles = count_to((total + (kHeight - 1) * std::min(rows, total)) / kHeight);
+    const at::Tensor row = row_of(ends, tiles);
+    const auto own = [&](const at::Tensor& x) { return x.index_select(0, row).unsqueeze(1); };
+    last = (own(offsets.slice(0, 1)) - 1).clamp_min(0);
+    queries = (count_to(tiles.size(0) * kHeight).view({-1, kHeight}) + own(shifts)).minimum(last);
+    first = own(starts).minimum(last);
+    const at::Tensor cells = count_to(total);
+    places = (cells - shifts.index_select(0, row_of(offsets.slice(0, 1), cells)))
+                 .clamp_max(queries.numel() - 1);
+  }
+
+  at::Tensor queries;  // [tiles, kHeight] cells
+  at::Tensor first;    // [tiles, 1]: the first cell of the tile's row,
+  at::Tensor last;     // and the last.
+  at::Tensor places;   // [total]: where each cell is among `queries`.
+};
+
+// The cells of some tiles: [tiles, kHeight, 1] and [tiles, 1, keys].
+struct Pairs {
+  at::Tensor queries;
+  at::Tensor keys;
+};
+
+// What the tables add to the scores.
+class RelativeTerms {
+ public:
+  explicit RelativeTerms(const AttentionCall& call)
+      : call_(call),
+        of_queries_(Products(call.query, call.relative.query_vectors)),
+        of_keys_(Products(Unshared(call.key, call), call.relative.key_vectors)) {}
+
+  // [heads or 1, tiles, kHeight, keys]
+  at::Tensor Of(const Pairs& pairs) const {
+    const at::Tensor ahead = pairs.keys - pairs.queries;
+    at::Tensor sum = call_.relative.bias.defined() ? BiasAt(call_, ahead) : at::Tensor();
+    const auto add = [&](const at::Tensor& products, const at::Tensor& table,
+                         const at::Tensor& cells) {
+      if (!table.defined()) return;
+      const at::Tensor entries = EntriesOf(table, ahead) + cells * table.size(1);
+      const at::Tensor term =
+          products.index_select(1, entries.flatten()).unflatten(1, ahead.sizes());
+      sum = sum.defined() ? sum + term : term;
+    };
+    add(of_queries_, call_.relative.query_vectors, pairs.queries);
+    add(of_keys_, call_.relative.key_vectors, pairs.keys);
+    return sum;
+  }
+
+ private:
+  // [heads, total * distances]
+  static at::Tensor Products(const at::Tensor& cells, const at::Tensor& table) {
+    if (!table.defined()) return {};
+    return cells[0].transpose(0, 1).matmul(AsType(table, cells.scalar_type()).mT()).flatten(1);
+  }
+
+  const AttentionCall& call_;
+  at::Tensor of_queries_;
+  at::Tensor of_keys_;
+};
+
+// No row has a greater distance, so no cell need be multiplied by a vector for one.
+AttentionCall WithoutFarVectors(AttentionCall call) {
+  for (at::Tensor* const table : {&call.relative.query_vectors, &call.relative.key_vectors}) {
+    if (!table->defined()) continue;
+    const int64_t reach = std::min(table->size(1) / 2, PlacesOf(call));
+    *table = table->narrow(1, table->size(1) / 2 - reach, 2 * reach + 1);
+  }
+  return call;
+}
+
+// Each tile is a row of padded attention, which has only its own row's keys and values.
+at::Tensor AttentionInTiles(const AttentionCall& call) {
+  constexpr int64_t kScoresAtOnce = int64_t{1} << 25;
+  const Tiles tiles(call);
+  const RelativeTerms terms(call);
+  const int64_t heads = call.query.size(2);
+  const at::Tensor places = at::arange(PlacesOf(call), tiles.first.options());
+  const int64_t step = kScoresAtOnce / (heads * Tiles::kHeight * places.size(0)) + 1;
+  const auto taken = [&](const at::Tensor& x, const at::Tensor& cells) {
+    return Unshared(x[0].index_select(0, cells.flatten()).unflatten(0, cells.sizes()), call)
+        .transpose(1, 2);
+  };
+  std::vector<at::Tensor> parts;
+  for (int64_t tile = 0; tile < tiles.queries.size(0); tile += step) {
+    const auto own = [&](const at::Tensor& x) { return x.slice(0, tile, tile + step); };
+    const at::Tensor queries = own(tiles.queries);
+    const at::Tensor wanted = own(tiles.first) + places;
+    const at::Tensor keys = wanted.minimum(own(tiles.last));
+    const at::Tensor visible = InWindow(call, queries, keys) & wanted.eq(keys).unsqueeze(1);
+    const at::Tensor mask =
+        at::where(visible, terms.Of({queries.unsqueeze(2), keys.unsqueeze(1)}), -INFINITY);
+    parts.push_back(at::scaled_dot_product_attention(
+                        taken(call.query, queries), taken(call.key, keys), taken(call.value, keys),
+                        mask.transpose(0, 1), /*dropout_p=*/0, /*is_causal=*/false, call.scale)
+                        .transpose(1, 2));
+  }
+  return at::cat(parts).flatten(0, 1).index_select(0, tiles.places).unsqueeze(0);
+}
+
 }  // namespace
 
 at::Tensor PlainAttention(const AttentionCall& call) {
   if (!call.offsets.defined())
     return PaddedAttention(call.query.is_cuda() ? AlignedForCuda(call) : call);
-  const bool fits_cuda =
-      call.query.is_cuda() && !call.relative.any() && call.query.scalar_type() != c10::kDouble &&
-      call.query.size(3) % kWidthStep == 0 && call.value.size(3) % kWidthStep == 0;
+  const bool fits_cuda = call.query.is_cuda() && call.query.scalar_type() != c10::kDouble &&
+                         call.query.size(3) % kWidthStep == 0 &&
+                         call.value.size(3) % kWidthStep == 0;
+  if (call.relative.any() && call.query.size(1) > 0 && call.offsets.size(0) > 1) {
+    return fits_cuda && FitsOneBias(call) ? EfficientAttention(AlignedForCuda(call), OneBias(call))
+                                          : AttentionInTiles(WithoutFarVectors(call));
+  }
   if (fits_cuda && FitsFlash(call)) return FlashAttention(AlignedForCuda(call));
   if (fits_cuda && IsFullOrCausal(call)) return EfficientAttention(AlignedForCuda(call));
   return AttentionInBlocks(call);
