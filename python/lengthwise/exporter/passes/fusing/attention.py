@@ -14,19 +14,28 @@ from lengthwise.exporter.graph.calls import (
     is_fusable,
     op_of,
     shape_of,
+    values_of,
+    weight_of,
 )
-from lengthwise.exporter.graph.rewriting import Builder, NoSizeError, replace
+from lengthwise.exporter.graph.rewriting import Builder, NoSizeError, remove_dead_code, replace
 from lengthwise.exporter.graph.views import view_of
+from lengthwise.exporter.passes.fusing.written_out import join_written_out_attention
+from lengthwise.exporter.passes.simplifying.identities import scale_of, uniform_value
 from lengthwise.exporter.passes.simplifying.views import order_of_whole_axes
 
 _HEADS_SECOND = (0, 2, 1, 3)
 
 
 def name_attention(graph: Graph) -> None:
+    join_written_out_attention(graph)
     for node in calls_of(graph, "aten::scaled_dot_product_attention"):
         if _fits(node):
             with suppress(NoSizeError):
                 replace(node, _fused(node))
+    remove_dead_code(graph)
+    for node in calls_of(graph, "attention"):
+        _take_in_scale(node, "query", "query_vectors")
+        _take_in_scale(node, "key", "key_vectors")
 
 
 def _fits(node: Node) -> bool:
@@ -53,17 +62,22 @@ def _fused(node: Node) -> Node:
         return build.reshape(build.permute(x, _HEADS_SECOND), rows, positions, heads * width)
 
     rows, heads, positions, width = form.shape
+    mask = None if _adds_nothing(named["attn_mask"]) else named["attn_mask"]
     mixed = build.call(
         "attention",
         form.with_shape(rows, positions, heads * width),
         **{name: merged(named[name]) for name in ("query", "key", "value")},
         heads=heads,
         key_heads=shape_of(named["key"])[1],
-        mask=named["attn_mask"] and _additive(build, named["attn_mask"], form.dtype),
+        mask=mask and _additive(build, mask, form.dtype),
         after=0 if named["is_causal"] else None,
         scale=shape_of(named["query"])[3] ** -0.5 if named["scale"] is None else named["scale"],
     )
     return build.permute(build.reshape(mixed, rows, positions, heads, width), _HEADS_SECOND)
+
+
+def _adds_nothing(mask: Node | None) -> bool:
+    return mask is None or uniform_value(mask) == int(form_of(mask).dtype == torch.bool)
 
 
 def _additive(build: Builder, mask: Node, dtype: torch.dtype) -> Node:
@@ -72,6 +86,23 @@ def _additive(build: Builder, mask: Node, dtype: torch.dtype) -> Node:
         form = Form(shape_of(mask), torch.float32)
         mask = build.call("aten::where.Scalar", form, condition=mask, self=0.0, other=-math.inf)
     return build.reshape(build.cast(mask, dtype), *[1] * (4 - len(shape_of(mask))), *shape_of(mask))
+
+
+def _take_in_scale(node: Node, factor: str, vectors: str) -> None:
+    """Queries or keys that were multiplied by a number are read as they were before that."""
+    named = arguments(node)
+    view = view_of(named[factor])
+    is_own = all(len(step.users) == 1 for step in (view.source, *view.chain))
+    if not (is_own and [*named.values()].count(named[factor]) == 1):
+        return
+    if (scaled := scale_of(view.source)) is None:
+        return
+    x, number = scaled
+    replace(view.source, x)
+    node.update_kwarg("scale", named["scale"] * number)
+    if weight := weight_of(table := named.get(vectors)):
+        own = Builder(node).weight(values_of(table) * number, weight.name, form_of(table).dtype)
+        node.update_kwarg(vectors, own)
 
 
 def share_heads(graph: Graph) -> None:

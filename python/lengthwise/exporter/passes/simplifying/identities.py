@@ -1,5 +1,6 @@
 """Removes calls that change nothing, and calls that repeat an earlier one."""
 
+import math
 import sys
 from contextlib import suppress
 from typing import Any
@@ -22,7 +23,7 @@ from lengthwise.exporter.graph.calls import (
 )
 from lengthwise.exporter.graph.patterns import Call, Either, match
 from lengthwise.exporter.graph.rewriting import Builder, NoSizeError, replace, rewrite
-from lengthwise.exporter.graph.views import is_view
+from lengthwise.exporter.graph.views import is_view, view_of
 
 # The other operand, where it leaves the first as it is, and whether they may change places.
 _NEUTRAL = {
@@ -63,13 +64,37 @@ def uniform_value(x: Any) -> Any:
         return None if value is None else _as_type(value, form_of(x).dtype)
     if op_of(x) == "aten::mul" and not form_of(x).dtype.is_floating_point:
         return 0 if arguments(x)["other"] == 0 else None
+    if op_of(x) == "aten::ge" and uniform_value(arguments(x)["other"]) == 0:
+        # As transformers says that a query sees every key.
+        return True if _counts_from_zero(first_argument(x)) else None
+    if op_of(x) == "aten::where" and (holds := uniform_value(first_argument(x))) is not None:
+        value = uniform_value(arguments(x)["self" if holds else "other"])
+        return None if value is None else _as_type(value, form_of(x).dtype)
     keeps_values = op_of(x) in _KEEPING_VALUES or is_view(x)
     return uniform_value(first_argument(x)) if keeps_values else None
+
+
+def _counts_from_zero(x: Node) -> bool:
+    source = view_of(x).source
+    return source.target == "aten::arange" and form_of(source).dtype == torch.int64
 
 
 def _as_type(value: Any, dtype: torch.dtype) -> Any:
     exact = torch.float64 if isinstance(value, float) else torch.int64
     return torch.tensor(value, dtype=exact).to(dtype).item()
+
+
+def scale_of(node: Node) -> tuple[Node, float] | None:
+    """The tensor that it multiplies by a positive number, and that number."""
+    op, named = op_of(node), arguments(node)
+    if op not in ("aten::mul", "aten::div") or named.get("rounding_mode"):
+        return None
+    pair = named["self"], named["other"]
+    for x, other in (pair, pair[::-1]) if op == "aten::mul" else (pair,):
+        number = uniform_value(other)
+        if form_of(x) == form_of(node) and number is not None and 0 < number < math.inf:
+            return x, number if op == "aten::mul" else 1 / number
+    return None
 
 
 def fill_uniform_tensors(graph: Graph) -> None:
@@ -128,6 +153,10 @@ def _unchanged_operand(node: Node) -> Any:
             return first
         return second if commutes and uniform_value(first) == neutral else None
     if op in ("aten::expand", "aten::repeat"):
+        return named["self"]
+    if op == "mask" and uniform_value(named["keep"]):
+        return named["input"]
+    if op in ("aten::pad", "aten::constant_pad_nd") and not any(named["pad"]):
         return named["self"]
     if op in ("aten::cat", "aten::stack") and len(named["tensors"]) == 1:
         return named["tensors"][0]

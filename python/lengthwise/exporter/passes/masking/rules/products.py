@@ -28,7 +28,14 @@ def linear(call: Call) -> Any:
 
 @rule("einsum")
 def einsum(call: Call) -> Any:
-    return call.run(tensors=[_zeroed(x, range(x.rank)) for x in call["tensors"]])
+    """Padding matters only along the axes that are summed. If those are not spelled, all count."""
+    inputs, _, output = call["equation"].replace(" ", "").partition("->")
+
+    def summed(x: Padded, letters: str) -> list[int]:
+        return [axis for axis in range(x.rank) if "." in letters or letters[axis] not in output]
+
+    operands = zip(call["tensors"], inputs.split(","), strict=True)
+    return call.run(tensors=[_zeroed(x, summed(x, letters)) for x, letters in operands])
 
 
 @rule("cosine_similarity")
