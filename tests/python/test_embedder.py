@@ -66,13 +66,10 @@ def model(saved_model, tmp_path):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_each_family_matches_and_runs_packed_unless_its_attention_has_a_bias(family, tmp_path):
+def test_each_family_matches_and_runs_packed(family, tmp_path):
     pooling = "lasttoken" if family == "qwen3" else "mean"
     plan = assert_matches_library(save_tiny_model(tmp_path / "model", family, pooling))
-    if family in ("mpnet", "t5"):
-        assert (plan.mixing, plan.unpacked.problem) == ("padded", "adds a bias to its scores")
-    else:
-        assert plan.annotation.layout == "packed", plan.unpacked
+    assert plan.annotation.layout == "packed", plan.unpacked
 
 
 def test_windows_grouped_heads_and_rotary_positions_are_served_packed(tmp_path):

@@ -142,7 +142,7 @@ def test_inputs_for_each_row_and_for_the_whole_batch_come_along():
 
 OBSTACLES = {
     "reads across a length": Function(lambda x, conv: conv(x.mT).mT, nn.Conv1d(16, 2, 3, 1, 1)),
-    "adds a bias": attends(lambda x: -distances(x).abs().float()),
+    "adds a bias": attends(lambda x: torch.arange(x.shape[1])[None].sqrt()),
     "depends on the row's values": attends(lambda x: x[:, None, None, :, 0] < 9),
     "nor a sliding window": attends(lambda x: distances(x).abs() <= x.shape[1] // 2),
     "another mask for each head": attends(

@@ -254,6 +254,7 @@ def test_choices_that_do_not_fit_the_model_are_refused(tmp_path):
     saved(tmp_path, "MPNetForTokenClassification", **SIZES)
     with pytest.raises(ExportError, match="has 40 positions"):
         described(tmp_path, longest=41)
-    with pytest.raises(ExportError, match=r"cannot run packed: .* adds a bias") as caught:
+    saved(tmp_path, "ConvBertForTokenClassification", embedding_size=SIZES["hidden_size"], **SIZES)
+    with pytest.raises(ExportError, match=r"cannot run packed: .* reads across a length") as caught:
         planned(tmp_path, layout="packed")
     assert "--layout padded" in caught.value.for_command

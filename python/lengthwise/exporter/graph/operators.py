@@ -3,6 +3,7 @@
 A saved program that has one loads only after this module is imported.
 """
 
+import math
 from itertools import pairwise
 from typing import Any
 
@@ -64,23 +65,59 @@ def packed_attention(
     before: int = UNLIMITED,
     after: int = UNLIMITED,
     longest: int = 0,
+    relative_bias: Tensor | None = None,
+    query_vectors: Tensor | None = None,
+    key_vectors: Tensor | None = None,
 ) -> Tensor:
     """Attention within each row of [total, heads, width], given int32 [rows + 1].
 
     A query sees so many keys `before` and `after` its own. Neighbouring heads may share their keys
     and values. No row is over `longest`. Cells past the last offset come back as zeros.
+
+    The tables add `relative_bias[d] + query[i] . query_vectors[d] + key[j] . key_vectors[d]` to the
+    score of query i and key j = i + d. Their first axes are [heads or 1, distances], with d = 0 in
+    the middle, and a distance past an end counts as that end's.
     """
+    tables = relative_bias, query_vectors, key_vectors
     output = query.new_zeros((*query.shape[:2], value.shape[2]))
     for start, end in pairwise(offsets.tolist()):
         q, k, v = (tensor[None, start:end].transpose(1, 2) for tensor in (query, key, value))
         visible = torch.ones(end - start, end - start, dtype=torch.bool, device=query.device)
         visible = visible if before == UNLIMITED else visible.triu(-before)
         visible = visible if after == UNLIMITED else visible.tril(after)
-        mixed = functional.scaled_dot_product_attention(
-            q, k, v, visible, scale=scale, enable_gqa=True
-        )
+        mask = visible
+        if any(table is not None for table in tables):
+            q, k, v = q.float(), k.float(), v.float()
+            mask = _relative_terms(q[0], k[0], *tables).masked_fill(~visible, -math.inf)[None]
+        mixed = functional.scaled_dot_product_attention(q, k, v, mask, scale=scale, enable_gqa=True)
         output[start:end] = mixed[0].transpose(0, 1)
     return output
+
+
+def _relative_terms(
+    query: Tensor,
+    key: Tensor,
+    bias: Tensor | None,
+    for_queries: Tensor | None,
+    for_keys: Tensor | None,
+) -> Tensor:
+    """[heads, queries, keys], from [heads, cells, width]."""
+    heads, length, _ = query.shape
+    places = torch.arange(length, device=query.device)
+    terms = query.new_zeros(heads, length, length)
+
+    def entries(table: Tensor) -> Tensor:
+        reach = table.shape[1] // 2
+        return ((places - places[:, None]).clamp(-reach, reach) + reach).expand_as(terms)
+
+    if bias is not None:
+        terms += bias[:, None].expand(heads, length, -1).gather(2, entries(bias))
+    if for_queries is not None:
+        terms += (query @ for_queries.float().mT).gather(2, entries(for_queries))
+    if for_keys is not None:
+        key = key.repeat_interleave(heads // len(key), 0)
+        terms += (for_keys.float() @ key.mT).gather(1, entries(for_keys))
+    return terms
 
 
 @packed_attention.register_fake

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from lengthwise.exporter.graph.calls import Form, form_of, shape_of
+from lengthwise.exporter.graph.calls import Form, form_of, shape_of, weight_of
 from lengthwise.exporter.graph.operators import UNLIMITED
 from lengthwise.exporter.graph.rewriting import Builder
 from lengthwise.exporter.graph.views import inverse
@@ -182,12 +182,18 @@ def _packed_attention(build: Builder, node: Node, form: Form, named: Named) -> A
         total, heads, width = shape_of(x)
         return build.reshape(x, 1, total, heads * width)
 
+    def narrowed(table: Any) -> Any:
+        weight = weight_of(table)
+        return build.weight(weight.tensor, weight.name, form.dtype) if weight else table
+
     total, heads, width = form.shape
     mixed = build.call(
         "attention",
         form.with_shape(1, total, heads * width),
         **{name: merged(named[name]) for name in ("query", "key", "value")},
         **{side: named[side] for side in ("before", "after") if named[side] != UNLIMITED},
+        **{name: narrowed(named[name]) for name in ("query_vectors", "key_vectors")},
+        relative_bias=named["relative_bias"],
         heads=heads,
         key_heads=shape_of(named["key"])[1],
         offsets=named["offsets"],

@@ -29,7 +29,7 @@ def attention_choices(graph: Graph) -> Iterator[Choice]:
 
 
 def _choice(node: Node, tiles: dict[tuple[Node, int], Node]) -> Choice:
-    query, key, value, offsets, scale, before, after, longest = arguments(node).values()
+    query, key, value, offsets, scale, before, after, longest, *_ = arguments(node).values()
     window = scale, before, after
 
     def insert(function: Callable[..., Any], *given: Any) -> Node:

@@ -20,7 +20,12 @@ from lengthwise.exporter.annotation import (
 from lengthwise.exporter.graph import axes
 from lengthwise.exporter.graph.findings import Finding, NoRuleError, ObstacleError
 from lengthwise.exporter.graph.sizes import Expr, expression, is_number
-from lengthwise.exporter.passes.packing import along, attention, cells  # noqa: F401 - their rules
+from lengthwise.exporter.passes.packing import (
+    along,  # noqa: F401 - its rules
+    attention,
+    cells,
+    relative,
+)
 from lengthwise.exporter.passes.packing.segments import Packed, Segments
 from lengthwise.exporter.passes.packing.static import Static
 from lengthwise.exporter.passes.packing.step import RULES, Batch, Step
@@ -47,8 +52,9 @@ class PackedModule(nn.Module):
         self.inner = graph
         self.annotation = _packed(padded)
         self._inputs = padded.inputs
-        self._static = Static(graph, padded, example)
         self._for_flash = target.device != "cpu"
+        widens = target.traced_dtype != "float32" and not self._for_flash
+        self._static = Static(graph, padded, example, widens=widens)
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         return self.run(tensors)
@@ -117,6 +123,8 @@ class _Interpreter(fx.Interpreter):
         step = Step(node, values, self._batch)
         if any(isinstance(self.env[source], attention.Scores) for source in node.all_input_nodes):
             return attention.on_scores(step)
+        if term := relative.term_of(step):
+            return attention.Scores(terms=(term,))
         if name not in axes.FACTORIES:
             is_mask = {"scaled_dot_product_attention": "attn_mask", "baddbmm": "self"}.get(name)
             mask = sources[is_mask] if is_mask else None
