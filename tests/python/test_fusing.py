@@ -197,10 +197,10 @@ def test_what_depends_on_the_weights_alone_is_stored_unless_it_would_swell_the_f
     def forward(m, x):
         return x * m.a(m.vector).exp().sum() + torch.outer(m.vector, m.vector)
 
-    module = Module(forward, a=nn.Linear(100, 100), vector=nn.Parameter(torch.randn(100)))
-    graph = stored(module, torch.randn(100))
+    module = Module(forward, a=nn.Linear(1100, 3), vector=nn.Parameter(torch.randn(1100)))
+    graph = stored(module, torch.randn(1100))
     assert ops(graph) == ["mul", "outer", "add"]
-    assert sum(weight.numel() for weight in graph.weights.values()) == 101
+    assert sum(weight.numel() for weight in graph.weights.values()) == 1101
 
 
 def test_views_that_undo_each_other_and_repeated_calls_go():

@@ -1,10 +1,12 @@
 // The fused operators that go cell by cell. On the CPU each keeps its input's order in memory.
+#include <ATen/ExpandUtils.h>
 #include <ATen/TensorIterator.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/where.h>
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <initializer_list>
 
 #include "core/runtime/graph/fused/support.h"
@@ -87,6 +89,13 @@ void MaskLine(const Line& line, float fill) {
   }
 }
 
+// As for a batch with no padding. Only a dense mask is searched.
+bool KeepsAll(const at::Tensor& keep, const at::Tensor& x) {
+  if (!keep.is_non_overlapping_and_dense() || !at::is_expandable_to(keep.sizes(), x.sizes()))
+    return false;
+  return keep.numel() == 0 || std::memchr(keep.const_data_ptr(), 0, keep.numel()) == nullptr;
+}
+
 at::Tensor Rotate(const at::Tensor& input, const at::Tensor& cosines, const at::Tensor& sines,
                   Workspace& workspace) {
   const int64_t width = input.size(-1);
@@ -133,6 +142,7 @@ Step BindMask(Binder& binder) {
     const at::Tensor& kept = frame[keep].toTensor();
     TORCH_CHECK(kept.scalar_type() == c10::kBool, "`keep` must be of the type bool");
     if (!uses_kernels || !IsFloat32(x)) return frame.Set(result, at::where(kept, x, fill));
+    if (KeepsAll(kept, x)) return frame.Set(result, x);
     const at::Tensor output = frame.workspace().Reuse(x);
     ForEachLine(output, {x, kept}, /*weight=*/1,
                 [&](const Line& line) { MaskLine(line, static_cast<float>(fill)); });

@@ -18,6 +18,7 @@ from lengthwise.exporter.graph import runtime
 from lengthwise.exporter.graph.serializing import serialize, write_members
 from lengthwise.exporter.packaging.folder import GRAPH_FILE
 from lengthwise.exporter.passes.lowering import lowered
+from lengthwise.exporter.passes.simplifying.positions import tabulate_positions
 from lengthwise.exporter.progress import step
 from lengthwise.exporter.samples import check
 from lengthwise.exporter.target import Target
@@ -45,6 +46,8 @@ def lower(
     inputs = graph.find_nodes(op="placeholder")
     for node, longest in zip(inputs, longest_sizes(annotation), strict=True):
         node.meta["longest"] = longest
+    with explained("the graph cannot be lowered", VERSIONS_FIX):
+        tabulate_positions(graph)
     return graph
 
 

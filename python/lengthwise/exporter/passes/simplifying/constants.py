@@ -25,19 +25,21 @@ from lengthwise.exporter.graph.rewriting import Builder, replace
 from lengthwise.exporter.graph.serializing import bytes_of
 
 # How many elements a result may have over its operands. More would swell the folder.
-_MOST_GROWTH = 4096
-_NARROW = (torch.float16, torch.bfloat16)
+MOST_GROWTH = 1 << 20
+# The same for these, which cost a batch little or nothing, unless a constant is made from them.
+_REPEATING = ("aten::expand", "aten::full")
+_MOST_REPEATS = 4096
+NARROW = (torch.float16, torch.bfloat16)
 
 
 def fold_constants(graph: Graph) -> None:
     """In float32 at least, as a CPU would compute them, so that each is rounded once."""
+    constants = _constants(graph)
     for node in calls_of(graph):
-        if not _can_fold(node):
+        is_cheap = op_of(node) in _REPEATING and not constants.issuperset(node.users)
+        if not _can_fold(node, _MOST_REPEATS if is_cheap else MOST_GROWTH):
             continue
-        named: Any = map_arg(arguments(node), values_of)
-        if named.get("dtype") in _NARROW:
-            named = {**named, "dtype": torch.float32}
-        value = aten_operator(str(node.target))(**_given(node, named))
+        value = computed(node, map_arg(arguments(node), values_of))
         names = [weight.name for source in node.all_input_nodes if (weight := weight_of(source))]
         name = names[-1] if names else node.name
         if isinstance(value, Tensor):
@@ -48,17 +50,26 @@ def fold_constants(graph: Graph) -> None:
             replace(reader, Builder(node).weight(part, name, form_of(reader).dtype))
 
 
-def _given(node: Node, named: dict[str, Any]) -> dict[str, Any]:
-    """None stands for the default, where there is one."""
-    schema = aten_operator(str(node.target))._schema.arguments
-    return {
-        x.name: named[x.name]
-        for x in schema
-        if named[x.name] is not None or not x.has_default_value()
-    }
+def _constants(graph: Graph) -> set[Node]:
+    """The weights, and the calls that no input reaches."""
+    found = set(graph.find_nodes(op="get_attr"))
+    for node in calls_of(graph):
+        if found.issuperset(node.all_input_nodes):
+            found.add(node)
+    return found
 
 
-def _can_fold(node: Node) -> bool:
+def computed(node: Node, named: Any) -> Any:
+    """A call of ATen's, with these arguments. None stands for the default, where there is one."""
+    if named.get("dtype") in NARROW:
+        named = {**named, "dtype": torch.float32}
+    operator = aten_operator(str(node.target))
+    schema = operator._schema.arguments
+    given = [x.name for x in schema if named[x.name] is not None or not x.has_default_value()]
+    return operator(**{name: named[name] for name in given})
+
+
+def _can_fold(node: Node, growth: int) -> bool:
     sources, form = node.all_input_nodes, form_of(node)
     if (
         aten_operator(str(node.target)) is None
@@ -72,9 +83,9 @@ def _can_fold(node: Node) -> bool:
     # A view of a weight's bits must see the type that it is stored in.
     reads_bits = node.target == "aten::view.dtype"
     # A CPU skips such a cast, and so keeps a buffer exact.
-    rounds = op_of(node) == "aten::to" and forms[0].dtype in _NARROW
+    rounds = op_of(node) == "aten::to" and forms[0].dtype in NARROW
     size = sum(math.prod(x.shape) for x in forms)
-    room = sum(math.prod(form_of(source).shape) for source in sources) + _MOST_GROWTH
+    room = sum(math.prod(form_of(source).shape) for source in sources) + growth
     is_picked = not isinstance(form, list) or all(op_of(x) == RESULT for x in node.users)
     return size <= room and is_picked and not (reads_bits or rounds)
 
