@@ -105,11 +105,13 @@ absl::StatusOr<TensorSpec> ReadTensor(const Field& field) {
   ABSL_RETURN_IF_ERROR(field.Read("dtype", ReadDType, tensor.dtype));
   ABSL_RETURN_IF_ERROR(field.Read("default", ParseNumber, tensor.default_value));
   ABSL_RETURN_IF_ERROR(field.Read("of", ParseText, tensor.of));
-  ABSL_RETURN_IF_ERROR(field.Read("derive",
-                                  OneOf<Derive>({"none", "mask", "positions", "lengths", "offsets",
-                                                 "batch_sizes", "padding_mask", "additive_mask"}),
-                                  tensor.derive));
-  const bool counts = tensor.derive >= Derive::kLengths && tensor.derive <= Derive::kBatchSizes;
+  ABSL_RETURN_IF_ERROR(
+      field.Read("derive",
+                 OneOf<Derive>({"none", "mask", "positions", "lengths", "offsets", "batch_sizes",
+                                "padding_mask", "additive_mask", "shared"}),
+                 tensor.derive));
+  const bool counts = tensor.derive == Derive::kShared ||
+                      (tensor.derive >= Derive::kLengths && tensor.derive <= Derive::kBatchSizes);
   for (const std::string_view key : {"name", "dtype", "shape"}) {
     if (field.Find(key) != nullptr || (key == "shape" && counts)) continue;
     return field.Fault(absl::StrCat("this entry of ", field.key(), " needs a ", key));

@@ -131,7 +131,7 @@ absl::Status CheckMask(const Leaf& leaf) {
 absl::Status CheckDerived(const Leaf& leaf, const Signature& signature) {
   const TensorSpec& spec = leaf.spec;
   if (!spec.of.empty() && !leaf.counts()) {
-    return leaf.entry.Fault("of", "`of` goes with derive: lengths, offsets or batch_sizes");
+    return leaf.entry.Fault("of", "`of` goes with derive: lengths, offsets, batch_sizes or shared");
   }
   if (spec.derive == Derive::kNone) return absl::OkStatus();
   if (spec.default_value) return leaf.entry.Fault("default", "is derived; remove default");
@@ -141,6 +141,10 @@ absl::Status CheckDerived(const Leaf& leaf, const Signature& signature) {
   }
   if (spec.derive == Derive::kBatchSizes && signature.spec.layout != Layout::kPackedSteps) {
     return leaf.entry.Fault("derive", "batch_sizes describe layout: packed_steps; set that layout");
+  }
+  if (spec.derive == Derive::kShared &&
+      (signature.spec.layout != Layout::kPacked || signature.input_length_count != 1)) {
+    return leaf.entry.Fault("derive", "shared goes with layout: packed and one input length");
   }
   return absl::OkStatus();
 }

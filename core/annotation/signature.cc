@@ -174,7 +174,7 @@ absl::Status ResolveBelow(Leaf& leaf, const Signature& signature) {
 absl::Status FinishLeaf(Leaf& leaf, const Signature& signature) {
   ABSL_RETURN_IF_ERROR(ResolveBelow(leaf, signature));
   const Derive derive = leaf.spec.derive;
-  if (HasOwnShape(leaf) || derive == Derive::kLengths) {
+  if (HasOwnShape(leaf) || derive == Derive::kLengths || derive == Derive::kShared) {
     const std::span<const std::string> names = signature.input_length_names();
     // With one length there is nothing else that it could count.
     const bool implied = leaf.spec.of.empty() && names.size() == 1;

@@ -133,7 +133,9 @@ Batch Engine::TakeRows(const Plan& plan, Refusals& late) {
 
 void Engine::StartBatch(Worker& worker, const Batch& batch, int cores) {
   Tally tally;
-  for (const Row* row : batch.rows) tally.Add(row->lengths);
+  const Row* before = nullptr;
+  for (const Row* row : batch.rows)
+    tally.Add(row->lengths, row->SharedWith(std::exchange(before, row)));
   policy_.Start(worker.id, tally, cores, clock_.Now());
   if (lanes_[worker.id.device].cores) worker.runner.UseCores(cores);
 }

@@ -39,12 +39,16 @@ Work& Work::operator+=(const Work& other) {
   steps += other.steps;
   cells += other.cells;
   pairs += other.pairs;
+  shared += other.shared;
   return *this;
 }
 
 Work Work::operator*(double count) const {
-  return {
-      .rows = rows * count, .steps = steps * count, .cells = cells * count, .pairs = pairs * count};
+  return {.rows = rows * count,
+          .steps = steps * count,
+          .cells = cells * count,
+          .pairs = pairs * count,
+          .shared = shared * count};
 }
 
 LinearCostModel::Terms LinearCostModel::TermsOf(const Work& work) {

@@ -19,9 +19,10 @@ struct Work {
   Work operator*(double count) const;
 
   double rows = 0;
-  double steps = 0;  // The sum of a row's lengths: encoders, side by side.
-  double cells = 0;  // Their product: layers that act on each position.
-  double pairs = 0;  // That, times the longest: attention.
+  double steps = 0;   // The sum of a row's lengths: encoders, side by side.
+  double cells = 0;   // Their product: layers that act on each position.
+  double pairs = 0;   // That, times the longest: attention.
+  double shared = 0;  // Cells that are taken from another row. `steps` and `cells` leave them out.
 };
 
 class CostModel {

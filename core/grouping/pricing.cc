@@ -5,12 +5,14 @@
 
 namespace lengthwise {
 
-void Tally::Add(std::span<const int64_t> lengths) {
+void Tally::Add(std::span<const int64_t> lengths, int64_t shared) {
   if (rows++ == 0) longest.assign(lengths.begin(), lengths.end());
   for (size_t label = 0; label < lengths.size(); ++label) {
     longest[label] = std::max(longest[label], lengths[label]);
   }
   real += Work::OfRow(lengths);
+  const auto saved = static_cast<double>(shared);
+  real += {.steps = -saved, .cells = -saved, .shared = saved};
 }
 
 Work Pricing::WorkOf(const Tally& tally) const {
@@ -28,7 +30,8 @@ Work Pricing::WorkOf(const Tally& tally) const {
 
 double Pricing::BestSecondsPerRow(std::span<const int64_t> lengths) const {
   const Work row = packed ? Work::OfRow(lengths) : Work::OfRow(grid.RoundLengths(lengths));
-  const double room = std::floor(static_cast<double>(max_elements) / std::max(Elements(row), 1.0));
+  const auto most = static_cast<double>(std::min(max_elements, max_computed));
+  const double room = std::floor(most / std::max(Elements(row), 1.0));
   auto rows = static_cast<int64_t>(std::clamp(room, 1.0, static_cast<double>(max_rows)));
   if (const auto step = std::ranges::upper_bound(grid.row_steps, rows);
       !packed && step != grid.row_steps.begin()) {

@@ -10,6 +10,7 @@
 #include "core/base/catching.h"
 #include "core/base/status.h"
 #include "core/engine/engine.h"
+#include "core/rows/distinct.h"
 
 namespace lengthwise {
 namespace {
@@ -28,17 +29,26 @@ void CutEmbedding(uint64_t dimensions, HostTensor& embedding) {
   embedding.bytes.resize(dimensions * DTypeBytes(embedding.dtype));
 }
 
-absl::StatusOr<InferenceReply> MakeReply(const InferenceRequest& request,
-                                         const absl::StatusOr<RowOutputs>& outputs,
+// Null if the rows are to run as they are, which they also can when memory is short.
+std::unique_ptr<const DistinctRows> DistinctRowsOf(const Items& items, const ModelFacts& facts) {
+  std::unique_ptr<const DistinctRows> distinct;
+  if (items.rows().size() < 2 || !facts.check.Repeats()) return distinct;
+  IgnoringErrors([&] {
+    distinct =
+        std::make_unique<DistinctRows>(items.signature(), items.rows(), facts.shares_prefixes);
+  });
+  return distinct;
+}
+
+absl::StatusOr<InferenceReply> MakeReply(const InferenceRequest& request, const RowOutputs& outputs,
                                          const Timings& timings, bool has_task) {
-  ABSL_RETURN_IF_ERROR(outputs.status());
   const Items& items = request.items;
   InferenceReply reply{.truncated = items.truncated(), .timings = timings};
   for (const size_t output : request.outputs) {
     auto& tensors = reply.outputs.emplace_back();
     tensors.reserve(items.size());
     for (size_t item = 0, row = 0; item < items.size(); row += items.RowsOf(item++).size()) {
-      ABSL_ASSIGN_OR_RETURN(tensors.emplace_back(), items.Output(item, output, *outputs, row));
+      ABSL_ASSIGN_OR_RETURN(tensors.emplace_back(), items.Output(item, output, outputs, row));
       if (request.dimensions && output == 0) CutEmbedding(*request.dimensions, tensors.back());
       if (has_task && !IsFinite(tensors.back())) return NotFinite(items.first() + item);
     }
@@ -81,7 +91,8 @@ RequestId Model::Submit(InferenceRequest request, Done done) const {
     return 0;
   }
   auto held = std::make_unique<const InferenceRequest>(std::move(request));
-  const Demand demand{.rows = held->items.rows(),
+  std::unique_ptr<const DistinctRows> distinct = DistinctRowsOf(held->items, facts_);
+  const Demand demand{.rows = distinct ? distinct->rows() : held->items.rows(),
                       .bytes = held->bytes,
                       .deadline = held->deadline,
                       .priority = held->priority,
@@ -89,11 +100,15 @@ RequestId Model::Submit(InferenceRequest request, Done done) const {
                       .caller = held->caller,
                       .later_rows = held->later_rows,
                       .continues = held->continues};
-  auto reply = [held = std::move(held), done = std::move(done),
+  auto reply = [held = std::move(held), distinct = std::move(distinct), done = std::move(done),
                 has_task = pipeline_.own_task().has_value()](
                    const absl::StatusOr<RowOutputs>& outputs, Timings timings) mutable {
     if (held->timings != nullptr) *held->timings = timings;
-    std::move(done)(Catching([&] { return MakeReply(*held, outputs, timings, has_task); }));
+    std::move(done)(Catching([&]() -> absl::StatusOr<InferenceReply> {
+      ABSL_RETURN_IF_ERROR(outputs.status());
+      if (!distinct) return MakeReply(*held, *outputs, timings, has_task);
+      return MakeReply(*held, distinct->Spread(*outputs), timings, has_task);
+    }));
   };
   return engine_->Submit(demand, std::move(reply));
 }

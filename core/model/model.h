@@ -74,6 +74,7 @@ struct ModelFacts {
   GraphFacts graphs;
   CheckReport check;
   Mixing mixing = Mixing::kPadded;
+  bool shares_prefixes = false;  // Whether a request's rows compute what they begin with once.
   std::vector<std::string> warnings;
 };
 
@@ -98,6 +99,8 @@ class Model {
   // the reply, an error of Engine::Submit or CheckDimensions, or one for which IsNotFinite holds.
   // The tensors that the items borrow must last until then. `done` may hold up a worker, so it
   // should only hand the reply on.
+  //
+  // If the check has found the model repeatable, equal rows of the request run once.
   RequestId Submit(InferenceRequest request, Done done) const;
 
   // InvalidArgument, with the reason, if the model takes no text.

@@ -150,6 +150,10 @@ absl::Status Collation::WriteCounts(const Leaf& leaf, const MutableView& batch) 
   if (leaf.spec.derive == Derive::kOffsets) {
     length.Accumulate();
     counts = std::move(length.starts);
+  } else if (leaf.spec.derive == Derive::kShared) {
+    counts.resize(frame_.slots);
+    for (size_t row = 1; row < rows_.size(); ++row)
+      counts[row] = rows_[row]->SharedWith(rows_[row - 1]);
   } else {
     counts = leaf.spec.derive == Derive::kLengths ? std::move(length.real) : frame_.BatchSizes();
   }

@@ -4,10 +4,13 @@
 #include <array>
 #include <deque>
 #include <map>
+#include <optional>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+
+#include "core/rows/distinct.h"
 
 namespace lengthwise {
 namespace {
@@ -50,6 +53,8 @@ class Checker {
     ABSL_ASSIGN_OR_RETURN(agrees, Agrees(equal, subject_.exact));
     if (!agrees) return Conclude(Verdict::kRowsInteract);
     ABSL_ASSIGN_OR_RETURN(agrees, AgreesAcrossScales(*middle));
+    if (!agrees) return Conclude(Verdict::kRowsInteract);
+    ABSL_ASSIGN_OR_RETURN(agrees, AgreesOnSharedCells(*longer));
     if (!agrees) return Conclude(Verdict::kRowsInteract);
     if (subject_.stated == Mixing::kEqualLengths) return Conclude(Verdict::kAgrees);
 
@@ -234,6 +239,24 @@ class Checker {
     return true;
   }
 
+  // Rows that part from `row` early and late, and one that ends where the first of them parts.
+  absl::StatusOr<bool> AgreesOnSharedCells(const Row& row) {
+    if (!TakesSharedCells(subject_.signature)) return true;
+    const bool mixes_lengths = subject_.stated == Mixing::kPadded;
+    const Row* const first = samples_.Crop(row, At(0.6));
+    std::vector<Row> rows = {*first};
+    for (const double share : {0.3, 0.5}) {
+      ABSL_ASSIGN_OR_RETURN(const Row* other, Make(At(mixes_lengths ? 1.1 - share : 0.6)));
+      rows.push_back(*samples_.Graft(*samples_.Crop(row, At(share)), *other));
+    }
+    if (mixes_lengths) rows.push_back(*samples_.Crop(row, At(0.3)));
+    linked_rows_ = std::move(rows);
+    linked_.emplace(subject_.signature, linked_rows_, /*links_prefixes=*/true);
+    Rows batch;
+    for (const Row& each : linked_->rows()) batch.push_back(&each);
+    return Agrees({batch}, subject_.serving);
+  }
+
   Difference Compare(const Answer& expected, const Answer& actual) const {
     Comparison comparison(subject_.signature, subject_.tolerance);
     comparison.Add(expected, actual, "");
@@ -258,6 +281,8 @@ class Checker {
   uint64_t seed_ = 0;
   std::map<const Row*, absl::StatusOr<std::vector<Answer>>> alone_;
   std::deque<std::vector<Answer>> together_;
+  std::vector<Row> linked_rows_;
+  std::optional<DistinctRows> linked_;  // It outlasts its trial, since `alone_` goes by address.
   bool skipped_any_ = false;
   bool compared_all_ = true;
   CheckReport report_;

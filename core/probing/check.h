@@ -45,6 +45,12 @@ struct CheckReport {
   // Whether nothing was found that `stated` leaves unsolved. No mixing solves randomness.
   bool Passed() const { return verdict != Verdict::kNotRepeatable && SafeMixing() <= stated; }
 
+  // Whether a row was seen to get the same answer twice.
+  bool Repeats() const {
+    return verdict == Verdict::kAgrees || verdict == Verdict::kPaddingLeaks ||
+           verdict == Verdict::kRowsInteract;
+  }
+
   Verdict verdict = Verdict::kUnchecked;
   Difference worst;
   std::vector<std::string> notes;   // What could not be tried, and why.
@@ -61,7 +67,8 @@ struct CheckSubject {
 };
 
 // Runs samples alone, then beside others of their length and of other scales, then padded by one
-// step and by many, from the shortest legal length to the longest. Fails if the model does.
+// step and by many, from the shortest legal length to the longest. A model that takes `derive:
+// shared` also gets rows that begin alike. Fails if the model does.
 absl::StatusOr<CheckReport> Check(const CheckSubject& subject, Samples& samples);
 
 }  // namespace lengthwise

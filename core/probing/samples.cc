@@ -269,11 +269,27 @@ const Row* Samples::Shrink(const Row& row, double scale) {
     const Leaf& leaf = signature_->inputs[input];
     if (!leaf.required() || !leaf.batched() || !IsFloating(leaf.spec.dtype)) continue;
     if (shrunk == nullptr) shrunk = &altered_.emplace_back(row);
-    HostTensor& tensor = shrunk_.emplace_back(ToHostTensor(row.inputs[input]));
+    HostTensor& tensor = values_.emplace_back(ToHostTensor(row.inputs[input]));
     ShrinkValues(leaf, scale, tensor);
     shrunk->inputs[input] = ViewOf(tensor);
   }
   return shrunk;
+}
+
+const Row* Samples::Graft(const Row& start, const Row& rest) {
+  if (rest.lengths.front() <= start.lengths.front()) return &start;
+  Row& grafted = altered_.emplace_back(start);
+  grafted.lengths = rest.lengths;
+  for (size_t input = 0; input < start.inputs.size(); ++input) {
+    const Leaf& leaf = signature_->inputs[input];
+    if (leaf.spec.derive != Derive::kNone || !leaf.Has(Axis::Kind::kLength)) continue;
+    HostTensor& tensor = values_.emplace_back(ToHostTensor(rest.inputs[input]));
+    MutableView beginning = MutableViewOf(tensor);
+    beginning.dims = start.inputs[input].dims;
+    Copy(start.inputs[input], beginning);
+    grafted.inputs[input] = ViewOf(tensor);
+  }
+  return &grafted;
 }
 
 const Row* Samples::Crop(const Row& row, const Lengths& lengths) {

@@ -38,6 +38,12 @@ class Samples {
   // has no such input of its own.
   const Row* Shrink(const Row& row, double scale);
 
+  // `row`, cut to at most `lengths`.
+  const Row* Crop(const Row& row, const Lengths& lengths);
+
+  // For packed rows of one length: `start`, and then the later cells of `rest`.
+  const Row* Graft(const Row& start, const Row& rest);
+
   // Lengths that the model takes, each `share` of the way from the shortest to the longest on a
   // logarithmic scale.
   Lengths Between(double share) const;
@@ -65,7 +71,6 @@ class Samples {
   absl::Status TryRandom(BatchRunner& runner);
   absl::StatusOr<Trial> TryAt(const Lengths& lengths, BatchRunner& runner);
   void KeepExamples(std::span<const OwnedItem> examples, BatchKey key);
-  const Row* Crop(const Row& row, const Lengths& lengths);
 
   const Signature* signature_;
   Source source_ = Source::kRandom;
@@ -77,7 +82,7 @@ class Samples {
   Rows examples_;
   std::deque<OwnedItem> made_;
   std::deque<Row> altered_;
-  std::deque<HostTensor> shrunk_;
+  std::deque<HostTensor> values_;  // Of those.
 };
 
 bool HasNan(const Answer& answer);

@@ -1,3 +1,3 @@
 lengthwise_library(lengthwise_rows
-  SOURCES items.cc mosaic.cc owned_item.cc sent.cc stack.cc values.cc view.cc
-  LINKS lengthwise_annotation absl::function_ref)
+  SOURCES distinct.cc items.cc mosaic.cc owned_item.cc sent.cc stack.cc values.cc view.cc
+  LINKS lengthwise_annotation absl::flat_hash_map absl::function_ref)

@@ -3,6 +3,7 @@
 #define LENGTHWISE_CORE_ROWS_ROW_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <span>
 #include <string_view>
@@ -30,12 +31,19 @@ class BatchKey {
 
 // One item that fits its annotation, or one window of it. It borrows all that it points to.
 struct Row {
+  // How many of its first cells need no computing in a batch, where `before` comes just before it.
+  int64_t SharedWith(const Row* before) const { return before == follows ? shared : 0; }
+
   Lengths lengths;  // One for each of the signature's input lengths.
 
   // One for each of the signature's inputs, with no batch axis. Unset where the input is derived.
   std::vector<View> inputs;
 
   BatchKey key;  // Rows share a batch only if their keys are equal.
+
+  // A row of the same request, whose first `shared` cells are this one's too.
+  const Row* follows = nullptr;
+  int64_t shared = 0;
 };
 
 // What a module gave some rows, each output cut to its row's own lengths. Borrowed.

@@ -60,8 +60,14 @@ struct WaitingRow {
     return deadline == kNever ? kNever : arrived + (deadline - arrived) / 2;
   }
 
+  // As Row::SharedWith.
+  int64_t SharedWith(const WaitingRow& before) const {
+    return before.id.request == id.request && before.id.index + 1 == id.index ? shared : 0;
+  }
+
   RowId id;
   Lengths lengths;
+  int64_t shared = 0;  // With the row before it in its demand.
   size_t key_hash = 0;
   TimePoint arrived;
   TimePoint deadline = kNever;

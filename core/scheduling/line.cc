@@ -57,15 +57,17 @@ void Line::Add(RequestId request, const Demand& demand, std::span<const double> 
   for (size_t index = 0; index < costs.size(); ++index) {
     const Row& row = demand.rows[index];
     added.cells += CellsOf(row.lengths);
-    places[index] = nodes_.emplace_hint(behind, ends,
-                                        Node{.row = {.id = {.request = request, .index = index},
-                                                     .lengths = row.lengths,
-                                                     .key_hash = row.key.hash(),
-                                                     .arrived = now,
-                                                     .deadline = demand.deadline,
-                                                     .priority = demand.priority},
-                                             .cost = costs[index],
-                                             .request = &whole});
+    places[index] = nodes_.emplace_hint(
+        behind, ends,
+        Node{.row = {.id = {.request = request, .index = index},
+                     .lengths = row.lengths,
+                     .shared = index > 0 ? row.SharedWith(&demand.rows[index - 1]) : 0,
+                     .key_hash = row.key.hash(),
+                     .arrived = now,
+                     .deadline = demand.deadline,
+                     .priority = demand.priority},
+             .cost = costs[index],
+             .request = &whole});
   }
   Count(caller, added);
   caller.most_requests = std::max(caller.most_requests, caller.totals.requests);

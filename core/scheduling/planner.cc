@@ -68,7 +68,7 @@ bool CutToLimits(const Pricing& pricing, Candidates& group) {
   }
   tally = {};
   do {
-    tally.Add(group[tally.rows]->lengths);
+    AddNext(group, tally);
   } while (pricing.Fits(pricing.WorkOf(tally)));
   group.resize(tally.rows - 1);
   return true;

@@ -46,7 +46,9 @@ absl::Status Policy::Admit(RequestId request, const Demand& demand, double devic
           absl::StrFormat("a row of lengths %s can never fit a batch, whose max_elements is %d",
                           FormatDims(row.lengths), pricing.max_elements));
     }
-    cost += costs.emplace_back(pricing.BestSecondsPerRow(row.lengths) / pricing.costs->slowdown());
+    const double own = 1 - static_cast<double>(row.shared) / CellsOf(row.lengths);
+    cost += costs.emplace_back(own * pricing.BestSecondsPerRow(row.lengths) /
+                               pricing.costs->slowdown());
   }
   if (!demand.continues) {
     cost += cost * static_cast<double>(demand.later_rows) / static_cast<double>(costs.size());
@@ -250,7 +252,8 @@ BatchReport Policy::Finish(WorkerId worker, BatchOutcome outcome, TimePoint now)
   return {.rows = round.running.rows,
           .real_elements = real,
           .padding_elements = elements - real,
-          .compute = compute};
+          .compute = compute,
+          .shared_elements = work.shared};
 }
 
 void Policy::EndRound(WorkerId worker, TimePoint now) {

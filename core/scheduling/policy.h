@@ -58,6 +58,7 @@ struct BatchReport {
   double real_elements = 0;
   double padding_elements = 0;
   Duration compute = {};
+  double shared_elements = 0;  // Of the real ones, those that were taken from another row.
 };
 
 // A worker's round is: NextChance, claim the device, Observe, Decide (planner.h), Take, Start,

@@ -1,6 +1,7 @@
 #include "core/scheduling/trimming.h"
 
 #include <algorithm>
+#include <limits>
 
 namespace lengthwise {
 namespace {
@@ -14,6 +15,12 @@ constexpr double kMostSlowdown = 1.1;
 bool NearlyAsEfficient(const Situation& situation, const Tally& part, const Tally& whole) {
   return situation.Seconds(part) * whole.real.cells <=
          kMostSlowdown * situation.Seconds(whole) * part.real.cells;
+}
+
+// The cells that the first of `rows` after those of `tally` takes from the last of them.
+int64_t SharedByNext(const Candidates& rows, const Tally& tally) {
+  if (tally.rows == 0 || tally.rows == std::ssize(rows)) return 0;
+  return rows[tally.rows]->SharedWith(*rows[tally.rows - 1]);
 }
 
 // With every free core.
@@ -39,9 +46,13 @@ std::vector<RequestId> RequestsWhere(const Candidates& rows, const Predicate& pr
 
 }  // namespace
 
+void AddNext(const Candidates& rows, Tally& tally) {
+  tally.Add(rows[tally.rows]->lengths, SharedByNext(rows, tally));
+}
+
 Tally TallyOf(const Candidates& rows) {
   Tally tally;
-  for (const WaitingRow* row : rows) tally.Add(row->lengths);
+  while (tally.rows < std::ssize(rows)) AddNext(rows, tally);
   return tally;
 }
 
@@ -52,21 +63,24 @@ void TrimToWhatPays(const Situation& situation, Candidates& rows) {
   Tally batch;
   double batch_seconds = 0;
   double shares_inside = 0;  // A row with less of a crowd than the next minds its delay more.
+  double shares_before = 0;  // Of the rows before the latest one that shares no cells.
   double gain = 0;
-  double best_gain = 0;
+  double best_gain = -std::numeric_limits<double>::infinity();
   int64_t best = 1;
   for (const WaitingRow* row : rows) {
     const auto inside = static_cast<double>(batch.rows);
+    const int64_t shared = SharedByNext(rows, batch);
+    if (shared == 0) shares_before = shares_inside;
     Tally alone;
-    alone.Add(row->lengths);
-    batch.Add(row->lengths);
+    alone.Add(row->lengths, shared);
+    batch.Add(row->lengths, shared);
     const double added = situation.Seconds(batch) - batch_seconds;
     batch_seconds += added;
     gain += (waiting - inside) * (situation.Seconds(alone) - added) / sharers -
-            shares_inside * row->crowd * added;
+            shares_before * row->crowd * added;
     shares_inside += 1 / row->crowd;
     // Padding makes the steps uneven, so a row that loses may be followed by ones that win.
-    if (gain >= best_gain || batch_seconds <= kUnfeltSeconds) {
+    if ((gain >= best_gain || batch_seconds <= kUnfeltSeconds) && SharedByNext(rows, batch) == 0) {
       best_gain = gain;
       best = batch.rows;
     }
@@ -77,8 +91,8 @@ void TrimToWhatPays(const Situation& situation, Candidates& rows) {
 void TrimToShortTurn(const Situation& situation, Candidates& rows) {
   const Tally whole = TallyOf(rows);
   Tally part;
-  for (const WaitingRow* row : rows) {
-    part.Add(row->lengths);
+  while (part.rows < whole.rows) {
+    AddNext(rows, part);
     if (situation.Seconds(part) >= kTurnSeconds && NearlyAsEfficient(situation, part, whole)) break;
   }
   rows.resize(part.rows);
@@ -114,9 +128,9 @@ std::vector<RequestId> TrimToDeadlines(const Situation& situation, Candidates& r
 
   std::ranges::stable_sort(rows, {}, &WaitingRow::deadline);
   Tally part;
-  for (const WaitingRow* row : rows) {
+  while (part.rows < whole.rows) {
     Tally grown = part;
-    grown.Add(row->lengths);
+    AddNext(rows, grown);
     if (EndOf(situation, grown) > nearest) break;
     part = grown;
   }

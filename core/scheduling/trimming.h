@@ -9,12 +9,19 @@
 
 namespace lengthwise {
 
+// Adds the next of `rows` to `tally`, which has counted those before it.
+void AddNext(const Candidates& rows, Tally& tally);
+
 Tally TallyOf(const Candidates& rows);
 
 // One row nearly fills a core, so on a CPU a batch saves little, and all its callers wait for its
 // last row. A row that joins delays those already in by what it adds to the batch's time, and
 // spares everyone behind them what it would have cost more alone. This keeps as many as make the
 // total wait least: one when few wait, and more as the queue grows and needs the throughput.
+//
+// Rows that share cells join together or not at all, since another batch would have to compute
+// those again. They are of one request, which ends with its last row, so they do not delay each
+// other.
 void TrimToWhatPays(const Situation& situation, Candidates& rows);
 
 // A running batch cannot be interrupted, and a model whose callers wait for each answer has no

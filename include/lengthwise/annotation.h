@@ -79,6 +79,7 @@ enum class Derive : uint8_t {
   kBatchSizes,    // The rows still alive at each step along `of`.
   kPaddingMask,   // The opposite of kMask: 1 on padding, and 0 on real cells.
   kAdditiveMask,  // -infinity on padding, and 0 on real cells.
+  kShared,        // How many of each packed row's first cells may be taken from the row before it.
 };
 
 // Inclusive bounds.
@@ -104,7 +105,7 @@ struct TensorSpec {
   std::optional<Number> default_value;  // Makes the input optional.
   std::optional<PadValue> pad;          // Unset pads with zeros.
   Derive derive = Derive::kNone;
-  std::string of;     // The length that kLengths, kOffsets and kBatchSizes count.
+  std::string of;     // The length that kLengths, kOffsets, kBatchSizes and kShared count.
   std::string below;  // With `range`: a length that each item's indices must also stay below.
 };
 

@@ -63,6 +63,8 @@ ModelMetrics::ModelMetrics(const std::string& model, const std::string& version)
           series_.Counter("batch_failures_total", "Batches that failed, retries included.")),
       real_elements_(series_.With("kind", "real").Counter("elements_total", kElementsHelp)),
       padding_elements_(series_.With("kind", "padding").Counter("elements_total", kElementsHelp)),
+      shared_elements_(
+          series_.Counter("shared_elements_total", "Real cells that were taken from another row.")),
       queue_requests_(series_.Gauge("queue_requests", "Requests that have a row waiting.")),
       queue_rows_(series_.Gauge("queue_rows", "Rows that wait.")),
       request_seconds_(series_.Histogram("request_seconds",
@@ -108,6 +110,7 @@ void ModelMetrics::BatchFinished(const BatchReport& report) {
   batches_.Increment();
   real_elements_.Increment(report.real_elements);
   padding_elements_.Increment(report.padding_elements);
+  shared_elements_.Increment(report.shared_elements);
   compute_seconds_.Observe(ToSeconds(report.compute));
   batch_rows_.Observe(static_cast<double>(report.rows));
   statistics_.computed.Add(report.compute, report.requests);

@@ -82,6 +82,7 @@ class ModelMetrics {
   prometheus::Counter& batch_failures_;
   prometheus::Counter& real_elements_;
   prometheus::Counter& padding_elements_;
+  prometheus::Counter& shared_elements_;
   prometheus::Gauge& queue_requests_;
   prometheus::Gauge& queue_rows_;
   prometheus::Histogram& request_seconds_;

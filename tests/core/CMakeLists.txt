@@ -5,8 +5,9 @@ lengthwise_test(core_test
           json/json_test.cc json/tensor_json_test.cc
           padding/collation_test.cc
           probing/check_test.cc probing/references_test.cc probing/samples_test.cc
-          rows/items_test.cc
+          rows/distinct_test.cc rows/items_test.cc
           scheduling/devices_test.cc scheduling/planner_test.cc scheduling/policy_test.cc
+          scheduling/shared_cells_test.cc
   LINKS lengthwise_collation lengthwise_json lengthwise_model)
 
 # On its own, so that little has to be built to run it under ThreadSanitizer.

@@ -63,7 +63,7 @@ TensorSpec ReadTensor(Fields& fields) {
                     .dtype = ParseDType(fields.Text()).value_or(DType::kFloat32),
                     .shape = fields.Text()};
   CheckShape(tensor.shape);
-  tensor.derive = fields.UpTo(Derive::kAdditiveMask);
+  tensor.derive = fields.UpTo(Derive::kShared);
   tensor.of = fields.Text();
   tensor.default_value = fields.Real();
   if (const std::optional<Number> pad = fields.Real()) tensor.pad = PadValue{.values = {*pad}};

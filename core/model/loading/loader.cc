@@ -20,6 +20,7 @@
 #include "core/model/loading/withdrawn.h"
 #include "core/padding/tensors.h"
 #include "core/probing/calibration.h"
+#include "core/rows/distinct.h"
 #include "core/runtime/staged_runner.h"
 
 namespace lengthwise {
@@ -33,6 +34,9 @@ constexpr int64_t kMostPackedCells = int64_t{1} << 18;
 
 // With attention, a CPU gains nothing from more cells at once, and callers would only wait longer.
 constexpr int64_t kPackedCellsOnCpu = 512;
+
+// Cells that are shared take hardly any time, but they do take memory around attention.
+constexpr int64_t kPackedCellsWithShared = 4 * kPackedCellsOnCpu;
 
 std::string PlatformOf(const Package& package) {
   if (package.graph) return "lengthwise_graph";
@@ -73,6 +77,9 @@ class Loader {
     ReturnSpareMemory();  // The weights as they were read, before they were laid out.
 
     facts_.workers = static_cast<int>(executors_.size());
+    facts_.shares_prefixes = cpu_ && TakesSharedCells(signature_) &&
+                             facts_.check.verdict == Verdict::kAgrees &&
+                             facts_.mixing != Mixing::kAlone;
     std::vector<Lane> lanes = MakeLanes();
     return Model::Parts{.pipeline = std::move(pipeline),
                         .facts = std::move(facts_),
@@ -98,6 +105,9 @@ class Loader {
     const int64_t longest = signature_.input_lengths().front().spec.max.value_or(1);
     pricing_.max_elements = has_batch_size_ ? std::max(kPackedCellsOnCpu, longest)
                                             : std::min(pricing_.max_elements, kMostPackedCells);
+    if (!has_batch_size_ || !TakesSharedCells(signature_)) return;
+    pricing_.max_computed = pricing_.max_elements;
+    pricing_.max_elements = std::max(kPackedCellsWithShared, longest);
   }
 
   // Makes only the first worker: AddCpuWorkers makes the others.

@@ -52,6 +52,20 @@ TEST(CheckTest, RoundingIsForgivenInTheTinyAnswerOfAQuietRow) {
             Verdict::kAgrees);
 }
 
+TEST(CheckTest, AModelThatTakesSharedCellsIsTriedOnRowsThatBeginAlike) {
+  const Signature signature =
+      Must(Signature::Create({.inputs = {Floats("x", "(b, l_n)"), Derived("n", Derive::kShared)},
+                              .outputs = {Floats("y", "(b, l_n)")},
+                              .lengths = {{.name = "l_n", .max = 64}},
+                              .layout = Layout::kPacked}));
+  const auto verdict = [&](double error) {
+    const auto model = [&](const RowInBatch& row) { return Shifted(row, row.shared * error); };
+    return Must(CheckModel(model, signature)).verdict;
+  };
+  EXPECT_EQ(verdict(0), Verdict::kAgrees);
+  EXPECT_EQ(verdict(0.01), Verdict::kRowsInteract);
+}
+
 TEST(CheckTest, AModelThatFailsAtALegalLengthIsAnError) {
   const auto model = [](const RowInBatch& row) -> absl::StatusOr<HostTensor> {
     if (row.values.size() > 40) return absl::InternalError("too long");

@@ -15,6 +15,7 @@ struct RowInBatch {
   std::vector<double> values;
   int64_t padding = 0;
   int64_t batch_rows = 1;
+  int64_t shared = 0;
 };
 
 class FunctionRunner final : public BatchRunner {
@@ -27,10 +28,13 @@ class FunctionRunner final : public BatchRunner {
     int64_t longest = 0;
     for (const Row* row : rows) longest = std::max(longest, row->lengths[0]);
     outputs_.clear();
+    const Row* before = nullptr;
     for (const Row* row : rows) {
       absl::StatusOr<HostTensor> output = function_({.values = Values(row->inputs[0]),
                                                      .padding = longest - row->lengths[0],
-                                                     .batch_rows = std::ssize(rows)});
+                                                     .batch_rows = std::ssize(rows),
+                                                     .shared = row->SharedWith(before)});
+      before = row;
       if (!output.ok()) return output.status();
       outputs_.push_back(*std::move(output));
     }
