@@ -5,7 +5,9 @@
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
+#include <array>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "core/runtime/graph/fused/support.h"
@@ -122,8 +124,8 @@ bool HasDenseCells(const at::Tensor& x, int64_t axis) {
          c10::multiply_integers(x.sizes().slice(0, axis)) == 1 && x.select(axis, 0).is_contiguous();
 }
 
-at::Tensor CopyCells(const at::Tensor& x, int64_t axis, const at::Tensor& cells,
-                     Workspace& workspace) {
+at::Tensor CopyCells(const at::Tensor& x, int64_t axis, std::span<const int64_t> cells,
+                     at::Tensor taken) {
   struct Job {
     const float* from;
     float* to;
@@ -132,16 +134,10 @@ at::Tensor CopyCells(const at::Tensor& x, int64_t axis, const at::Tensor& cells,
     int64_t width;
     int64_t parts;
   };
-  const std::span places(cells.const_data_ptr<int64_t>(), cells.numel());
-  const auto [least, most] = std::ranges::minmax(places);
-  TORCH_CHECK(least >= 0 && most < x.size(axis), "`cells` must be from 0 to below ", x.size(axis));
-  c10::DimVector sizes(x.sizes());
-  sizes[axis] = cells.numel();
-  at::Tensor taken = workspace.Empty(sizes);
   const kernels::Threads threads = TorchThreads();
   Job job = {.from = FloatsOf(x),
              .to = taken.data_ptr<float>(),
-             .cells = places,
+             .cells = cells,
              .stride = x.stride(axis),
              .width = x.numel() / x.size(axis),
              .parts = std::clamp<int64_t>(taken.numel() / kLeastFloatsForThread, 1, threads.count)};
@@ -155,28 +151,56 @@ at::Tensor CopyCells(const at::Tensor& x, int64_t axis, const at::Tensor& cells,
   return taken;
 }
 
+class TakeCells {
+ public:
+  explicit TakeCells(Binder& binder)
+      : input_(binder.Input("input")),
+        cells_(binder.Input("cells")),
+        axis_(binder.Integer("axis", {.most = kLargestAttribute})),
+        refuses_nan_(binder.Choice("nan", kOnNan) == 1),
+        uses_kernels_(binder.target().uses_kernels),
+        result_(binder.Result()) {}
+
+  void operator()(Frame& frame) const {
+    const at::Tensor& x = frame[input_].toTensor();
+    const at::Tensor& cells = frame[cells_].toTensor();
+    TORCH_CHECK(axis_ < x.dim(), "`input` has no axis ", axis_);
+    TORCH_CHECK(cells.scalar_type() == c10::kLong && cells.dim() == 1 && cells.is_contiguous(),
+                "`cells` must be a vector of int64");
+    if (cells.numel() == 0) return frame.Set(result_, x);
+    TORCH_CHECK(x.device().is_cpu(), "`cells` must be empty on a GPU");
+    c10::DimVector sizes(x.sizes());
+    sizes[axis_] = cells.numel();
+    RequireRoom(sizes);
+    const std::span places(cells.const_data_ptr<int64_t>(), cells.numel());
+    const auto [least, most] = std::ranges::minmax(places);
+    TORCH_CHECK(least >= 0 && most < x.size(axis_), "`cells` must be from 0 to below ",
+                x.size(axis_));
+    const at::Tensor taken = uses_kernels_ && HasDenseCells(x, axis_)
+                                 ? CopyCells(x, axis_, places, frame.workspace().Empty(sizes))
+                                 : x.index_select(axis_, cells);
+    // Attention weighs a later cell by 0, so that a NaN there reaches the cells that other rows
+    // take. The engine runs a failed batch again in parts, until such a row shares with none.
+    TORCH_CHECK(!refuses_nan_ || !taken.sum().isnan().item<bool>(),
+                "a row has NaN in it, and so cannot share its first cells");
+    frame.Set(result_, taken);
+  }
+
+ private:
+  static constexpr auto kOnNan = std::to_array<std::string_view>({"keep", "fail"});
+
+  Operand input_;
+  Operand cells_;
+  int64_t axis_;
+  bool refuses_nan_;
+  bool uses_kernels_;
+  int result_;
+};
+
 }  // namespace
 
 Step BindDistinctCells(Binder& binder) { return DistinctCells(binder); }
 
-Step BindTakeCells(Binder& binder) {
-  return [input = binder.Input("input"), given = binder.Input("cells"),
-          axis = binder.Integer("axis", {.most = kLargestAttribute}),
-          uses_kernels = binder.target().uses_kernels, result = binder.Result()](Frame& frame) {
-    const at::Tensor& x = frame[input].toTensor();
-    const at::Tensor& cells = frame[given].toTensor();
-    TORCH_CHECK(axis < x.dim(), "`input` has no axis ", axis);
-    TORCH_CHECK(cells.scalar_type() == c10::kLong && cells.dim() == 1 && cells.is_contiguous(),
-                "`cells` must be a vector of int64");
-    if (cells.numel() == 0) return frame.Set(result, x);
-    c10::DimVector sizes(x.sizes());
-    sizes[axis] = cells.numel();
-    RequireRoom(sizes);
-    TORCH_CHECK(x.size(axis) > 0, "`input` has no cells");
-    frame.Set(result, uses_kernels && HasDenseCells(x, axis)
-                          ? CopyCells(x, axis, cells, frame.workspace())
-                          : x.index_select(axis, cells));
-  };
-}
+Step BindTakeCells(Binder& binder) { return TakeCells(binder); }
 
 }  // namespace lengthwise::graph

@@ -34,9 +34,9 @@ class Input:
     # A number, or nested lists shaped like the fixed axes.
     pad: Any = None
     default: float | None = None
-    # One of MASKS, or positions, lengths or offsets.
+    # One of MASKS, or positions, lengths, offsets or shared.
     derive: str | None = None
-    # The length that lengths and offsets count. The shape of offsets is left empty.
+    # The length that the last three count. The shape of offsets is left empty.
     of: str | None = None
     wire_name: str | None = None
 

@@ -10,6 +10,7 @@ from lengthwise.exporter.checking.int8 import search
 from lengthwise.exporter.checking.int8.independence import independent_of_batches
 from lengthwise.exporter.checking.original import allowed
 from lengthwise.exporter.checking.planning import Plan
+from lengthwise.exporter.checking.sharing import with_shared_prefixes
 from lengthwise.exporter.device import as_served
 from lengthwise.exporter.errors import explained
 from lengthwise.exporter.graph import runtime
@@ -78,7 +79,7 @@ def _write_graph(
 ) -> _Checked:
     graph = graph_file.lower(plan.program, plan.annotation, plan.cases[-1], target)
     choice = search.choose(plan, graph, request) if request else None
-    graph = choice.graph if choice else graph
+    plan, graph = with_shared_prefixes(plan, choice.graph if choice else graph, target)
     run, trouble = graph_file.write(graph, home, target, plan.annotation, plan.cases)
     plan = _noted(plan, trouble)
     with (
@@ -109,7 +110,7 @@ def _noted(plan: Plan, warning: str | None) -> Plan:
 def _verify(
     plan: Plan, run: check.Run, target: Target, int8: search.Choice | None = None
 ) -> _Checked:
-    quantization = int8.confirmed(run) if int8 else None
+    quantization = int8.confirmed(run, plan.annotation) if int8 else None
     plan = independent_of_batches(plan, run) if int8 else plan
     error = check.verify(run, plan.annotation, plan.cases, target.check_limit)
     answers = questions.ask(

@@ -117,19 +117,23 @@ def reference_cases(
     batches: Sequence[Sequence[Mapping[str, int]]] | None = None,
 ) -> list[Case]:
     """Runs the module eagerly on each row alone."""
-    cases = []
-    for wanted in batch_sizes(annotation, example) if batches is None else batches:
-        rows = random_rows(annotation, wanted, device, example)
-        lengths = [sizes_of(annotation, row) for row in rows]
-        expected = []
-        for row, own in zip(rows, lengths, strict=True):
-            problem = f"the module fails on one row with {format_sizes(own) or 'these shapes'}"
-            fixes = "Narrow `lengths`, or the input's `range`.", "Lower --max-length."
-            with torch.no_grad(), explained(problem, *fixes):
-                outputs = run(tuple(tensor.clone() for tensor in collate(annotation, [row])))
-            expected += split(annotation, outputs, [own], cut=False)
-        cases.append(Case(lengths, rows, expected))
-    return cases
+    return [
+        case_of(run, annotation, random_rows(annotation, wanted, device, example))
+        for wanted in (batch_sizes(annotation, example) if batches is None else batches)
+    ]
+
+
+def case_of(run: Run, annotation: Annotation, rows: Sequence[Batch]) -> Case:
+    """The same for rows that are given."""
+    lengths = [sizes_of(annotation, row) for row in rows]
+    expected = []
+    for row, own in zip(rows, lengths, strict=True):
+        problem = f"the module fails on one row with {format_sizes(own) or 'these shapes'}"
+        fixes = "Narrow `lengths`, or the input's `range`.", "Lower --max-length."
+        with torch.no_grad(), explained(problem, *fixes):
+            outputs = run(tuple(tensor.clone() for tensor in collate(annotation, [row])))
+        expected += split(annotation, outputs, [own], cut=False)
+    return Case(lengths, rows, expected)
 
 
 def lone_answers(run: Run, annotation: Annotation, rows: Sequence[Batch]) -> list[list[Tensor]]:

@@ -1,6 +1,7 @@
 """Seeded inputs that fit an annotation, alone and batched as the server batches them."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from types import MappingProxyType
 
 import torch
@@ -97,7 +98,8 @@ def pack(
 ) -> Batch:
     """Joins rows of one length axis end to end, then fills up as the server does for CUDA graphs.
 
-    Spare rows repeat the last offset. Spare cells hold what padding would, and position 0.
+    Spare rows repeat the last offset. Spare cells hold what padding would, and position 0. The rows
+    count as those of one request, so each shares all that it can with the one before it.
     """
     [label] = annotation.lengths
     lengths = [sizes_of(annotation, row)[label] for row in rows]
@@ -106,6 +108,9 @@ def pack(
         if tensor.derive in ("offsets", "lengths"):
             joined = torch.tensor([0, *lengths, *[0] * spare_rows])
             joined = joined.cumsum(0) if tensor.derive == "offsets" else joined[1:]
+        elif tensor.derive == "shared":
+            common = [_cells_in_common(annotation, *pair) for pair in pairwise(rows)]
+            joined = torch.tensor([0, *common, *[0] * spare_rows])
         elif label not in tensor.shape:
             parts = next(columns)
             is_batched = BATCH in tensor.shape
@@ -132,6 +137,18 @@ def scaled(annotation: Annotation, row: Batch, factor: float) -> Batch:
 
     pairs = zip(row_inputs(annotation), row, strict=True)
     return tuple(v * factor if v.is_floating_point() and may_shrink(x) else v for x, v in pairs)
+
+
+def _cells_in_common(annotation: Annotation, before: Batch, row: Batch) -> int:
+    counts = []
+    for tensor, first, second in zip(row_inputs(annotation), before, row, strict=True):
+        if any(map(is_length, tensor.shape)):
+            cells = min(first.shape[1], second.shape[1])
+            same = (first[0, :cells] == second[0, :cells]).reshape(cells, -1).all(1)
+            counts.append(int(same.cumprod(0).sum()))
+        elif not torch.equal(first, second):
+            return 0
+    return min(counts)
 
 
 def _shape(tensor: Input, sizes: Mapping[str, int]) -> list[int]:

@@ -1,7 +1,7 @@
 """Quantizes as many layers as the limit on the loss allows."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch.fx import Graph
 
@@ -57,9 +57,9 @@ class Choice:
     kept: tuple[str, ...]
     judge: Judge
 
-    def confirmed(self, stored: check.Run) -> Quantization:
+    def confirmed(self, stored: check.Run, annotation: Annotation) -> Quantization:
         """Raises ExportError if the graph, as it was stored, loses too much."""
-        loss = self.judge.loss_of(stored)
+        loss = replace(self.judge, annotation=annotation).loss_of(stored)
         if loss.value > loss.limit:
             raise _too_lossy(loss, f"{len(self.kept)} layers")
         return Quantization(loss, self.layers, self.kept)
