@@ -94,6 +94,7 @@ FOLDERS = {
     "text": (Text, "float32"),
     "text_bfloat16": (Text, "bfloat16"),
     "text_int8": (Text, "int8"),
+    "text_prefixes": (Text, "float32"),
     "frames": (Frames, "float32"),
     "frames_float16": (Frames, "float16"),
     "frames_int8": (Frames, "int8"),
