@@ -46,7 +46,8 @@ def drain(scratch: Path) -> list[Finding]:
 
 def _cost(server: Server, model: str, rows: int) -> float:
     """The server's processor time for so many rows, all sent at once."""
-    requests = [np.ones((_REQUEST_ROWS, 4), "f4")] * (rows // _REQUEST_ROWS)
+    distinct = np.arange(4 * _REQUEST_ROWS, dtype="f4").reshape(-1, 4)
+    requests = [distinct] * (rows // _REQUEST_ROWS)
     with lengthwise.Client(server.address, model=model) as client:
         before = server.cpu_seconds()
         client.map(requests, concurrency=len(requests))

@@ -23,9 +23,10 @@ def mix_bulk_and_short(scratch: Path, seconds: float) -> list[Finding]:
     print("Mixing bulk and short callers", file=sys.stderr)
     module = Heavy(256)
     folder = write_model(scratch / "bulk", module)
-    rows = np.arange(_JOB_ROWS, dtype="f4")[:, None] % _KINDS * np.ones(LONGEST, "f4")
+    # No two are equal, since a request runs such rows once.
+    rows = np.random.default_rng(0).integers(_KINDS, size=(_JOB_ROWS, LONGEST)).astype("f4")
     with torch.no_grad():
-        right = module(torch.from_numpy(rows[:_KINDS, :1])).numpy()[:, 0]
+        right = module(torch.arange(float(_KINDS))[:, None]).numpy()[:, 0]
     end = time.monotonic() + 3 * seconds
     wrong, lock = 0, threading.Lock()
 
