@@ -89,6 +89,13 @@ def test_a_conformer_projects_its_positions_at_export():
     assert sum(name.endswith("by_position") for name in graph.weights) == 2
 
 
+def test_shaws_positions_need_no_vector_for_each_pair_of_cells():
+    sizes = {"feature_projection_input_dim": 16, "left_max_position_embeddings": 9}
+    model = speech("Wav2Vec2BertModel", conv_depthwise_kernel_size=3, **sizes)
+    names = ops(stored(model))
+    assert (names.count("gather"), {"einsum", "embedding"} & {*names}) == (2, set())
+
+
 @pytest.mark.parametrize("hidden", [[], [0], [66]])
 def test_a_mask_hides_even_one_cell_and_changes_nothing_if_it_hides_none(tmp_path, hidden):
     x, keep = torch.randn(2, 67, 3), torch.ones(67, 1, dtype=torch.bool)

@@ -19,6 +19,7 @@ from lengthwise.exporter.graph.calls import (
 )
 from lengthwise.exporter.graph.rewriting import Builder, NoSizeError, remove_dead_code, replace
 from lengthwise.exporter.graph.views import view_of
+from lengthwise.exporter.passes.fusing.lookups import look_up_products
 from lengthwise.exporter.passes.fusing.written_out import join_written_out_attention
 from lengthwise.exporter.passes.simplifying.identities import scale_of, uniform_value
 from lengthwise.exporter.passes.simplifying.views import order_of_whole_axes
@@ -27,6 +28,7 @@ _HEADS_SECOND = (0, 2, 1, 3)
 
 
 def name_attention(graph: Graph) -> None:
+    look_up_products(graph)
     join_written_out_attention(graph)
     for node in calls_of(graph, "aten::scaled_dot_product_attention"):
         if _fits(node):
