@@ -216,19 +216,24 @@ struct Normalization {
 // As PyTorch's LSTM, GRU and RNN define them, with the gates in their order.
 enum class Cell : uint8_t { kLstm, kGru, kTanh, kRelu };
 
-// One direction of one recurrent layer. All rows step together.
+// One direction of one recurrent layer. All rows that have not ended step together.
+//
+// Its cells are [steps, rows], or with `offsets` they are the rows' own, end to end. Cells past the
+// last offset are neither read nor written.
 struct Recurrence {
   Cell cell;
-  // The input's part of the gates, [steps, rows, gates * width]. The last axis is contiguous.
-  const float* given;
-  int64_t step_stride;
-  int64_t row_stride;
-  Weights weights;            // From `width` inputs to `gates * width` outputs. Not int8.
+  const float* given;      // The input's part of the gates: `gates * width` floats for each cell.
+  int64_t step_stride;     // From one of a row's cells to the next.
+  int64_t row_stride;      // Unused with `offsets`.
+  const int32_t* offsets;  // [rows + 1]. May be null.
+  const int32_t* order;    // With `offsets`: the rows' numbers, longest first.
+  bool reverse;            // Whether each row is taken from its last cell to its first.
+  Weights weights;         // From `width` inputs to `gates * width` outputs. Not int8.
   const float* first_hidden;  // [rows, width]
   const float* first_memory;  // The same, for an LSTM.
-  float* hidden;              // After each step: [steps, rows, width]
+  float* hidden;              // After each cell: [cells, width]
   float* memory;              // The same, for an LSTM.
-  int64_t steps;
+  int64_t steps;              // Unused with `offsets`.
   int64_t rows;
   int64_t width;
 };

@@ -1,5 +1,9 @@
 // Recurrent layers, in every build.
+#include <algorithm>
+#include <functional>
+#include <numeric>
 #include <utility>
+#include <vector>
 
 #include "tests/core/kernels/builds.h"
 #include "tests/core/kernels/layer.h"
@@ -99,6 +103,71 @@ struct RecurrenceCase {
   Values first_memory;
 };
 
+// The first cells of each of a case's rows, end to end, and then two spare ones.
+struct PackedCase {
+  PackedCase(const RecurrenceCase& whole, const std::vector<int32_t>& lengths, bool backwards)
+      : padded(whole), reverse(backwards), offsets(lengths.size() + 1), order(lengths.size()) {
+    std::partial_sum(lengths.begin(), lengths.end(), offsets.begin() + 1);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, std::greater(), [&](int32_t row) { return lengths[row]; });
+    cells = offsets.back() + 2;
+    given = Values(cells * padded.gates, kNan);
+    ForEachCell([&](int64_t row, int64_t step, int64_t cell) {
+      std::copy_n(&padded.given[(row * padded.steps + step) * padded.gates], padded.gates,
+                  &given[cell * padded.gates]);
+    });
+  }
+
+  void ForEachCell(const std::function<void(int64_t, int64_t, int64_t)>& visit) const {
+    for (int64_t row = 0; row < padded.rows; ++row) {
+      for (int64_t step = 0; step < offsets[row + 1] - offsets[row]; ++step)
+        visit(row, step, reverse ? offsets[row + 1] - 1 - step : offsets[row] + step);
+    }
+  }
+
+  int64_t States() const { return padded.cell == Cell::kLstm ? 2 : 1; }
+
+  Values Run(const Kernels& kernels, Threads threads = {}) const {
+    Values states(States() * cells * padded.width, kUnwritten);
+    kernels.recur({.cell = padded.cell,
+                   .given = given.data(),
+                   .step_stride = padded.gates,
+                   .offsets = offsets.data(),
+                   .order = order.data(),
+                   .reverse = reverse,
+                   .weights = padded.layer.weights(),
+                   .first_hidden = padded.first_hidden.data(),
+                   .first_memory = padded.first_memory.data(),
+                   .hidden = states.data(),
+                   .memory = states.data() + cells * padded.width,
+                   .rows = padded.rows,
+                   .width = padded.width},
+                  threads);
+    return states;
+  }
+
+  // What `Run` should give, from the padded case's states.
+  template <typename Numbers>
+  Numbers Pack(const Numbers& all) const {
+    const int64_t width = padded.width;
+    Numbers states(States() * cells * width, kUnwritten);
+    for (int64_t state = 0; state < States(); ++state) {
+      ForEachCell([&](int64_t row, int64_t step, int64_t cell) {
+        std::copy_n(&all[((state * padded.steps + step) * padded.rows + row) * width], width,
+                    &states[(state * cells + cell) * width]);
+      });
+    }
+    return states;
+  }
+
+  const RecurrenceCase& padded;
+  bool reverse;
+  std::vector<int32_t> offsets;
+  std::vector<int32_t> order;
+  int64_t cells;
+  Values given;
+};
+
 using RecurrenceTest = BuildTest;
 LENGTHWISE_TEST_EACH_BUILD(RecurrenceTest);
 
@@ -156,6 +225,44 @@ TEST_P(RecurrenceTest, GivesRowTheSameBitsBesideAnyNeighbourOnAnyThreads) {
     for (const Threads threads : SomeThreads())
       EXPECT_TRUE(SameBits(layer.Run(kernels(), 0, rows, threads), alone))
           << width << " wide on " << threads.count << " threads";
+  }
+}
+
+TEST_P(RecurrenceTest, StepsPackedRowsInBothDirections) {
+  const std::vector<int32_t> batches[] = {{}, {0, 0}, {1}, {7}, {3, 0, 7, 1, 7, 2, 0}};
+  for (const Cell cell : kCellKinds) {
+    for (const std::vector<int32_t>& lengths : batches) {
+      RecurrenceCase layer(cell, {7, std::ssize(lengths), 19});
+      const float outliers[] = {1e30F, -1e30F, kInf, -kInf};
+      for (size_t i = 0; cell != Cell::kRelu && i < layer.given.size(); i += 23)
+        layer.given[i] = outliers[i % 4];
+      const Exact exact = layer.Plain();
+      for (const bool reverse : {false, true}) {
+        const PackedCase packed(layer, lengths, reverse);
+        EXPECT_TRUE(Near(packed.Run(kernels()), packed.Pack(exact), 2e-6 * Largest(exact)))
+            << "cell " << static_cast<int>(cell) << ", " << lengths.size() << " rows";
+      }
+    }
+  }
+}
+
+// The many rows make several bands. The threads divide the wide layer's rows, and then share the
+// steps of the last few.
+TEST_P(RecurrenceTest, GivesPackedRowTheBitsOfPaddedOne) {
+  const std::pair<Cell, RecurrenceCase::Sizes> kinds[] = {
+      {Cell::kGru, {4, 211, 21}}, {Cell::kLstm, {5, 29, 45}}, {Cell::kLstm, {5, 11, 187}}};
+  for (const auto& [cell, sizes] : kinds) {
+    RecurrenceCase layer(cell, sizes, kPairedFloat32);
+    std::vector<int32_t> lengths(sizes.rows);
+    for (int64_t row = 0; row < sizes.rows; ++row) {
+      lengths[row] = static_cast<int32_t>((row + row / 3) % (sizes.steps + 1));
+      if (row % 4 == 1) layer.first_hidden[row * sizes.width] = kPoisons[row / 4 % 3];
+    }
+    const PackedCase packed(layer, lengths, /*backwards=*/cell == Cell::kLstm);
+    const Values expected = packed.Pack(layer.Run(kernels(), 0, sizes.rows));
+    for (const Threads threads : SomeThreads())
+      EXPECT_TRUE(SameBits(packed.Run(kernels(), threads), expected))
+          << sizes.width << " wide on " << threads.count << " threads";
   }
 }
 

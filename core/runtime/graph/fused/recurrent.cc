@@ -1,9 +1,15 @@
-// recurrent: one direction of an LSTM, a GRU or an RNN. `gates` [steps, rows, gates * width] is the
-// input's part. The results are the hidden state after each step, and for an LSTM the memory too.
+// recurrent: one direction of an LSTM, a GRU or an RNN. `gates` is the input's part: [steps, rows,
+// gates * width], or with `offsets` [cells, gates * width]. The results are the hidden state after
+// each cell, and for an LSTM the memory too. Spare cells come back as zeros.
 #include <ATen/ops/linear.h>
 #include <ATen/ops/stack.h>
+#include <ATen/ops/where.h>
 
+#include <algorithm>
 #include <array>
+#include <functional>
+#include <numeric>
+#include <vector>
 
 #include "core/runtime/graph/fused/layer.h"
 #include "core/runtime/graph/fused/support.h"
@@ -18,6 +24,13 @@ using kernels::Cell;
 struct States {
   at::Tensor hidden;
   at::Tensor memory;
+};
+
+struct Sequences {
+  at::Tensor gates;
+  at::Tensor offsets;  // Undefined unless they are packed, and the rest is then unused.
+  int64_t longest;
+  bool reverse;
 };
 
 States NextStates(Cell cell, const at::Tensor& given, const at::Tensor& recalled,
@@ -37,8 +50,7 @@ States NextStates(Cell cell, const at::Tensor& given, const at::Tensor& recalled
   return {cell == Cell::kTanh ? (given + recalled).tanh() : (given + recalled).relu()};
 }
 
-States Recur(const PlainLayer& layer, Cell cell, const at::Tensor& gates, States states,
-             Workspace& /*workspace*/) {
+States RecurPadded(const PlainLayer& layer, Cell cell, const at::Tensor& gates, States states) {
   if (gates.size(0) == 0) {
     const at::Tensor none = gates.new_empty({0, gates.size(1), states.hidden.size(1)});
     return {none, cell == Cell::kLstm ? none : at::Tensor()};
@@ -54,31 +66,103 @@ States Recur(const PlainLayer& layer, Cell cell, const at::Tensor& gates, States
   return {at::stack(hidden), cell == Cell::kLstm ? at::stack(memory) : at::Tensor()};
 }
 
-States Recur(const KernelLayer& layer, Cell cell, const at::Tensor& given, const States& states,
+// It cannot ask a GPU for the lengths, so it takes as many steps as a row may have. A row that has
+// ended goes on, and writes to one more cell, which is then dropped.
+States RecurPacked(const PlainLayer& layer, Cell cell, const Sequences& rows, States states) {
+  const int64_t total = rows.gates.size(0);
+  const at::Tensor starts = rows.offsets.slice(0, 0, -1).to(c10::kLong);
+  const at::Tensor lengths = rows.offsets.slice(0, 1) - starts;
+  TORCH_CHECK(!lengths.is_cpu() || lengths.le(rows.longest).all().item<bool>(),
+              "a row is longer than `longest`, which is ", rows.longest);
+  const at::Tensor firsts = rows.reverse ? starts + lengths - 1 : starts;
+  const auto blank = [&] { return rows.gates.new_zeros({total + 1, states.hidden.size(1)}); };
+  const States all = {blank(), cell == Cell::kLstm ? blank() : at::Tensor()};
+  for (int64_t step = 0; step < std::min(rows.longest, total); ++step) {
+    const at::Tensor places =
+        at::where(lengths > step, firsts + (rows.reverse ? -step : step), total);
+    states = NextStates(cell, rows.gates.index_select(0, places.clamp_max(total - 1)),
+                        at::linear(states.hidden, layer.weight, layer.bias), states);
+    all.hidden.index_copy_(0, places, states.hidden);
+    if (all.memory.defined()) all.memory.index_copy_(0, places, states.memory);
+  }
+  const auto kept = [&](const at::Tensor& x) { return x.defined() ? x.slice(0, 0, total) : x; };
+  return {kept(all.hidden), kept(all.memory)};
+}
+
+States Recur(const PlainLayer& layer, Cell cell, const Sequences& rows, const States& first,
+             Workspace& /*workspace*/) {
+  return rows.offsets.defined() ? RecurPacked(layer, cell, rows, first)
+                                : RecurPadded(layer, cell, rows.gates, first);
+}
+
+std::vector<int32_t> LongestFirst(const int32_t* offsets, int64_t rows) {
+  std::vector<int32_t> order(rows);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, std::greater(),
+                    [&](int32_t row) { return offsets[row + 1] - offsets[row]; });
+  return order;
+}
+
+States Recur(const KernelLayer& layer, Cell cell, const Sequences& rows, const States& states,
              Workspace& workspace) {
   const kernels::MatrixLayout& layout = layer.matrices().layout;
+  const at::Tensor& given = rows.gates;
   TORCH_CHECK(layout.precision != kernels::Precision::kInt8, "`weight` cannot be in int8");
-  TORCH_CHECK(layout.outputs == given.size(2) && layout.inputs == states.hidden.size(1),
+  TORCH_CHECK(layout.outputs == given.size(-1) && layout.inputs == states.hidden.size(1),
               "`weight` does not fit `gates` of ", given.sizes());
-  const at::Tensor gates = IsFloat32(given) && given.stride(2) == 1 ? given : Dense(given);
+  const at::Tensor gates = IsFloat32(given) && given.stride(-1) == 1 ? given : Dense(given);
   const States first = {Dense(states.hidden), Dense(states.memory)};
-  const std::array sizes = {gates.size(0), gates.size(1), layout.inputs};
+  const int64_t count = first.hidden.size(0);
+  const auto* const offsets =
+      rows.offsets.defined() ? rows.offsets.const_data_ptr<int32_t>() : nullptr;
+  const std::vector<int32_t> order = LongestFirst(offsets, offsets ? count : 0);
+  c10::DimVector sizes(gates.sizes());
+  sizes.back() = layout.inputs;
+  const auto blank = [&] {
+    at::Tensor cells = workspace.Empty(sizes);
+    if (offsets && offsets[count] < sizes.front()) cells.slice(0, offsets[count]).zero_();
+    return cells;
+  };
   const bool remembers = cell == Cell::kLstm;
-  const States all = {workspace.Empty(sizes), remembers ? workspace.Empty(sizes) : at::Tensor()};
+  const States all = {blank(), remembers ? blank() : at::Tensor()};
   kernels::Fastest().recur({.cell = cell,
                             .given = FloatsOf(gates),
                             .step_stride = gates.stride(0),
                             .row_stride = gates.stride(1),
+                            .offsets = offsets,
+                            .order = order.data(),
+                            .reverse = rows.reverse,
                             .weights = layer.ForGroup(0),
                             .first_hidden = FloatsOf(first.hidden),
                             .first_memory = FloatsOf(first.memory),
                             .hidden = all.hidden.data_ptr<float>(),
                             .memory = remembers ? all.memory.data_ptr<float>() : nullptr,
-                            .steps = sizes[0],
-                            .rows = sizes[1],
-                            .width = sizes[2]},
+                            .steps = sizes.front(),
+                            .rows = count,
+                            .width = layout.inputs},
                            TorchThreads());
   return all;
+}
+
+void Check(const Sequences& rows, const States& first, int64_t gates_of_cell) {
+  const at::Tensor& gates = rows.gates;
+  const bool is_packed = rows.offsets.defined();
+  TORCH_CHECK(gates.dim() == (is_packed ? 2 : 3) && gates.size(-1) % gates_of_cell == 0,
+              "`gates` cannot have the shape ", gates.sizes());
+  RequireRoom(gates.sizes());
+  if (is_packed) RequireOffsets(rows.offsets, gates.size(0));
+  const int64_t count = is_packed ? rows.offsets.size(0) - 1 : gates.size(1);
+  TORCH_CHECK(!is_packed || count <= INT32_MAX, "`offsets` has too many rows");
+  RequireSizes("hidden", first.hidden, {count, gates.size(-1) / gates_of_cell});
+  RequireSizes("memory", first.memory, first.hidden.sizes());
+}
+
+bool IsReverse(Binder& binder) {
+  const Argument* const given = binder.Find("reverse");
+  if (given == nullptr) return false;
+  const auto* const truth = std::get_if<bool>(&given->is);
+  TORCH_CHECK(truth != nullptr, "`reverse` must be true or false");
+  return *truth;
 }
 
 template <typename Layer>
@@ -89,19 +173,23 @@ Step RecurrentStep(Binder& binder, Layer layer) {
   const size_t choice = binder.Choice("cell", kCells);
   const auto cell = static_cast<Cell>(choice);
   const bool remembers = cell == Cell::kLstm;
-  return [cell, layer = std::move(layer), count = kGatesOf[choice], gates = binder.Input("gates"),
-          hidden = binder.Input("hidden"), memory = remembers ? binder.Input("memory") : Operand(),
+  const bool is_packed = binder.Find("offsets") != nullptr;
+  const bool reverse = IsReverse(binder);
+  TORCH_CHECK(is_packed || !reverse, "only packed rows take `reverse`");
+  const int64_t exported =
+      is_packed ? binder.Integer("longest", {.least = 1, .most = INT32_MAX}) : 0;
+  return [cell, reverse, layer = std::move(layer), count = kGatesOf[choice],
+          longest = std::max(exported, binder.target().longest), gates = binder.Input("gates"),
+          offsets = binder.OptionalInput("offsets"), hidden = binder.Input("hidden"),
+          memory = remembers ? binder.Input("memory") : Operand(),
           results = binder.Results(remembers ? 2 : 1)](Frame& frame) {
-    const at::Tensor& given = frame[gates].toTensor();
-    TORCH_CHECK(given.dim() == 3 && given.size(2) % count == 0, "`gates` cannot have the shape ",
-                given.sizes());
-    RequireRoom(given.sizes());
+    const Sequences rows = {frame[gates].toTensor(), frame.Tensor(offsets), longest, reverse};
     const States first = {frame.Tensor(hidden), frame.Tensor(memory)};
-    RequireSizes("hidden", first.hidden, {given.size(1), given.size(2) / count});
-    RequireSizes("memory", first.memory, first.hidden.sizes());
-    const States all = Recur(layer, cell, given, first, frame.workspace());
-    frame.Set(results.front(), AsType(all.hidden, given.scalar_type()));
-    if (all.memory.defined()) frame.Set(results.back(), AsType(all.memory, given.scalar_type()));
+    Check(rows, first, count);
+    const States all = Recur(layer, cell, rows, first, frame.workspace());
+    const c10::ScalarType type = rows.gates.scalar_type();
+    frame.Set(results.front(), AsType(all.hidden, type));
+    if (all.memory.defined()) frame.Set(results.back(), AsType(all.memory, type));
   };
 }
 
