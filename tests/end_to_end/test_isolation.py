@@ -79,7 +79,8 @@ def test_nan_does_not_reach_the_next_caller_through_a_reused_buffer(server):
 
 
 def test_running_out_of_memory_splits_the_batch_and_lowers_the_budget(server):
-    x = np.full((8, 10), 3000, np.float32)
+    x = noise(8, 10)
+    x[:, 0] = 3000
     assert_sums(server.infer("hungry", {"x": x}), x)
     assert server.count("batch_failures_total", "hungry") == 1
     assert_sums(server.infer("hungry", {"x": x}), x)

@@ -10,7 +10,7 @@ import pytest
 import tokenizers
 from http_calls import answer, as_bytes, call, connect, read_reply
 from serving import PATIENCE, Served, fails_with, wait_until, write_model
-from toy_models import SUMS, Gate, sums
+from toy_models import SUMS, Gate, noise, sums
 
 import lengthwise
 from tokenizing.texts import PROSE
@@ -160,10 +160,10 @@ def test_a_query_passes_a_job_that_has_filled_the_queue(tmp_path):
     gate = Gate(tmp_path / "m", "batching: {max_rows: 4, max_queue: 400}")
     with Served(tmp_path) as server, lengthwise.Client(server.address) as other:
         with ThreadPoolExecutor() as pool, gate.closed(server):
-            jobs = [server.send("m", {"x": np.ones((4, 3), "f4")}) for _ in range(100)]
+            jobs = [server.send("m", {"x": noise(4, 3)}) for _ in range(100)]
             server.wait_for_queue("m", 100)
             with fails_with("UNAVAILABLE", "queue is full"):
-                server.infer("m", {"x": np.ones((4, 3), "f4")})
+                server.infer("m", {"x": noise(4, 3)})
             query = pool.submit(other.infer, [2.0])
             server.wait_for_queue("m", 101)
         assert query.result(PATIENCE)

@@ -87,7 +87,7 @@ def test_running_out_of_memory_lowers_the_batch_limit_to_a_floor_and_for_a_while
     write_model(tmp_path / "tight", runs_out_of_memory_on_two_marked_rows, SUMS + batching)
     with Served(tmp_path) as server:
         assert server.count("batch_limit_elements", "tight") == 6400
-        rows = floats([HOLD], [HOLD])
+        rows = floats([HOLD, 1], [HOLD, 2])
         assert_sums(server.infer("tight", {"x": rows}), rows)
         wait_until(lambda: server.count("batch_limit_elements", "tight") < 6400)
         assert server.count("batch_limit_elements", "tight") == pytest.approx(6400 / 64)

@@ -1,6 +1,7 @@
 """Text through gRPC, our clients and `lengthwise run`; and folders that cannot take it."""
 
 import asyncio
+import itertools
 import json
 import shutil
 
@@ -47,8 +48,9 @@ def test_grpc_takes_bytes_tensors(text_server, embed, logits, shape):
 
 def test_2048_texts_are_scheduled_singly(text_server, embed):
     before = text_server.count("batches_total", "embedding")
-    found = text_server.infer("embedding", {"text": strings(*TEXTS[:4] * 512)})["embedding"]
-    assert_close(found, np.tile(embed(TEXTS[:4]), (512, 1)))
+    texts = [" ".join(words) for words in itertools.product("ai", repeat=11)]
+    found = text_server.infer("embedding", {"text": strings(*texts)})["embedding"]
+    assert_close(found, embed(texts))
     assert text_server.count("batches_total", "embedding") > before + 1
 
 
