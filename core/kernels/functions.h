@@ -71,13 +71,12 @@ template <typename X>
                          -0.000813616478F, 0.0087721297F, -0.0645781569F, 0.397894058F));
 }
 
-// x * sigmoid(gate)
+// x * sigmoid(gate), which is 0 where Decay would be. 2^128 comes out as an infinity.
 template <typename X>
 [[gnu::always_inline]] inline X Gated(X x, X gate) {
-  const X decay = Decay(Each([](Floats g) { return Abs(g) * -kLog2E; }, gate));
-  return Each(
-      [](Floats v, Floats g, Floats d) { return v * (g < 0.0F ? d : Splat(1)) / (1.0F + d); }, x,
-      gate, decay);
+  const X power = Each(
+      [](Floats g) { return g < -60 / kLog2E ? Splat(128) : Max(g * -kLog2E, Splat(-60)); }, gate);
+  return Each([](Floats v, Floats p) { return v / (1.0F + p); }, x, Exp2(power));
 }
 
 // e^x = power * (1 + excess), where `power` is a power of two.

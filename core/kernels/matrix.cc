@@ -19,8 +19,9 @@ using portable::kLanes;
 constexpr int64_t kWordBytes = sizeof(Word);
 constexpr int64_t kLineBytes = kLineWidth * kWordBytes;
 
-// Four panels of this many lines, and the next four, leave room in a second-level cache.
-constexpr int64_t kMostLines = 512;
+// Four panels of this many lines, and the next four, leave room in a second-level cache. A block of
+// int16 has one scale, and so is the more accurate the shorter it is.
+int64_t MostLines(Precision precision) { return precision == Precision::kFloat32 ? 768 : 512; }
 
 int64_t WeightsPerWord(Precision precision) {
   return precision == Precision::kInt8 ? 4 : precision == Precision::kFloat32 ? 1 : 2;
@@ -69,7 +70,7 @@ MatrixLayout::MatrixLayout(Precision precision, int64_t outputs, int64_t inputs)
     : precision(precision),
       outputs(outputs),
       inputs(inputs),
-      blocks(DivideUp(inputs, WeightsPerWord(precision) * kMostLines)),
+      blocks(DivideUp(inputs, WeightsPerWord(precision) * MostLines(precision))),
       panels(DivideUp(outputs, kLineWidth)),
       lines(portable::RoundUp(DivideUp(inputs, WeightsPerWord(precision) * blocks), kLineWidth)) {}
 

@@ -22,8 +22,9 @@ namespace lengthwise::kernels::LENGTHWISE_ISA {
 
 inline constexpr int64_t kMostBandRows = 256;
 
-// A smaller output is likely to be in a cache already, and asking for it only takes time.
-inline constexpr int64_t kCachedFloats = 1 << 19;
+// A smaller output is likely to be in a cache already. Asking for it takes time, which only a deep
+// tile hides.
+inline int64_t CachedFloats(int64_t depth) { return depth >= 256 ? 1 << 16 : 1 << 19; }
 
 // How a product is cut into tasks: bands of rows, and for each band, parts of the width.
 struct Split {
@@ -55,7 +56,7 @@ class Multiplication {
         rows_(rows),
         backwards_(direction == Direction::kBackwards),
         in_place_(std::is_same_v<Operand, float> && !Method::kBalances && job.window == nullptr),
-        outgrows_cache_(job.rows * job.width > kCachedFloats),
+        outgrows_cache_(job.rows * job.width > CachedFloats(job.depth)),
         // The spare line takes what RowReader overshoots, and keeps rows off each other's sets.
         operand_stride_(kWidening * job.weights.lines + kLineWidth),
         operands_(in_place_ ? 0 : (rows.size() + Unit::kRows) * operand_stride_),
@@ -124,7 +125,7 @@ class Multiplication {
                                   .most = kLargestInput},
                                  to);
       } else if constexpr (std::is_same_v<Operand, float>) {
-        reader.Next(to);
+        reader.CopyNext(to);
       } else {
         Round(reader.Next(patch), inputs.size(), band.lines * Method::kOperandsPerWord, to);
       }

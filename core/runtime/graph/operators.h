@@ -52,6 +52,10 @@ Step BindSegmentReduce(Binder& binder);
 Step BindDistinctCells(Binder& binder);
 Step BindTakeCells(Binder& binder);
 
+// If both are convolutions, and only the `second` reads the result of the `first`, that one becomes
+// a step that does both.
+bool JoinConvolutions(Step& first, const Step& second);
+
 }  // namespace lengthwise::graph
 
 #endif  // LENGTHWISE_CORE_RUNTIME_GRAPH_OPERATORS_H_

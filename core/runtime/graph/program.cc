@@ -22,8 +22,7 @@ Program::Program(const Block& block, const Target& target)
   for (const Call& call : block.calls) {
     try {
       Binder binder(call, target);
-      instructions_.push_back(
-          {.step = BindOperator(binder), .last_uses = call.last_uses, .title = call.title});
+      Append({.step = BindOperator(binder), .last_uses = call.last_uses, .title = call.title});
       binder.RequireAllRead();
     } catch (const DamagedWeights&) {
       throw;
@@ -32,6 +31,14 @@ Program::Program(const Block& block, const Target& target)
     }
   }
   for (const Argument& output : block.outputs) outputs_.push_back(ToOperand(output, target));
+}
+
+void Program::Append(Instruction next) {
+  if (instructions_.empty() || !JoinConvolutions(instructions_.back().step, next.step))
+    return instructions_.push_back(std::move(next));
+  Instruction& both = instructions_.back();
+  both.last_uses.insert(both.last_uses.end(), next.last_uses.begin(), next.last_uses.end());
+  absl::StrAppend(&both.title, ", or ", next.title);
 }
 
 Values Program::Run(Values inputs, Workspace& workspace) const {

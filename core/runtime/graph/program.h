@@ -26,6 +26,8 @@ class Program {
     std::string title;
   };
 
+  void Append(Instruction next);
+
   size_t inputs_;
   int slots_;
   std::vector<Instruction> instructions_;

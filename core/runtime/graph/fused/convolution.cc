@@ -1,18 +1,15 @@
 // convolution: activation(convolve(input, weight) + bias + residual)
-#include <ATen/ops/zeros.h>
+#include <vector>
 
-#include <array>
-#include <functional>
-
+#include "core/runtime/graph/fused/convolvers.h"
 #include "core/runtime/graph/fused/layer.h"
 #include "core/runtime/graph/fused/sliding.h"
+#include "core/runtime/graph/fused/stripes.h"
 #include "core/runtime/graph/fused/support.h"
 #include "core/runtime/graph/operators.h"
 
 namespace lengthwise::graph {
 namespace {
-
-using kernels::Activation;
 
 at::IntArrayRef TapsOf(at::IntArrayRef weight) {
   TORCH_CHECK(weight.size() > 2 && c10::multiply_integers(weight) > 0,
@@ -20,128 +17,100 @@ at::IntArrayRef TapsOf(at::IntArrayRef weight) {
   return weight.slice(2);
 }
 
-// Zeros if the call has none.
-at::Tensor BiasOf(Binder& binder, int64_t outputs) {
-  const at::Tensor bias = binder.OptionalWeight("bias");
-  RequireSizes("bias", bias, {outputs});
-  return bias.defined() ? Dense(bias) : at::zeros({outputs});
-}
-
-// Whether each group has as many outputs as channels, and too few to fill a product's tiles.
-bool HasNarrowGroups(const at::Tensor& weight, int64_t groups) {
-  return groups > 1 && weight.is_floating_point() && weight.size(0) == groups * weight.size(1) &&
-         kernels::kLineWidth % weight.size(1) == 0;
-}
-
-auto ByFilter(Binder& binder, const at::Tensor& weight) {
-  const at::Tensor taps = weight.dim() == 3 ? weight.unsqueeze(2) : weight;
-  return [weights = Dense(taps.permute({2, 1, 3, 0})), bias = BiasOf(binder, weight.size(0))](
-             const Images& images, Activation activation) {
-    kernels::Filter job = images.AsFilter();
-    job.weights = FloatsOf(weights);
-    job.bias = FloatsOf(bias);
-    job.activation = activation;
-    job.group = weights.size(1);
-    kernels::Fastest().filter(job, TorchThreads());
+Step PlainStep(Binder& binder, int64_t groups) {
+  const PlainLayer layer(binder, groups);
+  return [layer, groups, sliding = Sliding(binder, TapsOf(layer.weight.sizes())),
+          residual = binder.OptionalInput("residual"), activation = ActivationOf(binder),
+          result = binder.Result()](Frame& frame) {
+    const at::Tensor output = sliding.PlainConvolution(frame, layer.weight, layer.bias, groups);
+    if (residual.given()) output.add_(frame.Tensor(residual));
+    frame.Set(result, Activated(output, activation));
   };
-}
-
-auto ByWinograd(Binder& binder, const std::shared_ptr<const Matrices>& points) {
-  return [points, bias = BiasOf(binder, points->layout.outputs),
-          zeros = at::zeros({points->layout.padded_outputs()})](const Images& images,
-                                                                Activation activation) {
-    std::array<kernels::Weights, kernels::kWinogradPoints> weights{};
-    for (int point = 0; point < kernels::kWinogradPoints; ++point) {
-      weights[point] = points->ForGroup(point);
-      weights[point].bias = FloatsOf(zeros);
-    }
-    kernels::Fastest().convolve_3x3({.input = FloatsOf(images.input),
-                                     .window = images.window,
-                                     .images = images.input.size(0),
-                                     .points = weights.data(),
-                                     .bias = FloatsOf(bias),
-                                     .residual = FloatsOf(images.residual),
-                                     .activation = activation,
-                                     .output = images.output.data_ptr<float>(),
-                                     .width = points->layout.outputs},
-                                    TorchThreads());
-  };
-}
-
-void MultiplyPatches(const KernelLayer& layer, Images images, Activation activation) {
-  const kernels::MatrixLayout& layout = layer.matrices().layout;
-  const int64_t groups = layer.matrices().groups;
-  kernels::Window& window = images.window;
-  window.channels /= groups;
-  const auto is_plain = [](const kernels::Sweep& sweep) {
-    return sweep.taps == 1 && sweep.stride == 1 && sweep.padding == 0 &&
-           sweep.positions == sweep.size;
-  };
-  const bool is_linear = groups == 1 && is_plain(window.down) && is_plain(window.across);
-  for (int64_t group = 0; group < groups; ++group) {
-    const int64_t column = group * layout.outputs;
-    kernels::Fastest().multiply(
-        {.input = FloatsOf(images.input) + group * window.channels,
-         .window = is_linear ? nullptr : &window,
-         .weights = layer.ForGroup(group),
-         .residual = images.residual.defined() ? FloatsOf(images.residual) + column : nullptr,
-         .activation = activation,
-         .output = images.output.data_ptr<float>() + column,
-         .output_stride = groups * layout.outputs,
-         .rows = images.output.numel() / images.output.size(1),
-         .depth = layout.inputs,
-         .width = layout.outputs},
-        TorchThreads());
-  }
 }
 
 struct Convolution {
-  Step Plain(Binder& binder) const {
-    const PlainLayer layer(binder, groups);
-    return [*this, layer, sliding = Sliding(binder, TapsOf(layer.weight.sizes()))](Frame& frame) {
-      const at::Tensor output = sliding.PlainConvolution(frame, layer.weight, layer.bias, groups);
-      if (residual.given()) output.add_(frame.Tensor(residual));
-      frame.Set(result, Activated(output, activation));
-    };
+  Convolution(Binder& binder, const at::Tensor& weight, int64_t groups)
+      : sliding(binder, TapsOf(weight.sizes())),
+        convolver(ChooseConvolver(binder, weight, groups, sliding.is_dense())),
+        residual(binder.OptionalInput("residual")),
+        channels(groups * weight.size(1)),
+        outputs(weight.size(0)),
+        result(binder.Result()) {}
+
+  // For an input of `sizes`. It has no memory yet.
+  Link AsLink(at::IntArrayRef sizes) const {
+    const kernels::Window window = sliding.WindowOver(sizes);
+    TORCH_CHECK(sizes[1] == channels, "`input` must have ", channels, " channels, got ", sizes);
+    return {.convolver = &convolver,
+            .images = {.count = sizes[0], .window = window},
+            .outputs = outputs};
   }
 
-  Step ByKernels(Binder& binder) const {
-    const std::string name = binder.NameOfWeight("weight");
-    const at::Tensor weight = binder.target().weights.Stored(name);
-    const Sliding sliding(binder, TapsOf(weight.sizes()));
-    const auto step = [&](auto convolve) -> Step {
-      return [*this, sliding, convolve, outputs = weight.size(0),
-              channels = groups * weight.size(1)](Frame& frame) {
-        const Images images = sliding.Prepare(frame, residual, outputs);
-        TORCH_CHECK(images.input.size(1) == channels, "`input` must have ", channels,
-                    " channels, got ", images.input.sizes());
-        if (images.output.numel() > 0) convolve(images, activation);
-        frame.Set(result, AsType(images.output, sliding.TypeOfInput(frame)));
-      };
-    };
-    if (HasNarrowGroups(weight, groups)) return step(ByFilter(binder, weight));
-    if (groups == 1 && sliding.is_dense()) {
-      if (const auto points = Matrices::PointsOf(binder.target(), name, weight))
-        return step(ByWinograd(binder, points));
-    }
-    return step(std::bind_front(MultiplyPatches, KernelLayer(binder, groups)));
-  }
-
+  Sliding sliding;
+  Convolver convolver;
   Operand residual;
-  Activation activation;
-  int64_t groups;
+  int64_t channels;
+  int64_t outputs;
   int result;
+};
+
+// Calls in a row, each of whose results only the next one reads.
+struct ConvolutionChain {
+  void operator()(Frame& frame) const {
+    at::Tensor images = frame.Tensor(calls.front().sliding.input());
+    for (std::span<const Convolution> rest = calls; !rest.empty();)
+      images = RunSome(rest, images, frame);
+    frame.Set(calls.back().result, images);
+  }
+
+  // Takes from the front of `rest` as many as are better run together.
+  static at::Tensor RunSome(std::span<const Convolution>& rest, const at::Tensor& given,
+                            Frame& frame) {
+    std::vector<Link> links;
+    std::vector<at::Tensor> residuals;
+    c10::DimVector sizes(given.sizes());
+    for (; !rest.empty(); rest = rest.subspan(1)) {
+      const Convolution& call = rest.front();
+      Link link = call.AsLink(sizes);
+      // A narrower type is rounded after each.
+      if (!links.empty() && !(IsFloat32(given) && GainsFromStripes(links.back(), link))) break;
+      sizes = call.sliding.SizesOfResult(sizes, call.outputs);
+      const at::Tensor residual = frame.Tensor(call.residual);
+      RequireSizes("residual", residual, sizes);
+      link.images.residual =
+          FloatsOf(residuals.emplace_back(ChannelsLast(residual, frame.workspace())));
+      links.push_back(link);
+    }
+    const at::Tensor input = ChannelsLast(given, frame.workspace());
+    const at::Tensor output = EmptyImages(sizes, frame.workspace());
+    links.front().images.input = FloatsOf(input);
+    links.back().images.output = output.data_ptr<float>();
+    if (output.numel() > 0) RunInStripes(links, TorchThreads());
+    return AsType(output, given.scalar_type());
+  }
+
+  std::vector<Convolution> calls;
 };
 
 }  // namespace
 
 Step BindConvolution(Binder& binder) {
-  const Convolution convolution = {
-      .residual = binder.OptionalInput("residual"),
-      .activation = ActivationOf(binder),
-      .groups = binder.Integer("groups", {.least = 1, .most = kLargestAttribute}, 1),
-      .result = binder.Result()};
-  return binder.target().uses_kernels ? convolution.ByKernels(binder) : convolution.Plain(binder);
+  const int64_t groups = binder.Integer("groups", {.least = 1, .most = kLargestAttribute}, 1);
+  if (!binder.target().uses_kernels) return PlainStep(binder, groups);
+  const at::Tensor weight = binder.target().weights.Stored(binder.NameOfWeight("weight"));
+  return ConvolutionChain{{Convolution(binder, weight, groups)}};
+}
+
+bool JoinConvolutions(Step& first, const Step& second) {
+  constexpr size_t kLongestChain = 16;
+  auto* const chain = first.target<ConvolutionChain>();
+  const auto* const next = second.target<ConvolutionChain>();
+  if (chain == nullptr || next == nullptr || chain->calls.size() == kLongestChain) return false;
+  const Convolution& call = next->calls.front();
+  const Operand& input = call.sliding.input();
+  if (input.slot != chain->calls.back().result || !input.is_last_use) return false;
+  chain->calls.push_back(call);
+  return true;
 }
 
 }  // namespace lengthwise::graph

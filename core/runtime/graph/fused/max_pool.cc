@@ -9,11 +9,17 @@ Step BindMaxPool(Binder& binder) {
   constexpr int64_t kMostTaps = 1 << 12;
   return [sliding = Sliding(binder, binder.Integers("taps", {.least = 1, .most = kMostTaps})),
           uses_kernels = binder.target().uses_kernels, result = binder.Result()](Frame& frame) {
-    if (!uses_kernels || sliding.TypeOfInput(frame) != c10::kFloat)
-      return frame.Set(result, sliding.PlainMaxPool(frame));
-    const Images images = sliding.Prepare(frame, /*residual=*/{}, std::nullopt);
+    const at::Tensor& given = frame[sliding.input()].toTensor();
+    if (!uses_kernels || !IsFloat32(given)) return frame.Set(result, sliding.PlainMaxPool(frame));
+    const at::Tensor output =
+        EmptyImages(sliding.SizesOfResult(given.sizes(), std::nullopt), frame.workspace());
+    const at::Tensor input = ChannelsLast(given, frame.workspace());
+    const Images images = {.input = FloatsOf(input),
+                           .output = output.data_ptr<float>(),
+                           .count = input.size(0),
+                           .window = sliding.WindowOver(input.sizes())};
     kernels::Fastest().filter(images.AsFilter(), TorchThreads());
-    frame.Set(result, images.output);
+    frame.Set(result, output);
   };
 }
 

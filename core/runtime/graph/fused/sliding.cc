@@ -20,24 +20,26 @@ c10::DimVector ChannelsLastStrides(at::IntArrayRef sizes) {
   return strides;
 }
 
-// In float32. It stays undefined if it is.
+}  // namespace
+
 at::Tensor ChannelsLast(const at::Tensor& images, Workspace& workspace) {
   if (!images.defined()) return images;
   const c10::DimVector strides = ChannelsLastStrides(images.sizes());
   bool is_so = IsFloat32(images);
   for (int64_t axis = 0; axis < images.dim(); ++axis)
     is_so = is_so && (images.size(axis) == 1 || images.stride(axis) == strides[axis]);
-  return is_so ? images : workspace.Empty(images.sizes(), strides).copy_(images);
+  if (is_so) return images;
+  at::Tensor copy = EmptyImages(images.sizes(), workspace);
+  // ATen's innermost loop would be over the few colours of one pixel.
+  constexpr int64_t kFewChannels = 4;
+  if (images.size(1) > kFewChannels) return copy.copy_(images);
+  for (int64_t channel = 0; channel < images.size(1); ++channel)
+    copy.select(1, channel).copy_(images.select(1, channel));
+  return copy;
 }
 
-}  // namespace
-
-kernels::Filter Images::AsFilter() const {
-  return {.input = FloatsOf(input),
-          .window = window,
-          .images = input.size(0),
-          .residual = FloatsOf(residual),
-          .output = output.data_ptr<float>()};
+at::Tensor EmptyImages(at::IntArrayRef sizes, Workspace& workspace) {
+  return workspace.Empty(sizes, ChannelsLastStrides(sizes));
 }
 
 Sliding::Sliding(Binder& binder, at::IntArrayRef taps)
@@ -58,27 +60,22 @@ bool Sliding::is_dense() const {
   return c10::multiply_integers(stride_) == 1 && c10::multiply_integers(dilation_) == 1;
 }
 
-Images Sliding::Prepare(Frame& frame, const Operand& residual,
-                        std::optional<int64_t> outputs) const {
-  const at::Tensor& input = frame[input_].toTensor();
-  TORCH_CHECK(input.dim() == 2 + std::ssize(taps_), "`input` cannot have the shape ",
-              input.sizes());
+kernels::Window Sliding::WindowOver(at::IntArrayRef sizes) const {
+  TORCH_CHECK(sizes.size() == 2 + taps_.size(), "`input` cannot have the shape ", sizes);
   const bool is_flat = taps_.size() == 1;
-  const kernels::Window window = {
-      .down = is_flat ? kernels::Sweep{1, 1, 1, 0, 1, 1} : SweepOf(input, 0),
-      .across = SweepOf(input, is_flat ? 0 : 1),
-      .channels = input.size(1),
-      .pixel_stride = input.size(1)};
-  c10::DimVector sizes = {input.size(0), outputs.value_or(input.size(1))};
-  if (!is_flat) sizes.push_back(window.down.positions);
-  sizes.push_back(window.across.positions);
-  RequireRoom(sizes);
-  RequireSizes("residual", frame.Tensor(residual), sizes);
-  Workspace& workspace = frame.workspace();
-  return {.input = ChannelsLast(input, workspace),
-          .residual = ChannelsLast(frame.Tensor(residual), workspace),
-          .output = workspace.Empty(sizes, ChannelsLastStrides(sizes)),
-          .window = window};
+  return {.down = is_flat ? kernels::Sweep{1, 1, 1, 0, 1, 1} : SweepOf(sizes, 0),
+          .across = SweepOf(sizes, is_flat ? 0 : 1),
+          .channels = sizes[1],
+          .pixel_stride = sizes[1]};
+}
+
+c10::DimVector Sliding::SizesOfResult(at::IntArrayRef sizes, std::optional<int64_t> outputs) const {
+  const kernels::Window window = WindowOver(sizes);
+  c10::DimVector result = {sizes[0], outputs.value_or(sizes[1])};
+  if (taps_.size() == 2) result.push_back(window.down.positions);
+  result.push_back(window.across.positions);
+  RequireRoom(result);
+  return result;
 }
 
 at::Tensor Sliding::PlainConvolution(const Frame& frame, const at::Tensor& weight,
@@ -95,13 +92,13 @@ at::Tensor Sliding::PlainMaxPool(const Frame& frame) const {
   return pool(PaddedInput(frame, -INFINITY), taps_, stride_, {0}, dilation_, /*ceil_mode=*/false);
 }
 
-kernels::Sweep Sliding::SweepOf(const at::Tensor& input, int axis) const {
-  kernels::Sweep sweep = {input.size(2 + axis), taps_[axis], stride_[axis], before_[axis],
+kernels::Sweep Sliding::SweepOf(at::IntArrayRef sizes, int axis) const {
+  kernels::Sweep sweep = {sizes[2 + axis], taps_[axis], stride_[axis], before_[axis],
                           dilation_[axis]};
   RequireRoom({sweep.size});
   const int64_t room =
       sweep.size + before_[axis] + after_[axis] - sweep.dilation * (sweep.taps - 1) - 1;
-  TORCH_CHECK(room >= 0 && sweep.size > 0, "an input of ", input.sizes(),
+  TORCH_CHECK(room >= 0 && sweep.size > 0, "an input of ", sizes,
               " is smaller than the kernel");
   sweep.positions = room / sweep.stride + 1;
   return sweep;

@@ -14,16 +14,24 @@
 
 namespace lengthwise::graph {
 
-// A call's images in memory, and room for its result.
+// Images in memory, with their channels last, and room for a result.
 struct Images {
   // With no weights, which is max pooling.
-  kernels::Filter AsFilter() const;
+  kernels::Filter AsFilter() const {
+    return {.input = input, .window = window, .images = count, .residual = residual, .output = output};
+  }
 
-  at::Tensor input;
-  at::Tensor residual;
-  at::Tensor output;
+  const float* input;
+  const float* residual;  // May be null.
+  float* output;
+  int64_t count;
   kernels::Window window;
 };
+
+// In float32. It stays undefined if it is.
+at::Tensor ChannelsLast(const at::Tensor& images, Workspace& workspace);
+
+at::Tensor EmptyImages(at::IntArrayRef sizes, Workspace& workspace);
 
 // How a window moves over the images.
 class Sliding {
@@ -33,19 +41,18 @@ class Sliding {
   // Whether it has neither a stride nor a dilation.
   bool is_dense() const;
 
-  // With no `outputs`, there are as many as channels.
-  Images Prepare(Frame& frame, const Operand& residual, std::optional<int64_t> outputs) const;
+  const Operand& input() const { return input_; }
 
-  c10::ScalarType TypeOfInput(const Frame& frame) const {
-    return frame[input_].toTensor().scalar_type();
-  }
+  // Both are for an input of `sizes`. With no `outputs`, there are as many as channels.
+  kernels::Window WindowOver(at::IntArrayRef sizes) const;
+  c10::DimVector SizesOfResult(at::IntArrayRef sizes, std::optional<int64_t> outputs) const;
 
   at::Tensor PlainConvolution(const Frame& frame, const at::Tensor& weight, const at::Tensor& bias,
                               int64_t groups) const;
   at::Tensor PlainMaxPool(const Frame& frame) const;
 
  private:
-  kernels::Sweep SweepOf(const at::Tensor& input, int axis) const;
+  kernels::Sweep SweepOf(at::IntArrayRef sizes, int axis) const;
   at::Tensor PaddedInput(const Frame& frame, double fill) const;
 
   Operand input_;
