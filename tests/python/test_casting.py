@@ -1,5 +1,7 @@
 """A 16-bit export keeps in float32 whatever its model's library does, and every buffer."""
 
+import json
+
 import pytest
 import torch
 import transformers
@@ -11,6 +13,7 @@ from torch.nn import functional
 import lengthwise
 from harness.server import Server
 from lengthwise.exporter.checking import planning
+from lengthwise.exporter.graph.runtime import open_graph
 from lengthwise.exporter.graph.serializing import serialize
 from lengthwise.exporter.packaging import pipeline
 from lengthwise.exporter.passes.lowering import lowered
@@ -100,6 +103,40 @@ def test_the_folder_stores_what_was_kept_in_float32(dtype):
     if dtype == "bfloat16":
         types = [weights[name].dtype for name in ("first.weight", "mixing", "last.weight")]
         assert types == [torch.bfloat16, torch.float32, torch.float32]
+
+
+@pytest.mark.parametrize("dtype", NARROW)
+def test_a_cpu_computes_with_the_sources_own_biases_and_a_gpu_rounds_them(tmp_path, dtype):
+    layer = nn.Linear(4, 5)
+    nn.init.zeros_(layer.weight)
+    pipeline.write(planned(layer, "(b, l_t, 4)", dtype=dtype), tmp_path, Target(dtype=dtype))
+    rounded = layer.bias.to(getattr(torch, dtype)).float()
+    for uses_kernels, expected in ((True, layer.bias), (False, rounded)):
+        run = open_graph(tmp_path / "graph.json", uses_kernels=uses_kernels)
+        assert torch.equal(run([torch.ones(1, 1, 4)])[0].flatten(), expected)
+
+
+class Drowned(nn.Module):
+    """The first input is large, and its part in the answer cancels."""
+
+    def __init__(self, level):
+        super().__init__()
+        self.layer = nn.Linear(64, 64, bias=False)
+        self.layer.weight.data = self.layer.weight.data.half().float()
+        self.register_buffer("level", functional.pad(torch.tensor([level]), (0, 63)))
+
+    def forward(self, x):
+        return self.layer(x + self.level) - self.layer.weight[:, 0] * self.level[0]
+
+
+@pytest.mark.parametrize(("level", "allowed"), [(1.0, True), (512.0, False)])
+def test_an_export_turns_integers_off_where_they_lose_more_than_float16(tmp_path, level, allowed):
+    torch.manual_seed(0)
+    plan = planned(Drowned(level), "(b, l_t, 64)", dtype="float16")
+    report = pipeline.write(plan, tmp_path, Target(dtype="float16"))
+    assert any("In 16-bit integers" in note for note in report.notes) != allowed
+    assert json.loads((tmp_path / "graph.json").read_bytes()).get("allow_int16", True) == allowed
+    assert report.error < 2**-9
 
 
 def test_an_export_with_no_gpu_says_if_a_gpu_would_round_too_coarsely(tmp_path):

@@ -156,7 +156,7 @@ def test_linear_takes_16_bits(check, dtype):
     check(expected, "linear", LIMITS[dtype], input=x, weight=Stored(weight), bias=Stored(bias))
 
 
-def test_the_kernels_compute_float16_in_float32(kernel):
+def test_the_kernels_compute_a_small_float16_layer_in_float32(kernel):
     x, weight = randn(9, 67, dtype=torch.float16), matrix(21, 67, dtype=torch.float16)
     assert_near(kernel("linear", input=x, weight=Stored(weight)), x.double() @ weight.double().T)
 
@@ -346,6 +346,7 @@ SLIDINGS = [
     sliding([40], [8], before=[7], after=[0]),
     sliding([23], [4], stride=[3], dilation=[2], before=[2], after=[9]),
     sliding([5, 6], [1, 1]),
+    sliding([7, 10], [3, 3], before=[1, 0], after=[1, 2]),
     sliding([6, 5], [1, 1], stride=[2, 2]),
     sliding([9, 17], [3, 3], stride=[2, 2], before=[0, 0], after=[1, 1]),
     sliding([2, 3], [7, 5], dilation=[1, 2], before=[3, 4]),
@@ -354,7 +355,17 @@ SLIDINGS = [
 
 @pytest.mark.parametrize(("size", "taps", "window"), SLIDINGS)
 @pytest.mark.parametrize(
-    ("channels", "outputs", "groups"), [(1, 5, 1), (19, 17, 1), (6, 9, 3), (21, 21, 21), (3, 6, 3)]
+    ("channels", "outputs", "groups"),
+    [
+        (1, 5, 1),
+        (19, 17, 1),
+        (25, 27, 1),
+        (6, 9, 3),
+        (21, 21, 21),
+        (3, 6, 3),
+        (20, 20, 5),
+        (32, 32, 2),
+    ],
 )
 def test_convolution(check, size, taps, window, channels, outputs, groups):
     x, bias = randn(3, channels, *size), randn(outputs)

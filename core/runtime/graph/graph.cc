@@ -47,15 +47,22 @@ std::set<std::string> LinearWeightsOf(const Block& block) {
   return names;
 }
 
-Program LoadProgram(const GraphFile& file, WeightSource source, const GraphOptions& options) {
+Program LoadProgram(const GraphFile& file, const WeightSource& source,
+                    const GraphOptions& options) {
   const c10::InferenceMode inference;
   const CheckedAllocations checked;
-  Weights weights(std::move(source), options.device);
+  const bool widens = Widens(file, options);
+  const auto read = [&](const std::string& name) {
+    const at::Tensor stored = source(name);
+    const bool rounds = !widens && file.unrounded.contains(name);
+    return rounds ? stored.to(ToScalarType(file.precision)) : stored;
+  };
+  Weights weights(read, options.device);
   return {file.main,
           {.weights = weights,
            .linear_weights = LinearWeightsOf(file.main),
            .device = options.device,
-           .widens = Widens(file, options),
+           .widens = widens,
            .uses_kernels = options.device.is_cpu() && options.uses_kernels,
            .uses_int16 = UsesInt16(file, options),
            .has_flash = options.gpu_capability >= kFirstWithFlash,
@@ -102,11 +109,11 @@ absl::StatusOr<WeightSource> OpenWeights(const std::filesystem::path& file,
   };
 }
 
-Graph::Graph(const GraphFile& file, WeightSource source, const GraphOptions& options)
+Graph::Graph(const GraphFile& file, const WeightSource& source, const GraphOptions& options)
     : inputs_(file.inputs),
       outputs_(file.outputs),
       widens_(Widens(file, options)),
-      program_(LoadProgram(file, std::move(source), options)) {}
+      program_(LoadProgram(file, source, options)) {}
 
 std::vector<at::Tensor> Graph::Run(const std::vector<at::Tensor>& inputs) const {
   TORCH_CHECK(inputs.size() == inputs_.size(), "the graph takes ", inputs_.size(), " inputs, got ",

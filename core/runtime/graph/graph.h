@@ -36,7 +36,7 @@ absl::StatusOr<WeightSource> OpenWeights(const std::filesystem::path& file, cons
 class Graph {
  public:
   // Throws, with the call or the weight at fault. It keeps neither `file` nor `source`.
-  Graph(const GraphFile& file, WeightSource source, const GraphOptions& options);
+  Graph(const GraphFile& file, const WeightSource& source, const GraphOptions& options);
 
   // The outputs are contiguous. On a GPU nothing here waits for the device, unless the graph reads
   // a value. Throws.

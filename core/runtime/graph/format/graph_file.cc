@@ -188,6 +188,33 @@ bool BlockCalls(const Block& block, std::string_view op, std::string_view argume
   });
 }
 
+absl::Status ReadCpuOptions(const nlohmann::json& root, GraphFile& graph) {
+  if (const auto tolerance = root.find("cpu_tolerance"); tolerance != root.end()) {
+    if (!tolerance->is_number() || tolerance->get<double>() <= 0)
+      return Invalid("`cpu_tolerance` must be above 0");
+    graph.cpu_tolerance = tolerance->get<double>();
+  }
+  if (const auto allows = root.find("allow_int16"); allows != root.end()) {
+    if (!allows->is_boolean()) return Invalid("`allow_int16` must be true or false");
+    graph.allows_int16 = allows->get<bool>();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadUnrounded(const nlohmann::json& root, GraphFile& graph) {
+  const auto names = root.find("unrounded");
+  if (names == root.end()) return absl::OkStatus();
+  if (graph.precision != DType::kFloat16 && graph.precision != DType::kBfloat16)
+    return Invalid("only a 16-bit graph has `unrounded` weights");
+  const auto is_weight = [&](const nlohmann::json& name) {
+    return name.is_string() && graph.checksums.contains(name.get<std::string>());
+  };
+  if (!names->is_array() || !std::all_of(names->begin(), names->end(), is_weight))
+    return Invalid("`unrounded` must list names of weights");
+  for (const nlohmann::json& name : *names) graph.unrounded.insert(name.get<std::string>());
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<GraphFile> GraphFile::Parse(std::string_view text) {
@@ -198,22 +225,14 @@ absl::StatusOr<GraphFile> GraphFile::Parse(std::string_view text) {
   ABSL_RETURN_IF_ERROR(CheckGraphFormat(*root));
   GraphFile graph;
   ABSL_ASSIGN_OR_RETURN(graph.precision, DTypeOf(*root));
-  if (root->contains("cpu_tolerance")) {
-    const nlohmann::json& tolerance = (*root)["cpu_tolerance"];
-    if (!tolerance.is_number() || tolerance.get<double>() <= 0)
-      return Invalid("`cpu_tolerance` must be above 0");
-    graph.cpu_tolerance = tolerance.get<double>();
-  }
-  if (root->contains("allow_int16")) {
-    if (!(*root)["allow_int16"].is_boolean()) return Invalid("`allow_int16` must be true or false");
-    graph.allows_int16 = (*root)["allow_int16"].get<bool>();
-  }
+  ABSL_RETURN_IF_ERROR(ReadCpuOptions(*root, graph));
   ABSL_ASSIGN_OR_RETURN(const nlohmann::json* weights, ObjectOf(*root, "weights"));
   for (const auto& [name, checksum] : weights->items()) {
     if (!checksum.is_number_unsigned() || checksum.get<uint64_t>() > UINT32_MAX)
       return Invalid("the checksum of the weight %s must be a CRC-32", Quote(name));
     graph.checksums[name] = checksum.get<uint32_t>();
   }
+  ABSL_RETURN_IF_ERROR(ReadUnrounded(*root, graph));
   ABSL_ASSIGN_OR_RETURN(graph.main, BlockReader(graph.checksums, /*depth=*/0).Read(*root));
   ABSL_RETURN_IF_ERROR(About("inputs and outputs", ReadForms(*root, graph)));
   return graph;

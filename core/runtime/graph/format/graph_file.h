@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -85,6 +86,8 @@ struct GraphFile {
   std::vector<InputForm> inputs;
   std::vector<DType> outputs;
   std::map<std::string, uint32_t, std::less<>> checksums;  // Each weight's CRC-32.
+  // Weights that are stored in float32, but whose type is the graph's precision.
+  std::set<std::string, std::less<>> unrounded;
   Block main;
 };
 

@@ -64,7 +64,8 @@ auto ByWinograd(Binder& binder, const std::shared_ptr<const Matrices>& points) {
 }
 
 bool IsPointwise(const kernels::Sweep& sweep) {
-  return sweep.taps == 1 && sweep.stride == 1 && sweep.padding == 0 && sweep.positions == sweep.size;
+  return sweep.taps == 1 && sweep.stride == 1 && sweep.padding == 0 &&
+         sweep.positions == sweep.size;
 }
 
 auto ByPatches(Binder& binder, int64_t groups) {
@@ -99,7 +100,8 @@ Convolver ChooseConvolver(Binder& binder, const at::Tensor& weight, int64_t grou
   if (HasNarrowGroups(weight, groups)) return {ByFilter(binder, weight), is_small};
   if (groups == 1 && is_dense) {
     // A pixel's bits depend on its place in its square, which a stripe would move.
-    if (const auto points = Matrices::PointsOf(binder.target(), binder.NameOfWeight("weight"), weight))
+    if (const auto points =
+            Matrices::PointsOf(binder.target(), binder.NameOfWeight("weight"), weight))
       return {ByWinograd(binder, points), /*takes_stripes=*/false};
   }
   return {ByPatches(binder, groups), is_small};

@@ -98,8 +98,7 @@ kernels::Sweep Sliding::SweepOf(at::IntArrayRef sizes, int axis) const {
   RequireRoom({sweep.size});
   const int64_t room =
       sweep.size + before_[axis] + after_[axis] - sweep.dilation * (sweep.taps - 1) - 1;
-  TORCH_CHECK(room >= 0 && sweep.size > 0, "an input of ", sizes,
-              " is smaller than the kernel");
+  TORCH_CHECK(room >= 0 && sweep.size > 0, "an input of ", sizes, " is smaller than the kernel");
   sweep.positions = room / sweep.stride + 1;
   return sweep;
 }

@@ -18,7 +18,8 @@ namespace lengthwise::graph {
 struct Images {
   // With no weights, which is max pooling.
   kernels::Filter AsFilter() const {
-    return {.input = input, .window = window, .images = count, .residual = residual, .output = output};
+    return {
+        .input = input, .window = window, .images = count, .residual = residual, .output = output};
   }
 
   const float* input;

@@ -62,8 +62,9 @@ class Descent {
     const Link& link = chain_[index];
     const kernels::Window& whole = link.images.window;
     const int64_t top = lines.begin * whole.down.stride - whole.down.padding;
-    const Lines read = {std::clamp<int64_t>(top, 0, whole.down.size),
-                        std::clamp<int64_t>(top + Reach(whole.down, lines.size()), 0, whole.down.size)};
+    const Lines read = {
+        std::clamp<int64_t>(top, 0, whole.down.size),
+        std::clamp<int64_t>(top + Reach(whole.down, lines.size()), 0, whole.down.size)};
     Images stripe = {.output = output, .count = 1, .window = whole};
     stripe.window.down.size = read.size();
     stripe.window.down.padding = read.begin - top;
@@ -103,8 +104,8 @@ class Descent {
 bool GainsFromStripes(const Link& first, const Link& second) {
   const kernels::Sweep& down = second.images.window.down;
   const int64_t line = FloatsPerLine(first);
-  return first.convolver->takes_stripes && second.convolver->takes_stripes && down.size * line > kCachedFloats &&
-         Reach(down, 1) * line <= kCachedFloats;
+  return first.convolver->takes_stripes && second.convolver->takes_stripes &&
+         down.size * line > kCachedFloats && Reach(down, 1) * line <= kCachedFloats;
 }
 
 void RunInStripes(std::span<const Link> chain, kernels::Threads threads) {

@@ -1,5 +1,6 @@
-// Runs convolutions that each read only the one before, a stripe of lines at a time. An early layer's
-// result is larger than a core's cache, but the few lines that the next layer needs at once are not.
+// Runs convolutions that each read only the one before, a stripe of lines at a time. An early
+// layer's result is larger than a core's cache, but the few lines that the next layer needs at once
+// are not.
 #ifndef LENGTHWISE_CORE_RUNTIME_GRAPH_FUSED_STRIPES_H_
 #define LENGTHWISE_CORE_RUNTIME_GRAPH_FUSED_STRIPES_H_
 

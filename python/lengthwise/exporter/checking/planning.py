@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.export import ExportedProgram
 
 from lengthwise.exporter.annotation import Annotation
@@ -17,6 +17,7 @@ from lengthwise.exporter.device import as_served
 from lengthwise.exporter.errors import ExportError, explained
 from lengthwise.exporter.graph import runtime
 from lengthwise.exporter.graph.findings import Finding
+from lengthwise.exporter.passes.unrounding import vectors_of
 from lengthwise.exporter.progress import note, step
 from lengthwise.exporter.report import Layout, Mixing
 from lengthwise.exporter.samples import check
@@ -43,6 +44,8 @@ class Plan:
     # More text files for the folder, by name.
     files: Mapping[str, str] = field(default_factory=dict)
     questions: Sequence[Question] = ()
+    # If the program was cast to 16 bits, what its vectors were before.
+    vectors: Mapping[str, Tensor] = field(default_factory=dict)
 
     @property
     def mixing(self) -> Mixing:
@@ -94,7 +97,9 @@ def _plan(description: Description, target: Target, layout: Layout | None) -> Pl
     for text in notes:
         note(text)
     arranged, example = choice.arranged, description.example
+    vectors = {}
     if target.traced_dtype != _precision_of(module):
+        vectors = vectors_of(adapter)
         with step(f"Tracing in {target.traced_dtype}"):
             cast = adapter.cast(getattr(torch, target.traced_dtype))
             program = trace(cast, found.annotation, target.device, example, found.reads)
@@ -112,6 +117,7 @@ def _plan(description: Description, target: Target, layout: Layout | None) -> Pl
         choice.unpacked,
         description.files,
         [question for question in description.questions if question.line is not None],
+        vectors,
     )
 
 

@@ -55,18 +55,21 @@ def bytes_of(tensor: Tensor) -> Any:
 
 def serialize(graph: Graph, dtype: str, outputs: Sequence[Node] = ()) -> Serialized:
     """`dtype` is what it was exported as. With `outputs`, it returns those in place of its own."""
-    writer = _Writer()
+    writer = _Writer(dtype)
     block = writer.block(graph, outputs)
     for entry, node in zip(block["inputs"], graph.find_nodes(op="placeholder"), strict=True):
         entry |= {"dtype": _spelled(form_of(node).dtype), "shape": _bounds(node)}
     for entry, node in zip(block["outputs"], outputs or _outputs_of(graph), strict=True):
         entry["dtype"] = _spelled(form_of(node).dtype)
-    return Serialized({"format": FORMAT, "dtype": dtype, **block}, writer.weights)
+    unrounded = {"unrounded": writer.unrounded} if writer.unrounded else {}
+    return Serialized({"format": FORMAT, "dtype": dtype, **block, **unrounded}, writer.weights)
 
 
 class _Writer:
-    def __init__(self) -> None:
+    def __init__(self, dtype: str) -> None:
         self.weights: dict[str, Tensor] = {}
+        self.unrounded: list[str] = []  # Vectors of a 16-bit graph that are stored in float32.
+        self._dtype = getattr(torch, dtype)
         self._names: dict[Node, str] = {}
 
     def block(self, graph: Graph, outputs: Sequence[Node] = ()) -> dict[str, Any]:
@@ -110,11 +113,19 @@ class _Writer:
                 if weight.name not in self.weights
                 else f"{weight.name}#{len(self.weights)}"
             )
-            tensor = weight.tensor.to(form_of(node).dtype).contiguous()
+            dtype = form_of(node).dtype
+            if dtype == self._dtype != weight.tensor.dtype == torch.float32 and _is_vector(node):
+                dtype = torch.float32
+                self.unrounded.append(name)
+            tensor = weight.tensor.to(dtype).contiguous()
             # safetensors refuses views that share their memory.
             is_whole = tensor.untyped_storage().nbytes() == tensor.nbytes and tensor._base is None
             self._names[node], self.weights[name] = name, tensor if is_whole else tensor.clone()
         return self._names[node]
+
+
+def _is_vector(node: Node) -> bool:
+    return len(form_of(node).shape) == 1 and form_of(node).dtype.is_floating_point
 
 
 def _bounds(node: Node) -> list[Any]:

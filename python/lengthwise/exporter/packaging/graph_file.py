@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.export import ExportedProgram
 from torch.fx import Graph
 
@@ -30,9 +31,13 @@ CHECK_PASSES = "LENGTHWISE_CHECK_PASSES"
 
 
 def lower(
-    program: ExportedProgram, annotation: Annotation, case: check.Case, target: Target
+    program: ExportedProgram,
+    annotation: Annotation,
+    case: check.Case,
+    target: Target,
+    vectors: Mapping[str, Tensor] | None = None,
 ) -> Graph:
-    """`case` is for CHECK_PASSES."""
+    """`case` is for CHECK_PASSES, and `vectors` are a plan's."""
 
     def check_pass(name: str, graph: Graph) -> None:
         run = runtime.load_graph(serialize(graph, target.traced_dtype))
@@ -42,7 +47,7 @@ def lower(
 
     checks_passes = os.environ.get(CHECK_PASSES) and target.device == "cpu"
     with step("Fusing the graph"), explained("the graph cannot be lowered", VERSIONS_FIX):
-        graph = lowered(program, check_pass if checks_passes else None)
+        graph = lowered(program, check_pass if checks_passes else None, vectors)
     inputs = graph.find_nodes(op="placeholder")
     for node, longest in zip(inputs, longest_sizes(annotation), strict=True):
         node.meta["longest"] = longest

@@ -77,7 +77,7 @@ def _with_guards_tried(plan: Plan) -> Plan:
 def _write_graph(
     plan: Plan, home: Path, target: Target, request: search.Request | None
 ) -> _Checked:
-    graph = graph_file.lower(plan.program, plan.annotation, plan.cases[-1], target)
+    graph = graph_file.lower(plan.program, plan.annotation, plan.cases[-1], target, plan.vectors)
     choice = search.choose(plan, graph, request) if request else None
     plan, graph = with_shared_prefixes(plan, choice.graph if choice else graph, target)
     run, trouble = graph_file.write(graph, home, target, plan.annotation, plan.cases)

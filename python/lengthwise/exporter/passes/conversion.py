@@ -49,6 +49,11 @@ def converted(program: ExportedProgram) -> Graph:
     return _Conversion(editable(_decomposed(program))).graph
 
 
+def name_of_weight(path: str) -> str:
+    """Without the modules that the exporter has wrapped around the user's."""
+    return re.sub(r"^((module|inner)\.)+", "", path)
+
+
 def _is_convertible(node: Node) -> bool:
     name, target = axes.name_of(node), node.target
     if not isinstance(target, torch._ops.OpOverload):
@@ -144,8 +149,7 @@ class _Conversion:
         value = operator.attrgetter(name)(self._module)
         if isinstance(value, GraphModule):
             return _Conversion(value).graph
-        # Without the modules that the exporter has wrapped around the user's.
-        name, tensor = re.sub(r"^((module|inner)\.)+", "", name), value.detach().cpu()
+        name, tensor = name_of_weight(name), value.detach().cpu()
         if tensor.is_complex():
             parts = self._build.weight(torch.view_as_real(tensor.resolve_conj()), name)
             return self._build.call("aten::view_as_complex", _form_of(tensor), self=parts)

@@ -1,7 +1,8 @@
 """The passes from a traced program to the graph that a folder stores, for any device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
+from torch import Tensor
 from torch.export import ExportedProgram
 from torch.fx import Graph
 
@@ -15,6 +16,7 @@ from lengthwise.exporter.passes.simplifying import identities
 from lengthwise.exporter.passes.simplifying.constants import fold_constants, share_weights
 from lengthwise.exporter.passes.simplifying.views import shorten_views
 from lengthwise.exporter.passes.skipping.unread import skip_unread_cells
+from lengthwise.exporter.passes.unrounding import restore_vectors
 
 # Each edits the graph in place, and leaves one that the runtime can run.
 Pass = Callable[[Graph], None]
@@ -55,10 +57,16 @@ PASSES: tuple[Pass, ...] = (
 
 
 def lowered(
-    program: ExportedProgram, after_each: Callable[[str, Graph], None] | None = None
+    program: ExportedProgram,
+    after_each: Callable[[str, Graph], None] | None = None,
+    vectors: Mapping[str, Tensor] | None = None,
 ) -> Graph:
-    """`program` is left as it was. `after_each` is told each pass's name, and what it has left."""
+    """`program` is left as it was. `after_each` is told each pass's name, and what it has left.
+
+    `vectors` are those of a 16-bit program's source, as `unrounding` finds them.
+    """
     graph = converted(program)
+    restore_vectors(graph, vectors or {})
     for rewrite in (remove_dead_code, *PASSES):
         _apply(rewrite, graph)
         if after_each:
