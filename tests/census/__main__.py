@@ -26,6 +26,8 @@ Entry = tuple[str, str]
 
 # Those that batch only equal lengths, or not at all.
 _MOST_LIMITED = 4
+# Fewer mean that more are packed.
+_MOST_PADDED = 38
 _COLUMNS = ("packed", "padded", "equal lengths", "alone", "refused")
 
 
@@ -111,7 +113,8 @@ def _report(outcomes: "dict[Entry, Outcome]") -> int:
     free, served = sum(x.is_free for x in outcomes.values()), len(outcomes) - counts["refused"]
     print(format_table(rows))
     print(f"\nOf {len(outcomes)}, {free} batch freely and {served} are served.")
-    return int(wrong > 0 or served < len(outcomes) or served - free > _MOST_LIMITED)
+    batches_worse = served - free > _MOST_LIMITED or counts["padded"] > _MOST_PADDED
+    return int(wrong > 0 or served < len(outcomes) or batches_worse)
 
 
 if __name__ == "__main__":
