@@ -18,7 +18,7 @@
 
 namespace lengthwise::kernels::LENGTHWISE_ISA {
 
-// The root of 2^31 is 46,340.95, and rounding a block's 1,024 numbers adds at most 16.
+// The root of 2^31 is 46,340.95, and rounding a block's 256 numbers adds at most 8.
 inline constexpr float kInt16Norm = 46'300;
 
 // A pair adds one of each, which must fit 16 bits. Inputs have the larger outliers.

@@ -20,8 +20,10 @@ constexpr int64_t kWordBytes = sizeof(Word);
 constexpr int64_t kLineBytes = kLineWidth * kWordBytes;
 
 // Four panels of this many lines, and the next four, leave room in a second-level cache. A block of
-// int16 has one scale, and so is the more accurate the shorter it is.
-int64_t MostLines(Precision precision) { return precision == Precision::kFloat32 ? 768 : 512; }
+// int16 has one scale, so in a shorter one an outlier costs fewer inputs their low bits.
+int64_t MostLines(Precision precision) {
+  return precision == Precision::kFloat32 ? 768 : precision == Precision::kInt16 ? 128 : 512;
+}
 
 int64_t WeightsPerWord(Precision precision) {
   return precision == Precision::kInt8 ? 4 : precision == Precision::kFloat32 ? 1 : 2;
