@@ -37,21 +37,23 @@ void Advance(const CellRow row) {
   const auto both = [&](int gate, int64_t i, int64_t n) __attribute__((always_inline)) {
     return given(gate, i, n) + LoadUpTo(row.recurrent + gate * row.width + i, n);
   };
-  // In a loop of its own, since a core overlaps more vectors if each has a shorter chain.
-  if constexpr (kCell == Cell::kLstm) {
-    ForEachVector(row.width, [&](int64_t i, int64_t n) __attribute__((always_inline)) {
+  // In two loops, since a core overlaps more vectors if each has a shorter chain of steps.
+  ForEachVector(row.width, [&](int64_t i, int64_t n) __attribute__((always_inline)) {
+    if constexpr (kCell == Cell::kLstm) {
       const Floats fresh = Sigmoid(both(0, i, n)) * Tanh(both(2, i, n));
-      StoreUpTo(row.memory + i,
-                Fma(Sigmoid(both(1, i, n)), LoadUpTo(row.last_memory + i, n), fresh), n);
-    });
-  }
+      const Floats last = LoadUpTo(row.last_memory + i, n);
+      StoreUpTo(row.memory + i, Fma(Sigmoid(both(1, i, n)), last, fresh), n);
+    } else if constexpr (kCell == Cell::kGru) {
+      const Floats recalled = LoadUpTo(row.recurrent + 2 * row.width + i, n);
+      StoreUpTo(row.hidden + i, Fma(Sigmoid(both(0, i, n)), recalled, given(2, i, n)), n);
+    }
+  });
   ForEachVector(row.width, [&](int64_t i, int64_t n) __attribute__((always_inline)) {
     Floats hidden;
     if constexpr (kCell == Cell::kLstm) {
       hidden = Sigmoid(both(3, i, n)) * Tanh(LoadUpTo(row.memory + i, n));
     } else if constexpr (kCell == Cell::kGru) {
-      const Floats recalled = LoadUpTo(row.recurrent + 2 * row.width + i, n);
-      const Floats fresh = Tanh(Fma(Sigmoid(both(0, i, n)), recalled, given(2, i, n)));
+      const Floats fresh = Tanh(LoadUpTo(row.hidden + i, n));
       hidden = Fma(Sigmoid(both(1, i, n)), LoadUpTo(row.state + i, n) - fresh, fresh);
     } else {
       hidden =
