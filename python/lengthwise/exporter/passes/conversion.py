@@ -49,6 +49,11 @@ def converted(program: ExportedProgram) -> Graph:
     return _Conversion(editable(_decomposed(program))).graph
 
 
+def converted_block(body: GraphModule) -> Graph:
+    """For a subgraph, such as a scan's. Raises ExportError."""
+    return _Conversion(body).graph
+
+
 def name_of_weight(path: str) -> str:
     """Without the modules that the exporter has wrapped around the user's."""
     return re.sub(r"^((module|inner)\.)+", "", path)

@@ -201,3 +201,10 @@ def _packed_attention(build: Builder, node: Node, form: Form, named: Named) -> A
         scale=named["scale"],
     )
     return build.reshape(mixed, *form.shape)
+
+
+@_spells("packed_recurrent")
+def _packed_recurrent(build: Builder, node: Node, form: Any, named: Named) -> Any:
+    others = {name: x for name, x in named.items() if name not in ("states", "reverse")}
+    states = dict(zip(("hidden", "memory"), named["states"], strict=False))
+    return build.call("recurrent", form, **others, **states, reverse=named["reverse"] or None)

@@ -234,7 +234,7 @@ def _unpacked(output: Output, result: Tensor, lengths: Sequence[Mapping[str, int
     """As a padded batch would have given it, without any spare rows or cells."""
     label = next(filter(is_length, output.shape), None)
     if label is None:
-        return result[: len(lengths)]
+        return result[(*[slice(None)] * output.shape.index(BATCH), slice(len(lengths)))]
     counts = [sizes[str(label)] for sizes in lengths]
     return pad_sequence(list(result[: sum(counts)].split(counts)), batch_first=True)
 

@@ -113,8 +113,9 @@ def pack(
             joined = torch.tensor([0, *common, *[0] * spare_rows])
         elif label not in tensor.shape:
             parts = next(columns)
-            is_batched = BATCH in tensor.shape
-            joined = torch.cat([*parts, *parts[:1] * spare_rows]) if is_batched else parts[0]
+            joined = parts[0]
+            if BATCH in tensor.shape:
+                joined = torch.cat([*parts, *parts[:1] * spare_rows], tensor.shape.index(BATCH))
         else:
             is_positions = tensor.derive == "positions"
             parts = (

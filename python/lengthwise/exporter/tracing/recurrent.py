@@ -1,7 +1,7 @@
 """nn.LSTM, nn.GRU and nn.RNN as a loop in the graph. PyTorch's tracer would unroll them.
 
 A forward scan never reads padding before a real cell. What remains is flipping a sequence and
-taking its last step, for which the masking pass has rules.
+taking its last step, for which masking and packing have rules.
 """
 
 import functools
@@ -14,25 +14,11 @@ from torch._higher_order_ops.scan import scan
 from torch.nn import functional
 
 from lengthwise.exporter.errors import ExportError
-
-# (the input's part of the gates, the hidden state's part, the states) -> the next states.
-_Cell = Callable[[Tensor, Tensor, Sequence[Tensor]], list[Tensor]]
-
-
-def _lstm_cell(given: Tensor, recalled: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
-    enter, forget, update, emit = (given + recalled).chunk(4, -1)
-    memory = forget.sigmoid() * states[1] + enter.sigmoid() * update.tanh()
-    return [emit.sigmoid() * memory.tanh(), memory]
-
-
-def _gru_cell(given: Tensor, recalled: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
-    (reset, keep, new), (old_reset, old_keep, old) = given.chunk(3, -1), recalled.chunk(3, -1)
-    candidate = (new + (reset + old_reset).sigmoid() * old).tanh()
-    return [candidate + (keep + old_keep).sigmoid() * (states[0] - candidate)]
+from lengthwise.exporter.graph.recurrence import CELLS, Cell
 
 
 def _scan(
-    cell: _Cell, steps: Tensor, states: list[Tensor], weights: Sequence[Tensor]
+    cell: Cell, steps: Tensor, states: list[Tensor], weights: Sequence[Tensor]
 ) -> list[Tensor]:
     """[time, b, features] -> each state after every step, as [time, b, size]."""
     biases = weights[2:4] if len(weights) >= 4 else (None, None)
@@ -51,7 +37,7 @@ def _scan(
     return history
 
 
-def _layers(cell: _Cell, steps: Tensor, initial: Any, *arguments: Any) -> tuple[Tensor, ...]:
+def _layers(cell: Cell, steps: Tensor, initial: Any, *arguments: Any) -> tuple[Tensor, ...]:
     """Takes and returns what torch.lstm and torch.gru do."""
     weights, _, layers, _, _, is_bidirectional, is_batch_first = arguments
     initial = [initial] if isinstance(initial, Tensor) else initial
@@ -107,21 +93,22 @@ def _refuse_packing(*_: object) -> NoReturn:
     )
 
 
-_CELLS: dict[Callable[..., Any], _Cell] = {
-    torch.lstm: _lstm_cell,
-    torch.gru: _gru_cell,
-    torch.rnn_tanh: lambda given, recalled, _: [(given + recalled).tanh()],
-    torch.rnn_relu: lambda given, recalled, _: [(given + recalled).relu()],
+_LAYERS: dict[Callable[..., Any], str] = {
+    torch.lstm: "lstm",
+    torch.gru: "gru",
+    torch.rnn_tanh: "tanh",
+    torch.rnn_relu: "relu",
 }
 
 
 def recurrent_stand_ins(sizes: Sequence[Any]) -> dict[Callable[..., Any], Callable[..., Any]]:
     """`sizes` are the symbolic sizes of the model's inputs."""
 
-    def reading_sizes(cell: _Cell) -> _Cell:
+    def reading_sizes(cell: Cell) -> Cell:
         return lambda given, recalled, states: cell(_reading(sizes, given), recalled, states)
 
     layers = {
-        kind: functools.partial(_layers, reading_sizes(cell)) for kind, cell in _CELLS.items()
+        kind: functools.partial(_layers, reading_sizes(CELLS[cell]))
+        for kind, cell in _LAYERS.items()
     }
     return {**layers, torch._pack_padded_sequence: _refuse_packing}

@@ -1,9 +1,11 @@
 """The scans that `tracing.recurrent` makes of an LSTM, a GRU or an RNN."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from torch.fx import Graph, Node
+from torch.fx import Graph, GraphModule, Node
 
+from lengthwise.exporter.errors import ExportError
 from lengthwise.exporter.graph.calls import (
     are_weights,
     arguments,
@@ -15,6 +17,8 @@ from lengthwise.exporter.graph.calls import (
 )
 from lengthwise.exporter.graph.patterns import Call, Either, Found, match, result
 from lengthwise.exporter.graph.rewriting import Builder, replace
+from lengthwise.exporter.passes.conversion import converted_block
+from lengthwise.exporter.passes.simplifying.identities import remove_identities
 
 
 def _add(*terms: Any) -> Call:
@@ -55,32 +59,48 @@ _CELLS = {
 
 def name_recurrences(graph: Graph) -> None:
     for scan in calls_of(graph, "scan"):
-        [body] = blocks_of(scan)
-        for cell, (gates, states) in _CELLS.items():
-            # The body returns its states twice: to carry, and to keep.
-            found = match(states * 2, body.output_node().args[0])
-            if found and (named := _arguments_of(scan, found, gates)):
-                _replace(scan, cell, named)
-                break
+        given = arguments(scan)
+        found = _cell_of(blocks_of(scan)[0], given["states"], given["steps"], given["operands"])
+        if found and are_weights(found[1]["weight"], found[1].get("bias")):
+            _replace(scan, *found)
 
 
-def _arguments_of(scan: Node, found: Found, gates: int) -> dict[str, Any] | None:
-    """Those of the scan that the body's inputs stand for, if each plays its usual part."""
-    given = arguments(scan)
-    inputs = blocks_of(scan)[0].find_nodes(op="placeholder")
-    carried = [found[name] for name in ("hidden", "memory", "gates") if name in found]
-    outer = dict(zip(inputs, [*given["states"], *given["steps"], *given["operands"]], strict=True))
-    fixed = [None, *inputs[len(given["states"]) + len(given["steps"]) :]]
-    if inputs[: len(carried)] != carried or len(given["states"]) != len(carried) - 1:
+def cell_of_traced(scan: Node, body: GraphModule) -> tuple[str, dict[str, Node]] | None:
+    """For a scan that has not been converted yet."""
+    try:
+        block = converted_block(body)
+    except ExportError:
         return None
-    if not (given["steps"] and found["weight"] in fixed and found["bias"] in fixed):
-        return None
-    named: dict[str, Any] = {name: outer.get(x) for name, x in found.items() if name != "width"}
-    if not (is_fusable(named["gates"]) and are_weights(named["weight"], named["bias"])):
-        return None
-    *rows, width = shape_of(named["hidden"])
-    fits = len(rows) == 1 and shape_of(named["gates"])[1:] == (*rows, gates * width)
-    return named if fits and found.get("width", width) == width else None
+    remove_identities(block)
+    parts: Any = scan.args[1:]
+    return _cell_of(block, *parts)
+
+
+def _cell_of(
+    body: Graph, states: Sequence[Node], steps: Sequence[Node], operands: Sequence[Node]
+) -> tuple[str, dict[str, Node]] | None:
+    """Its name, and the scan's arguments by their parts in it, if each plays its usual one."""
+    inputs = body.find_nodes(op="placeholder")
+    outer = dict(zip(inputs, [*states, *steps, *operands], strict=True))
+    fixed = [None, *inputs[len(states) + len(steps) :]]
+    for cell, (gates, after) in _CELLS.items():
+        # The body returns its states twice: to carry, and to keep.
+        found = match(after * 2, body.output_node().args[0])
+        if not (found and steps and len(states) == len(after)):
+            continue
+        carried = [found[name] for name in ("hidden", "memory", "gates") if name in found]
+        is_usual = inputs[: len(carried)] == carried and _fits(found, gates)
+        if is_usual and found["weight"] in fixed and found["bias"] in fixed:
+            return cell, {name: outer[x] for name, x in found.items() if x in outer}
+    return None
+
+
+def _fits(found: Found, gates: int) -> bool:
+    shape = shape_of(found["hidden"])
+    if len(shape) != 2 or not is_fusable(found["gates"]):
+        return False
+    rows, width = shape
+    return shape_of(found["gates"]) == (rows, gates * width) and found.get("width", width) == width
 
 
 def _replace(scan: Node, cell: str, named: dict[str, Any]) -> None:

@@ -69,16 +69,14 @@ def running_count(step: Step) -> Any:
 def flip(step: Step) -> Any:
     if len(step["dims"]) != 1 or not step.is_along_length(step["dims"]):
         return as_it_is(step)
-    places = step.segments.cells_at(-1 - step.segments.positions, per_cell=True)
-    return step.from_leading(step.x.leading[places])
+    return step.segments.flip(step.x)
 
 
 @rule("select")
 def select(step: Step) -> Any:
     if not step.is_along_length(step["dim"]):
         return as_it_is(step)
-    places = step.segments.cells_at(step.each(step["index"]), per_cell=False)
-    return step.from_leading(step.x.leading[places])
+    return step.from_leading(step.segments.pick(step.x, step.each(step["index"])))
 
 
 @rule("slice")
@@ -92,7 +90,7 @@ def slice_(step: Step) -> Any:
         return x
     if not step.is_along_length(axis) or size != 1:
         return as_it_is(step)
-    return step.from_leading(x.leading[step.segments.cells_at(step.each(start), per_cell=False)])
+    return step.from_leading(step.segments.pick(x, step.each(start)))
 
 
 @rule("gather")

@@ -24,6 +24,7 @@ from lengthwise.exporter.passes.packing import (
     along,  # noqa: F401 - its rules
     attention,
     cells,
+    recurrent,
     relative,
 )
 from lengthwise.exporter.passes.packing.segments import Packed, Segments
@@ -70,7 +71,8 @@ class PackedModule(nn.Module):
                 # No cell of a row is padding, so the work that a mask causes can be folded away.
                 tensor = torch.full_like(tensor, MASKS[spec.derive][0])
             tensor = tensor[None] if per_cell else tensor
-            inputs.append(Packed(tensor, int(per_cell), per_cell) if BATCH in shape else tensor)
+            rows = shape.index(BATCH) if BATCH in shape else None
+            inputs.append(tensor if rows is None else Packed(tensor, rows + per_cell, per_cell))
             named = zip(map(str, shape), tensor.shape, strict=True)
             sizes |= {symbols[axis]: size for axis, size in named if axis.startswith("m_")}
         batch = Batch(self._static, Segments(positions, offsets), sizes, self._for_flash)
@@ -116,6 +118,9 @@ class _Interpreter(fx.Interpreter):
         if node.op != "call_function" or name == "getitem":
             self._require_packed(node.all_input_nodes)
             return super().run_node(node)
+        if name == "scan":
+            self._require_packed(node.all_input_nodes)
+            return recurrent.scan(node, self.env, self._batch)
         if not isinstance(node.target, torch._ops.OpOverload):
             raise NoRuleError("has no packed form")
         sources = axes.arguments(node)
@@ -158,9 +163,8 @@ def _unfit_shapes(annotation: Annotation) -> str | None:
         return f"its length may be over {MOST_CELLS}"
     tensors: list[Input | Output] = [*annotation.inputs, *annotation.outputs]
     for tensor in tensors:
-        leading = (BATCH, *lengths) if any(map(is_length, tensor.shape)) else (BATCH,)
-        is_fit = tensor.shape[: len(leading)] == leading
-        if BATCH in tensor.shape and not (is_fit and sum(map(is_length, tensor.shape)) < 2):
+        leading, count = (BATCH, *lengths), sum(map(is_length, tensor.shape))
+        if BATCH in tensor.shape and count and (tensor.shape[:2] != leading or count > 1):
             return f"the shape of '{tensor.name}' does not start with {', '.join(leading)}"
     return None
 

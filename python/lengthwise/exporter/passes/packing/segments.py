@@ -16,6 +16,8 @@ class Packed:
     axis: int
     # Whether that axis is the length. If not, it is the batch axis.
     per_cell: bool
+    # What this is with each row's cells in reverse order, if it was made from that.
+    flipped: "Packed | None" = None
 
     @property
     def leading(self) -> Tensor:
@@ -71,6 +73,18 @@ class Segments:
             for each in (self.starts, self.lengths)
         )
         return (starts + places % lengths).clamp(max=self.total - 1)
+
+    def flip(self, x: Packed) -> Packed:
+        """Puts each row's cells in reverse order."""
+        if x.flipped:
+            return x.flipped
+        cells = x.leading[self.cells_at(-1 - self.positions, per_cell=True)]
+        return Packed(cells.movedim(0, x.axis), x.axis, per_cell=True, flipped=x)
+
+    def pick(self, x: Packed, places: Tensor) -> Tensor:
+        """One cell of each row."""
+        x, places = (x.flipped, -1 - places) if x.flipped else (x, places)
+        return x.leading[self.cells_at(places, per_cell=False)]
 
     def reduce(self, cells: Tensor, kind: str) -> Tensor:
         """`kind` is sum, max or min. The result has at least 32 bits, and 0 for an empty row."""
