@@ -279,10 +279,6 @@ ARCHITECTURES: dict[str, Callable[[], Architecture]] = {
     "wav2vec2": lambda: _clips("Wav2Vec2ForCTC"),
     "conformer": _conformer,
     "whisper": _whisper,
-}
-
-# No kernel or pass is tuned to these, so they show how well the rules carry over.
-UNTUNED: dict[str, Callable[[], Architecture]] = {
     "regnet": lambda: _photos(
         "RegNetForImageClassification",
         hidden_sizes=[64, 128, 320, 768],
@@ -292,6 +288,28 @@ UNTUNED: dict[str, Callable[[], Architecture]] = {
     "efficientnet": _efficientnet,
     "swin": lambda: _photos("SwinForImageClassification", depths=[2, 2, 2, 2]),
     "gru": lambda: _text(_Gru(), masks=False),
+}
+
+# No kernel or pass is tuned to these, so they show how well the rules carry over.
+UNTUNED: dict[str, Callable[[], Architecture]] = {
+    "esm": lambda: _embedder(
+        "EsmModel",
+        copies=4,
+        hidden_size=480,
+        intermediate_size=1920,
+        num_attention_heads=20,
+        num_hidden_layers=4,
+        position_embedding_type="rotary",
+        token_dropout=False,
+    ),
+    "segformer": lambda: _photos("SegformerForImageClassification"),
+    "mobilevit": lambda: _photos("MobileViTForImageClassification", image_size=224),
+    "resnet-18": lambda: _photos(
+        "ResNetForImageClassification",
+        layer_type="basic",
+        depths=[2, 2, 2, 2],
+        hidden_sizes=[64, 128, 256, 512],
+    ),
 }
 
 

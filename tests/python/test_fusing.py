@@ -251,7 +251,8 @@ def test_a_residual_block_is_two_convolutions():
         (lambda: nn.Sequential(nn.Linear(19, 32), trained(nn.BatchNorm1d(32))), 0),
         (lambda: nn.Conv1d(32, 7, 4, padding="same"), 1),
         (lambda: nn.Sequential(nn.Conv1d(32, 32, 3, groups=32), trained(nn.BatchNorm1d(32))), 1),
-        (lambda: nn.Conv1d(32, 32, 3, groups=8), 0),
+        (lambda: nn.Conv1d(32, 32, 3, groups=8), 1),
+        (lambda: nn.Conv1d(32, 16, 3, groups=8), 0),
         (lambda: nn.ConvTranspose1d(32, 7, 3), 0),
     ],
 )
