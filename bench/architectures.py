@@ -287,6 +287,7 @@ ARCHITECTURES: dict[str, Callable[[], Architecture]] = {
     ),
     "efficientnet": _efficientnet,
     "swin": lambda: _photos("SwinForImageClassification", depths=[2, 2, 2, 2]),
+    "segformer": lambda: _photos("SegformerForImageClassification"),
     "gru": lambda: _text(_Gru(), masks=False),
 }
 
@@ -302,7 +303,6 @@ UNTUNED: dict[str, Callable[[], Architecture]] = {
         position_embedding_type="rotary",
         token_dropout=False,
     ),
-    "segformer": lambda: _photos("SegformerForImageClassification"),
     "mobilevit": lambda: _photos("MobileViTForImageClassification", image_size=224),
     "resnet-18": lambda: _photos(
         "ResNetForImageClassification",

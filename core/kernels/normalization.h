@@ -21,32 +21,36 @@ struct NormRows {
   int64_t width;
 };
 
-inline constexpr int64_t kNormRowsAtOnce = 4;
+// As many as share the steps of a sum, and stay in the first-level cache.
+inline int64_t NormRowsAtOnce(int64_t width) { return Clamp(2048 / Most(width, 1), 4, kLanes); }
 
 // Takes a few rows through each step together, so that the processor overlaps their sums.
 inline void NormalizeRows(const Norm norm, const NormRows rows) {
   const int64_t width = rows.width;
+  const int64_t at_once = NormRowsAtOnce(width);
   const float share = 1.0F / static_cast<float>(width);
-  for (int64_t first = 0; first < rows.count; first += kNormRowsAtOnce) {
-    const int64_t taken = Least(rows.count - first, kNormRowsAtOnce);
-    Floats means[kNormRowsAtOnce] = {};
-    float scales[kNormRowsAtOnce];
-    for (int64_t r = 0; r < taken && norm.centres; ++r) {
-      const float* const row = rows.from + (first + r) * rows.from_stride;
-      means[r] = share * Sum(width, [&](int64_t i, int64_t n) { return LoadUpTo(row + i, n); });
-    }
-    for (int64_t r = 0; r < taken; ++r) {
-      const float* const row = rows.from + (first + r) * rows.from_stride;
-      const Floats squares = Sum(width, [&](int64_t i, int64_t n) {
-        const Floats centred = KeepFirst(LoadUpTo(row + i, n) - means[r], n, 0);
-        return centred * centred;
-      });
-      scales[r] = 1.0F / __builtin_sqrtf(share * squares[0] + norm.epsilon);
-    }
+  for (int64_t first = 0; first < rows.count; first += at_once) {
+    const int64_t taken = Least(rows.count - first, at_once);
+    const auto average = [&](const auto& term) __attribute__((always_inline)) {
+      return share * ReduceEach<Add>(taken, [&](int64_t r) {
+               const float* const row = rows.from + (first + r) * rows.from_stride;
+               return PartialSums(
+                   width, [&](int64_t i, int64_t n) { return term(r, LoadUpTo(row + i, n), n); });
+             });
+    };
+    float means[kLanes] = {};
+    float scales[kLanes];
+    if (norm.centres)
+      Store(means, average([](int64_t /*r*/, Floats x, int64_t /*n*/) { return x; }));
+    const Floats variances = average([&](int64_t r, Floats x, int64_t n) {
+      const Floats centred = KeepFirst(x - means[r], n, 0);
+      return centred * centred;
+    });
+    Store(scales, 1.0F / Sqrt(variances + norm.epsilon));
     for (int64_t r = 0; r < taken; ++r) {
       const float* const from = rows.from + (first + r) * rows.from_stride;
       float* const to = rows.to + (first + r) * rows.to_stride;
-      const Floats mean = means[r];
+      const float mean = means[r];
       const float scale = scales[r];
       ForEachVector(width, [&](int64_t i, int64_t n) {
         const Floats weight = norm.weight ? LoadUpTo(norm.weight + i, n) : Splat(1);
@@ -69,12 +73,12 @@ void ShareNormalizing(Threads threads, int64_t rows, int64_t width, const Visit&
 inline void Normalize(const Normalization& job, Threads threads) {
   const int64_t width = job.width;
   ShareNormalizing(threads, job.rows, width, [&](Span part) {
-    for (int64_t first = part.begin; first < part.end; first += kNormRowsAtOnce) {
+    for (int64_t first = part.begin; first < part.end; first += NormRowsAtOnce(width)) {
       NormRows rows = {.from = job.input + first * job.input_stride,
                        .from_stride = job.input_stride,
                        .to = job.output + first * width,
                        .to_stride = width,
-                       .count = Least(kNormRowsAtOnce, part.end - first),
+                       .count = Least(NormRowsAtOnce(width), part.end - first),
                        .width = width};
       if (job.residual != nullptr) {
         for (int64_t r = 0; r < rows.count; ++r) {

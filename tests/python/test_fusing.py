@@ -240,6 +240,16 @@ def test_a_residual_block_is_two_convolutions():
     assert epilogues(graph, "convolution") == [("relu", False, False), ("relu", True, False)]
 
 
+@pytest.mark.parametrize(("is_read_twice", "expected"), [(False, "gelu"), (True, None)])
+def test_a_convolution_takes_in_an_activation_of_its_rearranged_result(is_read_twice, expected):
+    def block(m, x):
+        cells = m.a(x).flatten(2).mT
+        return functional.gelu(cells) + cells if is_read_twice else functional.gelu(cells)
+
+    graph = stored(Module(block, a=nn.Conv2d(6, 10, 3)), torch.randn(2, 6, 5, 7))
+    assert epilogues(graph, "convolution") == [(expected, False, False)]
+
+
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize(
     ("make", "count"),

@@ -23,6 +23,7 @@ from lengthwise.exporter.graph.calls import (
 )
 from lengthwise.exporter.graph.patterns import Call, match
 from lengthwise.exporter.graph.rewriting import Builder, replace, rewrite
+from lengthwise.exporter.graph.views import is_view
 
 _STAGES = ("residual", "activation", "norm_epsilon")
 
@@ -33,6 +34,17 @@ def take_in_epilogues(graph: Graph) -> None:
             if (more := _taken_in(layer, reader)) is None:
                 break
             layer = rewrite(reader, str(layer.target), **{**arguments(layer), **more})
+        _take_in_activation_past_views(layer)
+
+
+def _take_in_activation_past_views(layer: Node) -> None:
+    """An activation gives the same wherever a cell lies."""
+    reader = only_reader(layer)
+    while reader and is_view(reader):
+        reader = only_reader(reader)
+    if reader and op_of(reader) == "activation" and (more := _taken_in(layer, reader)):
+        layer.kwargs = {**arguments(layer), **more}
+        replace(reader, arguments(reader)["input"])
 
 
 def _comes_next(layer: Node, stage: str) -> bool:
