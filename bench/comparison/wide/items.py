@@ -85,5 +85,5 @@ def our_batchings(architecture: Architecture, folder: Path) -> list[Batching]:
     if architecture.is_text and exported_annotation(folder).layout == "packed":
         # With attention, it stops at 512 tokens.
         attends = '"op": "attention"' in (folder / GRAPH_FILE).read_text()
-        return [Packed(256), Packed(512)] if attends else [Packed(512), Packed(2048)]
+        return [Packed(256), Packed(512)] if attends else [Packed(2048), Packed(8192)]
     return unpadded_batchings(architecture)

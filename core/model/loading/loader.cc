@@ -100,8 +100,10 @@ class Loader {
     const Package& package = placement.package;
     has_batch_size_ = false;
     if (!package.IsExported() || !pricing_.packed || signature_.input_length_count != 1) return;
-    has_batch_size_ =
-        placement.gpus.empty() && package.graph && package.graph->Calls("attention", "offsets");
+    // A recurrent layer steps all rows together, and so goes on gaining from more of them.
+    has_batch_size_ = placement.gpus.empty() && package.graph &&
+                      package.graph->Calls("attention", "offsets") &&
+                      !package.graph->Calls("recurrent", "offsets");
     const int64_t longest = signature_.input_lengths().front().spec.max.value_or(1);
     pricing_.max_elements = has_batch_size_ ? std::max(kPackedCellsOnCpu, longest)
                                             : std::min(pricing_.max_elements, kMostPackedCells);
