@@ -107,9 +107,10 @@ double OperationsPerSecond(const Loop& loop) {
   const std::clock_t start = std::clock();
   double elapsed = 0;
   int64_t passes = 0;
-  for (; elapsed < kSeconds; elapsed = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC) {
+  while (elapsed < kSeconds) {
     loop.run(kPasses);
     passes += kPasses;
+    elapsed = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
   }
   return 2.0 * loop.multiply_adds * kInstructionsPerPass * passes / elapsed;
 }
