@@ -35,6 +35,18 @@ class Columns {
     if constexpr (Method::kPairs) pair_sums_ = Load<Words>(weights.pair_sums + own);
   }
 
+  // With a few rows, the product waits for memory, and would wait for each of these lines again.
+  [[gnu::always_inline]] static void Fetch(const Weights& weights, int64_t block, Span columns) {
+    for (int64_t column = columns.begin; column < columns.end; column += kLineWidth) {
+      const int64_t own = block * weights.panels * kLineWidth + column;
+      Prefetch(weights.bias + column);
+      if constexpr (Method::kQuantizes) Prefetch(weights.output_sum + column);
+      if constexpr (Method::kQuantizes) Prefetch(weights.output_scale + column);
+      if constexpr (Method::kBalances) Prefetch(weights.output_scale + own);
+      if constexpr (Method::kPairs) Prefetch(weights.pair_sums + own);
+    }
+  }
+
   // What one block adds to a row. In int8 it is still a number of steps.
   [[gnu::always_inline]] Floats Part(Words sums, const RowScale& row) const {
     if constexpr (Method::kPrecision == Precision::kInt16) {

@@ -169,6 +169,7 @@ class Multiplication {
                  .columns = {panels.begin * kLineWidth, Least(panels.end * kLineWidth, job_.width)},
                  .block = band.block,
                  .last_block = band.block == weights.blocks - 1};
+    Columns<Method>::Fetch(weights, band.block, sums.columns);
     for (int64_t i = 0; i < tiles; ++i) {
       sums.rows = PartOf(band.rows, i, tiles);
       const int64_t first = sums.rows.begin - band.rows.begin;

@@ -170,6 +170,17 @@ class VectorUnit {
     });
   }
 
+  // A short tile often has all of a product's rows, and then waits for its weights. Pairs take more
+  // instructions for each line, so the processor by itself would ask for too few at a time.
+  template <int kPanelCount>
+  [[gnu::always_inline]] static void FetchLines(const Tile& tile, int64_t line) {
+    constexpr int64_t kLinesAhead = 24;
+    Unrolled<3 * kPanelCount>([&](int i) __attribute__((always_inline)) {
+      __builtin_prefetch(tile.right + i / 3 * tile.panel_stride +
+                         (line + kLinesAhead + i % 3) * kLineWidth);
+    });
+  }
+
   template <int kHeight, int kWidth>
   [[gnu::always_inline]] static void AddPair(const Tile& tile, int64_t line,
                                              Vector (&sums)[kHeight][kWidth]) {
@@ -177,6 +188,7 @@ class VectorUnit {
     Vector b1[kWidth];
     LoadLine<void>(tile, line, 0, b0);
     LoadLine<void>(tile, line + 1, 0, b1);
+    if constexpr (kHeight < kRows) FetchLines<kWidth / kVectorsPerLine>(tile, line);
     Unrolled<kHeight>([&](int row) {
       const Vector a0 = Left(tile, row, line);
       const Vector a1 = Left(tile, row, line + 1);
