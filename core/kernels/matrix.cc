@@ -19,10 +19,12 @@ using portable::kLanes;
 constexpr int64_t kWordBytes = sizeof(Word);
 constexpr int64_t kLineBytes = kLineWidth * kWordBytes;
 
-// Four panels of this many lines, and the next four, leave room in a second-level cache. A block of
-// int16 has one scale, so in a shorter one an outlier costs fewer inputs their low bits.
-int64_t MostLines(Precision precision) {
-  return precision == Precision::kFloat32 ? 768 : precision == Precision::kInt16 ? 128 : 512;
+// Four panels of this many lines, and the next four, leave room in a second-level cache. A shorter
+// block rounds less, and in int16 an outlier costs fewer inputs their low bits. Pairs pay more for
+// the end of each block.
+int64_t MostLines(Precision precision, bool in_pairs) {
+  if (precision == Precision::kInt16) return 128;
+  return in_pairs ? 768 : 512;
 }
 
 int64_t WeightsPerWord(Precision precision) {
@@ -68,11 +70,11 @@ void LayOutBlock(const PanelSource& source, int64_t lines, Word* panel) {
 
 }  // namespace
 
-MatrixLayout::MatrixLayout(Precision precision, int64_t outputs, int64_t inputs)
+MatrixLayout::MatrixLayout(Precision precision, int64_t outputs, int64_t inputs, bool in_pairs)
     : precision(precision),
       outputs(outputs),
       inputs(inputs),
-      blocks(DivideUp(inputs, WeightsPerWord(precision) * MostLines(precision))),
+      blocks(DivideUp(inputs, WeightsPerWord(precision) * MostLines(precision, in_pairs))),
       panels(DivideUp(outputs, kLineWidth)),
       lines(portable::RoundUp(DivideUp(inputs, WeightsPerWord(precision) * blocks), kLineWidth)) {}
 

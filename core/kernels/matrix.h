@@ -10,7 +10,7 @@ namespace lengthwise::kernels {
 
 // How a matrix of `outputs` by `inputs`, each at least 1, is cut into blocks, panels and lines.
 struct MatrixLayout {
-  MatrixLayout(Precision precision, int64_t outputs, int64_t inputs);
+  MatrixLayout(Precision precision, int64_t outputs, int64_t inputs, bool in_pairs = false);
 
   int64_t words() const { return blocks * panels * lines * kLineWidth; }
 

@@ -1,18 +1,23 @@
 """What the runtime chooses at load to multiply less, against PyTorch in float64."""
 
+import json
 import math
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
+from small_modules import Function, planned
 from torch.nn import functional
 
 from harness.graphs import Graph
 from lengthwise.exporter.graph.runtime import open_graph
+from lengthwise.exporter.packaging import pipeline
 from lengthwise.exporter.samples.check import relative_error
+from lengthwise.exporter.target import Target
 
 
 @pytest.fixture(autouse=True)
@@ -54,12 +59,34 @@ def test_a_tied_embedding_gets_its_rows_to_the_bit(tmp_path):
     assert relative_error(products, table[ids].double() @ table.double().T) < 2e-6
 
 
+def test_a_graph_that_allows_no_pairs_gets_a_plain_products_bits(tmp_path):
+    x, weight = torch.randn(7, 200), torch.randn(200, 200)
+    chosen, path = linear(tmp_path, x, weight), tmp_path / "graph.json"
+    path.write_text(json.dumps({**json.loads(path.read_bytes()), "allow_pairs": False}))
+    [forbidden] = open_graph(path)([x])
+    # A layer with so few outputs is never paired.
+    assert torch.equal(forbidden[:, :16], linear(tmp_path, x, weight[:16]))
+    if pairing := os.environ.get("LENGTHWISE_CPU_PAIRING"):
+        assert torch.equal(chosen, forbidden) == (pairing == "off")
+
+
+@pytest.mark.parametrize(("error", "allowed"), [(3e-5, True), (7e-5, False)])
+def test_an_export_allows_pairs_only_with_half_of_the_limit_to_spare(tmp_path, error, allowed):
+    plan = planned(Function(torch.sin))
+    cases = [
+        replace(case, expected=[[x * (1 + error) for x in row] for row in case.expected])
+        for case in plan.cases
+    ]
+    pipeline.write(replace(plan, cases=cases), tmp_path, Target())
+    assert json.loads((tmp_path / "graph.json").read_bytes()).get("allow_pairs", True) == allowed
+
+
 @pytest.mark.parametrize("pairing", ["on", "off"])
 def test_either_pairing_passes_on_any_processor(pairing):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
     environment = {**os.environ, "LENGTHWISE_CPU_PAIRING": pairing}
     done = subprocess.run(
-        [*command, "-k", "integers or bank or tied"],
+        [*command, "-k", "integers or bank or tied or plain_products"],
         env=environment,
         cwd=Path(__file__).parents[2],
         capture_output=True,

@@ -24,6 +24,7 @@ struct Target {
   bool widens;        // Whether 16-bit types are computed in float32.
   bool uses_kernels;  // Otherwise each fused operator runs as its plain definition.
   bool uses_int16;    // Whether attention and float16 layers multiply 16-bit integers.
+  bool allows_pairs;  // Whether float32 layers may multiply in pairs.
   bool has_flash;     // Whether the device runs flash attention.
   int64_t longest;    // The longest row that the model takes now. 0 if it is not known.
 };

@@ -65,6 +65,7 @@ Program LoadProgram(const GraphFile& file, const WeightSource& source,
            .widens = widens,
            .uses_kernels = options.device.is_cpu() && options.uses_kernels,
            .uses_int16 = UsesInt16(file, options),
+           .allows_pairs = file.allows_pairs,
            .has_flash = options.gpu_capability >= kFirstWithFlash,
            .longest = options.longest}};
 }

@@ -27,7 +27,7 @@ testing::AssertionResult Within(const Values& actual, const Exact& exact, Arithm
 TestLayer::TestLayer(Arithmetic arithmetic, Values weight, Values bias, Smoothing smoothing)
     : weight_(std::move(weight)),
       bias_(std::move(bias)),
-      layout_(arithmetic.precision, bias_.size(), weight_.size() / bias_.size()),
+      layout_(arithmetic.precision, bias_.size(), weight_.size() / bias_.size(), arithmetic.pairs),
       words_(layout_.words()),
       padded_bias_(layout_.padded_outputs()),
       pairs_(arithmetic.pairs) {

@@ -18,8 +18,8 @@ TEST(MatrixLayoutTest, CutsInputsIntoEqualBlocksOfWholeTiles) {
     return std::vector{layout.blocks, layout.panels, layout.lines, layout.padded_inputs()};
   };
   EXPECT_EQ(cut(Precision::kFloat32, 1), (std::vector<int64_t>{1, 2, 16, 16}));
-  EXPECT_EQ(cut(Precision::kFloat32, 768), (std::vector<int64_t>{1, 2, 768, 768}));
-  EXPECT_EQ(cut(Precision::kFloat32, 769), (std::vector<int64_t>{2, 2, 400, 800}));
+  EXPECT_EQ(cut(Precision::kFloat32, 512), (std::vector<int64_t>{1, 2, 512, 512}));
+  EXPECT_EQ(cut(Precision::kFloat32, 513), (std::vector<int64_t>{2, 2, 272, 544}));
   EXPECT_EQ(cut(Precision::kBfloat16, 2101), (std::vector<int64_t>{3, 2, 352, 2112}));
   EXPECT_EQ(cut(Precision::kInt16, 384), (std::vector<int64_t>{2, 2, 96, 384}));
   EXPECT_EQ(cut(Precision::kInt8, 2101), (std::vector<int64_t>{2, 2, 272, 2176}));

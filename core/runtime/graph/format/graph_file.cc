@@ -194,9 +194,11 @@ absl::Status ReadCpuOptions(const nlohmann::json& root, GraphFile& graph) {
       return Invalid("`cpu_tolerance` must be above 0");
     graph.cpu_tolerance = tolerance->get<double>();
   }
-  if (const auto allows = root.find("allow_int16"); allows != root.end()) {
-    if (!allows->is_boolean()) return Invalid("`allow_int16` must be true or false");
-    graph.allows_int16 = allows->get<bool>();
+  for (const auto& [key, allows] : {std::pair("allow_int16", &graph.allows_int16),
+                                    std::pair("allow_pairs", &graph.allows_pairs)}) {
+    if (!root.contains(key)) continue;
+    if (!root[key].is_boolean()) return Invalid("`%s` must be true or false", key);
+    *allows = root[key].get<bool>();
   }
   return absl::OkStatus();
 }

@@ -83,6 +83,7 @@ struct GraphFile {
   // How far a batch may be from its rows alone there, if 16 bits would allow much more.
   std::optional<double> cpu_tolerance;
   bool allows_int16 = true;  // Whether a CPU may multiply 16-bit integers, in float16 and int8.
+  bool allows_pairs = true;  // Whether it may multiply float32 in pairs.
   std::vector<InputForm> inputs;
   std::vector<DType> outputs;
   std::map<std::string, uint32_t, std::less<>> checksums;  // Each weight's CRC-32.

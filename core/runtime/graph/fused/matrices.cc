@@ -32,7 +32,7 @@ std::optional<Precision> BalancedPrecision(const Target& target, c10::ScalarType
   if (type == c10::kHalf && target.uses_int16 &&
       std::min(layout.inputs, layout.outputs) >= kFewestForInt16)
     return Precision::kInt16;
-  if (layout.precision == Precision::kFloat32 && kernels::PairsProducts() &&
+  if (layout.precision == Precision::kFloat32 && target.allows_pairs && kernels::PairsProducts() &&
       layout.inputs >= kFewestInputsForPairs && layout.outputs >= kFewestOutputsForPairs)
     return Precision::kFloat32;
   return std::nullopt;
@@ -40,7 +40,7 @@ std::optional<Precision> BalancedPrecision(const Target& target, c10::ScalarType
 
 // Leaves `matrices` as they are unless every group of `plain` can be balanced.
 void Balance(Matrices& matrices, const at::Tensor& plain, Precision precision) {
-  const MatrixLayout layout(precision, plain.size(1), plain.size(2));
+  const MatrixLayout layout(precision, plain.size(1), plain.size(2), kernels::PairsProducts());
   std::vector<BalancedMatrix> balanced;
   for (int64_t group = 0; group < matrices.groups; ++group) {
     std::optional<BalancedMatrix> matrix = BalancedMatrix::Of(layout, FloatsOf(plain[group]));

@@ -68,6 +68,12 @@ def trouble_in_int16(
     )
 
 
+def is_delicate(run: check.Run, annotation: Annotation, cases: Sequence[check.Case]) -> bool:
+    """For float32: whether it lacks room for products in pairs, whose error is larger."""
+    half = TOLERANCES["float32"] / 2
+    return check.compare(run, annotation, cases, half).error > half
+
+
 def _least_tolerance(dtype: str) -> float:
     return 2 * torch.finfo(getattr(torch, dtype)).eps
 

@@ -69,8 +69,19 @@ def write(
     # An export for a GPU has not tried the CPU's integers.
     if trouble or (target.dtype == "float16" and target.device != "cpu"):
         _update(path, {"allow_int16": False})
+    run = _opened(path, target)
+    if target.dtype == "float32" and target.device == "cpu":
+        with explained("the stored graph does not run", VERSIONS_FIX):
+            is_delicate = precision.is_delicate(run, annotation, cases)
+        if is_delicate:
+            _update(path, {"allow_pairs": False})
+            run = _opened(path, target)
+    return run, trouble
+
+
+def _opened(path: Path, target: Target) -> check.Run:
     with explained("the stored graph does not load", VERSIONS_FIX):
-        return runtime.open_graph(path, target.device), trouble
+        return runtime.open_graph(path, target.device)
 
 
 def annotate(home: Path, annotation: Annotation, cpu_tolerance: float | None) -> None:
